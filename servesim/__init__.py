@@ -1,0 +1,1 @@
+"""Predict the throughput and latency of LLM serving from measured GPU kernels."""

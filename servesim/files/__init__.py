@@ -1,0 +1,1 @@
+"""Reading and writing files: bundled data, documents, tables and outputs."""

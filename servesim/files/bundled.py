@@ -1,0 +1,12 @@
+"""Where the data that ships with servesim lies."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the data inside the package; a checkout keeps it beside the package.
+_DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
+
+MODEL_SPECS = _DATA / "model_specs"
+GPU_SPECS = _DATA / "kernels" / "gpus"
+KERNEL_TABLES = _DATA / "kernels" / "tables"
+TRACES = _DATA / "traces"

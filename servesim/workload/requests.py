@@ -1,0 +1,54 @@
+"""The requests of one run, as columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Prefixes:
+    """Which prompts begin alike. Request i has `ids[offsets[i]:offsets[i + 1]]`.
+
+    Each id stands for `tokens_per_id` tokens and everything before them, so equal ids mean equal
+    prefixes. The ids cover a leading part of the request's prompt followed by its output; only
+    whole blocks have one. The rest of the request is shared with no other.
+    """
+
+    ids: Ints
+    offsets: Ints
+    tokens_per_id: int
+
+
+@dataclass(frozen=True, eq=False)
+class Turns:
+    """Chats. Request i is sent `think_s[i]` after request `previous[i]` ends; -1 opens a chat.
+
+    `previous[i]` is less than i, and no two requests follow the same one.
+    """
+
+    previous: Ints
+    think_s: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """Requests in the order in which they are sent.
+
+    With `concurrency`, a request (or a whole chat) also waits for one of that many clients to be
+    free, and its clock starts only then. `arrival_s` starts at 0 and never falls; it means
+    nothing for a request that follows another in a chat.
+    """
+
+    arrival_s: Floats
+    input_tokens: Ints
+    output_tokens: Ints
+    concurrency: int | None = None
+    prefixes: Prefixes | None = None
+    turns: Turns | None = None
+
+    def __len__(self) -> int:
+        return len(self.arrival_s)
