@@ -27,7 +27,8 @@ class Options:
     def __post_init__(self) -> None:
         from servesim.files.documents import validated
 
-        vars(self).update(vars(validated(_schema(type(self)), vars(self), _flag_at)))
+        group: type = type(self)
+        vars(self).update(vars(validated(_schema(group), vars(self), _flag_at)))
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any]) -> Self:
@@ -65,7 +66,7 @@ def _flag_at(location: str) -> str:
 
 
 @cache
-def _schema(group: type[Options]) -> "type[BaseModel]":
+def _schema(group: type) -> "type[BaseModel]":
     from pydantic import ConfigDict, Field, create_model
 
     hints = get_type_hints(group)
