@@ -36,17 +36,20 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, make_folder: bool = False) -> Iterator[Path]:
     """Yield a draft with the same suffix, which takes the place of `path` if all goes well."""
     target = path.resolve()
     draft = _draft_of(target)
     try:
+        if make_folder:
+            target.parent.mkdir(parents=True, exist_ok=True)
         yield draft
         draft.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        if draft.exists():
+            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,0 +1,1 @@
+"""GPUs and the links between them."""

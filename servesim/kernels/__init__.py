@@ -1,0 +1,1 @@
+"""From an op to its time, with the source of that time."""

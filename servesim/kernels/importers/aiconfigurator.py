@@ -1,0 +1,186 @@
+"""Converts the timing tables of NVIDIA's AIConfigurator."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from servesim import ops
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.cleaning import Ledger
+from servesim.kernels.table import Table
+from servesim.kernels.timing import Timer
+from servesim.ops import Op, Quant, Routing
+
+Converted = Iterator[tuple[type[Op], pd.DataFrame]]
+
+FORMATS = {
+    "bfloat16": Quant.BF16,
+    "float16": Quant.BF16,
+    "fp8": Quant.FP8,
+    "fp8_block": Quant.FP8_BLOCK,
+    "nvfp4": Quant.NVFP4,
+    "w4a16_mxfp4": Quant.MXFP4,
+    "w4a8_mxfp4_mxfp8": Quant.MXFP4,
+    "int4_wo": Quant.INT4,
+    "w4afp8": Quant.INT4_FP8,
+}
+ROUTINGS = {routing.value: routing for routing in Routing} | {"uniform": Routing.BALANCED}
+COLLECTIVES = {
+    "all_reduce": ops.AllReduce,
+    "all_gather": ops.AllGather,
+    "reduce_scatter": ops.ReduceScatter,
+    "alltoall": ops.AllToAll,
+}
+
+
+def convert(
+    source: pd.DataFrame, gpu: Gpu, timer: Timer, origin: str, ledger: Ledger
+) -> Iterator[Table]:
+    """Tables, not yet cleaned, from the rows of one file. Each row is kept or is in `ledger`.
+
+    `timer` gives the quantisation time that the source's GEMM rows include and ours do not.
+    """
+    source = source.assign(
+        engine=source["framework"].str.lower(),
+        kernel=source["kernel_source"],
+        seconds=source["latency"] / 1e3,
+        provenance=f"{origin}; "
+        + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),
+    )
+    known = source["op_name"].isin(CONVERTERS)
+    source = ledger.drop(source, ~known, "an op that servesim times in parts or not at all")
+    for name, rows in source.groupby("op_name"):
+        for op, converted in CONVERTERS[str(name)](rows, ledger):
+            if len(converted):
+                table = Table.of(gpu.name, op, converted)
+                yield _without_quantization(table, timer) if op is ops.Gemm else table
+
+
+def _gemm(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    rows = _with_format(rows, ledger, quant="gemm_dtype")
+    ungraphed = (rows["engine"] == "vllm") & (rows["quant"] == Quant.FP8_BLOCK)
+    yield ops.Gemm, ledger.drop(rows, ungraphed, "vLLM's fp8_block rows time launch overhead")
+
+
+def _without_quantization(table: Table, timer: Timer) -> Table:
+    """A small GEMM overlaps its quantise kernel, so at most half of a row is taken away."""
+    inputs = list(zip(*(table.rows[name] for name in ("m", "k", "quant")), strict=True))
+    included_s: dict[tuple[Any, ...], float] = dict.fromkeys(inputs, 0.0)
+    for m, k, quant in included_s:
+        if Quant(quant).quantizes_input:
+            included_s[m, k, quant] += timer(ops.Quantize(m, k, Quant(quant))).seconds
+        if quant == Quant.FP8:
+            included_s[m, k, quant] += timer(ops.ComputeScale(m, k)).seconds
+    seconds = table.rows["seconds"]
+    net = (seconds - pd.Series([included_s[key] for key in inputs])).clip(lower=seconds / 2)
+    return Table(table.gpu, table.op, table.rows.assign(seconds=net))
+
+
+def _quantize(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    op = ops.Quantize if rows["op_name"].iloc[0] == "scale_matrix" else ops.ComputeScale
+    rows = ledger.drop(rows, rows["engine"] == "sglang", "SGLang's static baseline is unfused")
+    rows = _with_format(rows, ledger, quant="quant_dtype")
+    yield op, rows.assign(tokens=rows["m"], width=rows["k"])
+
+
+def _attention(rows: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
+    rows = _with_format(rows, ledger, kv="kv_cache_dtype")
+    return rows.assign(
+        batch=rows["batch_size"],
+        length=rows["isl"] + rows["step"],
+        heads=rows["num_heads"],
+        kv_heads=rows.get("num_key_value_heads", rows["num_heads"]),
+        window=rows.get("window_size", 0),
+    )
+
+
+def _prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    rows = _attention(rows, ledger)
+    yield ops.PrefillAttention, rows.assign(value_dim=rows["head_dim"])
+
+
+def _decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    rows = _attention(rows, ledger)
+    beyond = (rows["window"] > 0) & (rows["length"] > rows["window"])
+    yield ops.DecodeAttention, ledger.drop(rows, beyond, "the window hides the length")
+
+
+def _mla_prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    # The source times DeepSeek-V3's head sizes only, and does not record them.
+    yield ops.PrefillAttention, _attention(rows, ledger).assign(head_dim=192, value_dim=128)
+
+
+def _mla_decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    yield ops.MlaDecode, _attention(rows, ledger)
+
+
+def _mla_bmm(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    n, k = (512, 128) if rows["op_name"].iloc[0] == "mla_gen_pre" else (128, 512)
+    rows = _with_format(rows, ledger, quant="bmm_dtype")
+    yield ops.BatchedGemm, rows.assign(m=rows["num_tokens"], n=n, k=k, batch=rows["num_heads"])
+
+
+def _moe(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    rows = _with_format(rows, ledger, quant="moe_dtype")
+    rows = rows.assign(routing=rows["distribution"].map(ROUTINGS))
+    rows = ledger.drop(rows, rows["routing"].isna(), "an unknown routing distribution")
+    # The source does not record gating. These are the Nemotron shapes, whose experts have none.
+    ungated = (rows["topk"] == 22) | (rows["hidden_size"] == 2688)
+    converted = rows.assign(
+        tokens=rows["num_tokens"],
+        hidden=rows["hidden_size"],
+        width=rows["inter_size"] // rows["moe_tp_size"],
+        experts=rows["num_experts"],
+        top_k=rows["topk"],
+        ep=rows["moe_ep_size"],
+        matrices=3 - ungated,
+        kernel=rows["kernel"] + " " + rows["moe_dtype"],
+    )
+    yield ops.Moe, converted
+
+
+def _gated_delta(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    rows = ledger.drop(
+        rows, rows["kernel"].str.contains("conv1d"), "a convolution, timed as a copy"
+    )
+    prefill = rows["phase"] == "context"
+    rows = ledger.drop(rows, prefill & (rows["batch_size"] > 1), "a batch of prompts in a scan")
+    rows = rows.assign(
+        tokens=rows["num_tokens"],
+        heads=rows["num_v_heads"],
+        key_dim=rows["head_k_dim"],
+        value_dim=rows["head_v_dim"],
+        rule="gated_delta",
+    )
+    yield ops.RecurrentPrefill, rows[rows["phase"] == "context"]
+    yield ops.RecurrentDecode, rows[rows["phase"] != "context"]
+
+
+def _collective(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    op = COLLECTIVES[rows["op_name"].iloc[0]]
+    rows = ledger.drop(rows, rows["kernel"].str.endswith("_eager"), "eager rows time the launch")
+    element_bytes = 2 - (rows["nccl_dtype"] == "int8") if "nccl_dtype" in rows else 2
+    yield op, rows.assign(size_bytes=rows["message_size"] * element_bytes, ranks=rows["num_gpus"])
+
+
+def _with_format(rows: pd.DataFrame, ledger: Ledger, **column: str) -> pd.DataFrame:
+    ((ours, theirs),) = column.items()
+    rows = rows.assign(**{ours: rows[theirs].map(FORMATS)})
+    return ledger.drop(rows, rows[ours].isna(), "a number format that servesim lacks")
+
+
+CONVERTERS: dict[str, Callable[[pd.DataFrame, Ledger], Converted]] = {
+    "gemm": _gemm,
+    "scale_matrix": _quantize,
+    "compute_scale": _quantize,
+    "context_attention": _prefill,
+    "generation_attention": _decode,
+    "mla_context": _mla_prefill,
+    "mla_generation": _mla_decode,
+    "mla_gen_pre": _mla_bmm,
+    "mla_gen_post": _mla_bmm,
+    "moe": _moe,
+    "gdn": _gated_delta,
+} | dict.fromkeys(COLLECTIVES, _collective)
+"""By the source's `op_name`."""

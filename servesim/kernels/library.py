@@ -1,0 +1,72 @@
+"""The bundled timings of every op on any GPU."""
+
+from functools import cache
+from math import log
+from pathlib import Path
+
+from servesim.files.bundled import KERNEL_TABLES
+from servesim.hardware.gpu import Gpu, bundled_gpus, load_gpu
+from servesim.kernels.lookup import Lookup
+from servesim.kernels.roofline import LAUNCH_S, roofline
+from servesim.kernels.table import Table, read_table, table_path
+from servesim.kernels.timing import Source, Timing
+from servesim.ops import Op
+
+ENGINE_CAP = 1.15
+"""How much slower than the fastest engine's row an engine's own row may be."""
+
+FORMULA_EFFICIENCY = {"compute": 0.5, "memory": 0.8, "network": 0.8}
+"""The share of the roofline that an op reaches when no GPU has a table for it."""
+
+
+class Library:
+    """Times an op from this GPU's table, or else from the most similar GPU's, or by formula."""
+
+    def __init__(
+        self, gpu: Gpu, engine: str = "", folder: Path = KERNEL_TABLES, cap: float = ENGINE_CAP
+    ) -> None:
+        self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
+        self._lookups: dict[type[Op], Lookup | None] = {}
+
+    def __call__(self, op: Op) -> Timing:
+        if type(op) not in self._lookups:
+            self._lookups[type(op)] = self._find_lookup(type(op))
+        if lookup := self._lookups[type(op)]:
+            return lookup.time(op, self._gpu)
+        limits = roofline(op, self._gpu)
+        seconds = LAUNCH_S + max(limits) / FORMULA_EFFICIENCY[limits.bound]
+        return Timing(seconds, Source.ESTIMATED, "roofline")
+
+    def _find_lookup(self, op: type[Op]) -> Lookup | None:
+        def has_table(name: str) -> bool:
+            return table_path(self._folder, name, op).is_file()
+
+        name = self._gpu.name
+        if not (has_table(name) and load_gpu(name) == self._gpu):
+            donors = (gpu for gpu in bundled_gpus().values() if has_table(gpu.name))
+            donor = min(donors, key=self._unlikeness, default=None)
+            if donor is None:
+                return None
+            name = donor.name
+        return _lookup(table_path(self._folder, name, op), self._engine, self._cap)
+
+    def _unlikeness(self, other: Gpu) -> float:
+        """Architecture counts most, since it decides which kernels run."""
+        gpu = self._gpu
+        ratios = (
+            gpu.memory_gb_s / other.memory_gb_s,
+            gpu.tflops.bf16 / other.tflops.bf16,
+            gpu.link_gb_s / other.link_gb_s,
+        )
+        return 3 * (gpu.sm != other.sm) + sum(abs(log(ratio)) for ratio in ratios)
+
+
+@cache
+def _lookup(path: Path, engine: str, cap: float) -> Lookup:
+    table = _table(path)
+    return Lookup(table, load_gpu(table.gpu), engine, cap)
+
+
+@cache
+def _table(path: Path) -> Table:
+    return read_table(path)

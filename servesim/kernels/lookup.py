@@ -1,0 +1,141 @@
+"""Look-up in one table, across its shapes."""
+
+from dataclasses import replace
+from functools import cached_property
+from math import exp, log, log2
+from typing import NamedTuple
+
+import numpy as np
+
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.roofline import ideal_s, roofline
+from servesim.kernels.surface import Point, Reading, Surface
+from servesim.kernels.table import Table, axis_columns, shape_columns
+from servesim.kernels.timing import Source, Timing, weakest
+from servesim.ops import Op, Quant
+
+NEIGHBOURS = 4
+NEAR_OCTAVES = 1.5
+"""How far its nearest measured shape may lie from a shape that counts as interpolated."""
+OTHER_VARIANT_OCTAVES = 4.0
+"""How far away another format, routing or rule lies."""
+
+Shape = tuple[int | str, ...]
+
+
+class Neighbourhood(NamedTuple):
+    surfaces: list[tuple[float, Surface]]
+    """With weights that sum to 1."""
+    source: Source
+    octaves: float
+    """The distance to the nearest measured shape."""
+
+
+class Lookup:
+    """Answers for any op of the table's type, from the efficiency of the nearest measured ones.
+
+    Where several engines timed an op, `engine`'s own row counts, but no more than `cap` times the
+    fastest: a slower row is a fallback kernel or a launch gap that real servers avoid.
+    """
+
+    def __init__(self, table: Table, gpu: Gpu, engine: str = "", cap: float = 1.0) -> None:
+        """`gpu` is the one on which `table` was measured."""
+        failed = table.rows["seconds"].isna()
+        self._table = replace(table, rows=table.rows[~failed]) if failed.any() else table
+        self._gpu, self._engine, self._cap = gpu, engine, cap
+        self._surfaces: dict[int, Surface] = {}
+        self._neighbourhoods: dict[Shape, Neighbourhood] = {}
+
+    def __len__(self) -> int:
+        return len(self._table.rows)
+
+    def time(self, op: Op, gpu: Gpu) -> Timing:
+        """The time of `op` on `gpu`, which may borrow another GPU's efficiency."""
+        near, point = self.neighbourhood(op), op.point
+        readings = [(weight, surface.read(point)) for weight, surface in near.surfaces]
+        slowdown = sum(weight * reading.slowdown for weight, reading in readings)
+        seconds = max(exp(slowdown) * ideal_s(op, gpu), *roofline(op, gpu))
+        nearest = readings[0][1]
+        source = (
+            weakest(near.source, nearest.source)
+            if gpu is self._gpu or gpu == self._gpu
+            else Source.ESTIMATED
+        )
+        return Timing(seconds, source, nearest.kernel)
+
+    def neighbourhood(self, op: Op) -> Neighbourhood:
+        shape = op.shape
+        if shape not in self._neighbourhoods:
+            self._neighbourhoods[shape] = self._find_neighbours(shape)
+        return self._neighbourhoods[shape]
+
+    def _find_neighbours(self, shape: Shape) -> Neighbourhood:
+        variant_gap, squares = np.zeros((2, len(self._starts) - 1))
+        offsets = []
+        for value, column in zip(shape, self._shapes, strict=True):
+            if isinstance(value, str):
+                gaps = {other: _variant_gap(value, other) for other in set(column)}
+                variant_gap += [gaps[other] for other in column]
+            else:
+                offsets.append(np.log2(np.maximum(column, 0.5) / max(value, 0.5)))
+                squares += offsets[-1] ** 2
+        candidates = np.flatnonzero(variant_gap == variant_gap.min())
+        nearest = candidates[np.argsort(squares[candidates], kind="stable")[:NEIGHBOURS]]
+        octaves = float(np.sqrt(squares[nearest[0]]) + variant_gap.min())
+        if squares[nearest[0]] == 0:
+            source = Source.ESTIMATED if octaves else Source.MEASURED
+            return Neighbourhood([(1.0, self._surface(nearest[0]))], source, octaves)
+        inside = all(row[candidates].min() <= 0 <= row[candidates].max() for row in offsets)
+        source = Source.INTERPOLATED if inside and octaves <= NEAR_OCTAVES else Source.ESTIMATED
+        weights = 1 / squares[nearest]
+        shares = (weights / weights.sum()).tolist()
+        surfaces = list(zip(shares, map(self._surface, nearest), strict=True))
+        return Neighbourhood(surfaces, source, octaves)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """The first row of each shape, and then the end of the table."""
+        changes = np.zeros(len(self) - 1, dtype=bool)
+        for name in shape_columns(self._table.op):
+            values = self._table.rows[name].array
+            changes |= np.asarray(values[1:] != values[:-1])
+        return [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]
+
+    @cached_property
+    def _shapes(self) -> list[np.ndarray]:
+        firsts = self._table.rows.iloc[self._starts[:-1]]
+        return [firsts[name].to_numpy() for name in shape_columns(self._table.op)]
+
+    def _surface(self, index: int) -> Surface:
+        if index not in self._surfaces:
+            rows = self._table.rows.iloc[self._starts[index] : self._starts[index + 1]]
+            self._surfaces[index] = self._build_surface(replace(self._table, rows=rows))
+        return self._surfaces[index]
+
+    def _build_surface(self, table: Table) -> Surface:
+        template = next(table.ops())
+        points = zip(*(table.rows[name].tolist() for name in axis_columns(table.op)), strict=True)
+        columns = (table.rows[name].tolist() for name in ("seconds", "kernel", "engine"))
+        rivals: dict[Point, list[tuple[float, str, str]]] = {}
+        for point, row in zip(points, zip(*columns, strict=True), strict=True):
+            rivals.setdefault(point, []).append(row)
+
+        def measured(point: Point) -> Reading:
+            fastest_s, fastest, _ = min(rivals[point])
+            own = (row[:2] for row in rivals[point] if row[2] == self._engine)
+            seconds, kernel = min(own, default=(fastest_s, fastest))
+            seconds, kernel = min((seconds, kernel), (fastest_s * self._cap, fastest))
+            slowdown = log(seconds / ideal_s(template.at(*point), self._gpu))
+            return Reading(slowdown, Source.MEASURED, kernel)
+
+        return Surface(list(rivals), measured)
+
+
+def _variant_gap(wanted: str, other: str) -> float:
+    if wanted == other:
+        return 0.0
+    if not isinstance(wanted, Quant):
+        return OTHER_VARIANT_OCTAVES
+    quant = Quant(other)
+    widths = abs(log2(wanted.weight_bytes / quant.weight_bytes))
+    return OTHER_VARIANT_OCTAVES + widths + 2 * (wanted.precision != quant.precision)

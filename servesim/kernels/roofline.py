@@ -1,0 +1,53 @@
+"""The least time that an op can take on a GPU."""
+
+from typing import NamedTuple
+
+from servesim.hardware.gpu import Gpu
+from servesim.ops import Collective, Op, Send
+
+LAUNCH_S = 3e-6
+"""About what the smallest kernel takes inside a CUDA graph."""
+
+NETWORK_HOP_S = 8e-6
+"""About what leaving the node adds to a collective."""
+
+
+class Roofline(NamedTuple):
+    """The seconds that each resource would need alone."""
+
+    compute: float
+    memory: float
+    network: float
+
+    @property
+    def bound(self) -> str:
+        return self._fields[self.index(max(self))]
+
+
+def roofline(op: Op, gpu: Gpu) -> Roofline:
+    return Roofline(
+        op.flops / gpu.peak_flops(op.precision),
+        op.bytes_moved / (gpu.memory_gb_s * 1e9),
+        _network_s(op, gpu) if isinstance(op, Collective) else 0.0,
+    )
+
+
+def ideal_s(op: Op, gpu: Gpu) -> float:
+    """The yardstick for efficiency. Counting the launch keeps the ratio smooth for tiny ops."""
+    return LAUNCH_S + max(roofline(op, gpu))
+
+
+def _network_s(op: Collective, gpu: Gpu) -> float:
+    link_s = op.link_bytes / (gpu.link_gb_s * 1e9)
+    if op.ranks <= gpu.link_domain:
+        return link_s
+    return link_s + NETWORK_HOP_S + _bytes_between_nodes(op, gpu) / (gpu.network_gb_s * 1e9)
+
+
+def _bytes_between_nodes(op: Collective, gpu: Gpu) -> float:
+    if isinstance(op, Send):
+        return op.size_bytes
+    remote_bytes = op.size_bytes * (1 - gpu.link_domain / op.ranks)
+    # Reductions and gathers work within the node first, so its GPUs share what crosses.
+    shares = {"all_to_all": 1, "all_reduce": gpu.link_domain / 2}
+    return remote_bytes / shares.get(op.table, gpu.link_domain)

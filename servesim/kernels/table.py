@@ -1,0 +1,112 @@
+"""The kernel table format: one Parquet file for each GPU and type of op."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from servesim.errors import InputError
+from servesim.files.output import replacing
+from servesim.ops import OP_TYPES, Op
+
+FORMAT = 1
+FULL_RESOLUTION = 10**7
+
+NOTES: dict[str, Any] = {
+    "engine": "",
+    "kernel": "",
+    "spread": np.nan,
+    "failure": "",
+    "provenance": "",
+}
+"""The columns beside an op's fields and `seconds`, each with its value when there is none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Timings of one type of op on one GPU.
+
+    `rows` has a column for each field of the op, `seconds`, and the `NOTES`. A kernel that did not
+    run has a `failure` and NaN `seconds`. `spread` is the interquartile range over the median.
+    `provenance` names the source, device, library versions and date.
+    """
+
+    gpu: str
+    op: type[Op]
+    rows: pd.DataFrame
+
+    @classmethod
+    def of(cls, gpu: str, op: type[Op], rows: pd.DataFrame) -> "Table":
+        """Fill in absent notes and defaulted fields, and sort by shape and then by load."""
+        defaults = NOTES | {f.name: f.default for f in fields(op) if isinstance(f.default, int)}
+        rows = rows.assign(**{name: v for name, v in defaults.items() if name not in rows})
+        types = {f.name: "int64" if f.type is int else "str" for f in fields(op)}
+        types |= {name: "str" if v == "" else "float64" for name, v in NOTES.items()}
+        rows = rows[[*types, "seconds"]].astype(types)
+        order = [*shape_columns(op), "engine", "kernel", *axis_columns(op)]
+        return cls(gpu, op, rows.sort_values(order, kind="stable", ignore_index=True))
+
+    def ops(self) -> Iterator[Op]:
+        """The op of each row."""
+        columns: list[Iterable[Any]] = []
+        for field in fields(self.op):
+            values = self.rows[field.name].tolist()
+            is_enum = isinstance(field.type, type) and issubclass(field.type, Enum)
+            columns.append(map(field.type, values) if is_enum else values)  # type: ignore[arg-type]
+        return map(self.op, *columns)
+
+
+def axis_columns(op: type[Op]) -> list[str]:
+    return [field.name for field in fields(op)[: op.axes]]
+
+
+def shape_columns(op: type[Op]) -> list[str]:
+    return [field.name for field in fields(op)[op.axes :]]
+
+
+def table_path(folder: Path, gpu: str, op: type[Op]) -> Path:
+    return folder / gpu / f"{op.table}.parquet"
+
+
+def write_table(table: Table, folder: Path, resolution: int = FULL_RESOLUTION) -> None:
+    """Store times as `round(resolution × ln(seconds))`, whose deltas compress well."""
+    log_time = (np.log(table.rows["seconds"]) * resolution).round().astype("Int64")
+    rows = table.rows.drop(columns="seconds").assign(log_time=log_time)
+    header = {"format": FORMAT, "gpu": table.gpu, "op": table.op.table, "resolution": resolution}
+    data = pa.Table.from_pandas(rows, preserve_index=False)
+    path = table_path(folder, table.gpu, table.op)
+    with replacing(path, make_folder=True) as draft:
+        pq.write_table(
+            data.replace_schema_metadata({"servesim": json.dumps(header)}),
+            draft,
+            compression="zstd",
+            compression_level=19 if resolution < FULL_RESOLUTION else 3,
+            use_dictionary=[name for name in rows if name != "log_time"],
+            column_encoding={"log_time": "DELTA_BINARY_PACKED"},
+            write_statistics=False,
+        )
+
+
+def read_table(path: Path) -> Table:
+    try:
+        schema = pq.read_schema(path)
+        header = json.loads(schema.metadata[b"servesim"])
+        if header["format"] != FORMAT:
+            raise InputError(f"{path} has table format {header['format']}. Upgrade servesim.")
+        texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
+        data = pq.ParquetFile(path, read_dictionary=texts).read(use_threads=False)
+        rows = data.to_pandas(use_threads=False)
+        rows["seconds"] = np.exp(rows.pop("log_time") / header["resolution"])
+        return Table(header["gpu"], OP_TYPES[header["op"]], rows)
+    except (OSError, pa.ArrowException, KeyError, TypeError):
+        raise InputError(
+            f"{path} is not a servesim kernel table. "
+            "Convert other tools' files with 'servesim calibrate import'."
+        ) from None

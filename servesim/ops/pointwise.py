@@ -1,0 +1,72 @@
+"""Small memory-bound kernels over a `[tokens, width]` activation."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from servesim.ops.base import Kind, Op
+from servesim.ops.quant import Quant
+
+
+@dataclass(frozen=True)
+class Pointwise(Op):
+    kind = Kind.OTHER
+    bytes_per_value: ClassVar[float] = 4
+
+    tokens: int
+    width: int
+
+    @property
+    def bytes_moved(self) -> float:
+        return self.tokens * self.width * self.bytes_per_value
+
+
+@dataclass(frozen=True)
+class Norm(Pointwise, table="norm"):
+    """RMS norm, fused with the residual addition."""
+
+    bytes_per_value = 8
+
+
+@dataclass(frozen=True)
+class Rope(Pointwise, table="rope"):
+    """Rotary embedding of queries and keys, in place."""
+
+
+@dataclass(frozen=True)
+class Activation(Pointwise, table="activation"):
+    """SiLU of a gate times its partner: `2 × width` values in, `width` out."""
+
+    bytes_per_value = 6
+
+
+@dataclass(frozen=True)
+class Copy(Pointwise, table="copy"):
+    """Any one pass over bf16 values: an embedding look-up, a cache write, a sum or a gate."""
+
+
+@dataclass(frozen=True)
+class Sample(Pointwise, table="sample"):
+    """Pick a token from each row of logits, which are cast to fp32 first."""
+
+    bytes_per_value = 10
+
+
+@dataclass(frozen=True)
+class Quantize(Pointwise, table="quantize"):
+    """Cast the input of a quantised GEMM. For `fp8` the scale is known; others find their own."""
+
+    kind = Kind.QUANT
+
+    quant: Quant
+
+    @property
+    def bytes_moved(self) -> float:
+        return self.tokens * self.width * (2 + self.quant.input_bytes)
+
+
+@dataclass(frozen=True)
+class ComputeScale(Pointwise, table="compute_scale"):
+    """What finding an `fp8` scale adds to `Quantize`. A difference of two times, not a kernel."""
+
+    kind = Kind.QUANT
+    bytes_per_value = 0
