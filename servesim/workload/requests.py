@@ -52,3 +52,19 @@ class Workload:
 
     def __len__(self) -> int:
         return len(self.arrival_s)
+
+    @property
+    def openers(self) -> Ints:
+        """The requests that arrive by the clock, rather than after another."""
+        return np.flatnonzero(self.turns.previous < 0) if self.turns else np.arange(len(self))
+
+    @property
+    def span_s(self) -> float:
+        """From the first arrival to the last. It is 0 when all requests are ready at once."""
+        return float(self.arrival_s[self.openers[-1] if self.turns else -1])
+
+    @property
+    def request_rate(self) -> float | None:
+        """Requests per second: one over the mean gap, times the mean turns in a chat."""
+        chats = len(self.openers) if self.turns else len(self)
+        return (chats - 1) / self.span_s * len(self) / chats if self.span_s else None

@@ -1,0 +1,1 @@
+"""From records to answers: metrics, summaries, search, validation and plots."""

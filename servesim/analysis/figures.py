@@ -1,0 +1,84 @@
+"""The look that all plots share, and saving them. Only drawing imports matplotlib."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from servesim.errors import InputError
+from servesim.files.output import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#F0E442")
+BLUE, ORANGE, GREEN, RED, PINK, SKY, BLACK, YELLOW = COLORS
+GREY = "#767676"
+# Vary one of these along with colour, so that a plot also reads in greyscale.
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
+DASHES = ("-", "--", "-.", ":")
+
+_SUFFIXES = (".png", ".svg", ".pdf")
+_STYLE: dict[Any, Any] = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.titleweight": "bold",
+    "figure.titlesize": 13,
+    "font.size": 9.5,
+    "grid.color": "#E6E6E6",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "savefig.dpi": 150,
+    "svg.hashsalt": "servesim",
+    # A name from a user's file stays text, even with dollar signs in it.
+    "text.parse_math": False,
+}
+
+
+def check_figure_path(path: Path | None) -> None:
+    """Refuse, before any long work, a suffix that `save_figure` cannot write."""
+    if path is not None and path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot plot to {path}. End its name in .png, .svg or .pdf.")
+
+
+@contextmanager
+def new_figure(width_in: float = 11, height_in: float = 7) -> Iterator["Figure"]:
+    """Yield an empty figure. What is drawn inside the block takes the shared style."""
+    from matplotlib.figure import Figure
+
+    with _style():
+        yield Figure(figsize=(width_in, height_in), layout="constrained")
+
+
+def log_axis(axis: Any) -> None:
+    """Make `axes.xaxis` or `axes.yaxis` logarithmic, labelled with plain numbers."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    low, high = sorted(axis.get_view_interval())
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
+    axis.set_major_locator(LogLocator(subs=tuple(steps)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    """Write PNG, SVG or PDF, as the suffix says."""
+    check_figure_path(path)
+    with _style(), replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower())
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    from matplotlib import rc_context
+    from matplotlib.rcsetup import cycler
+
+    with rc_context(_STYLE | {"axes.prop_cycle": cycler(color=COLORS)}):
+        yield

@@ -1,0 +1,194 @@
+"""A table's columns as arrays. A bad cell is named by file, line and column."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from servesim.errors import InputError
+from servesim.files.delimited import column_key
+
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_GROUPED_BY_COMMAS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+_THOUSAND_OR_ONE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_BOOLEANS = dict.fromkeys(("true", "yes", "on", "1", "1.0"), True) | dict.fromkeys(
+    ("false", "no", "off", "0", "0.0"), False
+)
+
+
+class Table:
+    """Columns are found by name, whatever its letter case, spaces and punctuation.
+
+    A blank cell is an error unless `blank` says what it stands for. Then the whole column may be
+    missing too. `low` and `high` are inclusive bounds on the cells that are not blank.
+    """
+
+    def __init__(
+        self, path: Path, cells: pa.Table, locate: Callable[[int], str], separator: str = ""
+    ) -> None:
+        self.path = path
+        self.names: list[str] = cells.column_names
+        self._cells, self._locate, self._separator = cells, locate, separator
+        self._keys = [column_key(name) for name in self.names]
+
+    def __len__(self) -> int:
+        return int(self._cells.num_rows)
+
+    def __contains__(self, name: str) -> bool:
+        return column_key(name) in self._keys
+
+    def find(self, names: Iterable[str]) -> str | None:
+        """The first of these columns that the table has."""
+        return next((name for name in names if name in self), None)
+
+    def integers(
+        self, name: str, *, blank: int | None = None, low: float = -np.inf, high: float = np.inf
+    ) -> NDArray[np.int64]:
+        if (values := self.cast(name, pa.int64())) is not None:
+            self._check_bounds(name, values, low, high)
+            return values
+        numbers = self.floats(
+            name, blank=None if blank is None else np.nan, low=low, high=high, whole=True
+        )
+        return np.nan_to_num(numbers, nan=blank or 0).astype(np.int64)
+
+    def floats(
+        self,
+        name: str,
+        *,
+        blank: float | None = None,
+        low: float = -np.inf,
+        high: float = np.inf,
+        whole: bool = False,
+    ) -> NDArray[np.float64]:
+        """Finite numbers. With `whole` and a `blank` of NaN, these are optional integers."""
+        values = self.cast(name, pa.float64())
+        if values is None or not np.isfinite(values).all():
+            values = self._parse_numbers(name, optional=blank is not None)
+        if whole and name in self:
+            self._check_whole(name, values)
+        self._check_bounds(name, values, low, high)
+        return values if blank is None else np.where(np.isnan(values), blank, values)
+
+    def booleans(self, name: str, *, blank: bool | None = None) -> NDArray[np.bool_]:
+        words = [word.lower() for word in self.texts(name, blank=None if blank is None else "")]
+        values = [_BOOLEANS.get(word) if word else blank for word in words]
+        self.check(name, np.array([value is None for value in values]), "is not true or false")
+        return np.array(values, bool)
+
+    def texts(self, name: str, *, blank: str | None = None) -> list[str]:
+        cells = self.strings(name, optional=blank is not None).to_pylist()
+        return [cell or blank or "" for cell in cells]
+
+    def strings(self, name: str, *, optional: bool = False) -> pa.ChunkedArray:
+        """The column as trimmed Arrow strings, for work on many rows at once."""
+        if optional and name not in self:
+            return pa.chunked_array([pa.repeat("", len(self))])
+        cells = pc.utf8_trim_whitespace(self._as_text(name, self._column(name)))
+        if not optional:
+            self.check(name, to_numpy(pc.binary_length(cells)) == 0, "is blank. Fill it in")
+        return cells
+
+    def cast(self, name: str, kind: pa.DataType) -> NDArray[Any] | None:
+        """The quick way for a clean column: all its cells as `kind`, or None."""
+        if name not in self or (column := self._column(name)).null_count:
+            return None
+        # Arrow would also turn booleans and times into numbers, and numbers into times.
+        temporal = pa.types.is_temporal
+        if pa.types.is_boolean(column.type) or (
+            column.type != pa.string() and temporal(column.type) != temporal(kind)
+        ):
+            return None
+        values, done = np.empty(len(self), np.float64 if kind == pa.float64() else np.int64), 0
+        try:
+            column.slice(0, 1).cast(kind)  # Failing is slow in proportion to the cells that fail.
+            for chunk in column.chunks:
+                part = chunk.cast(kind)
+                part = part.view(pa.int64()) if temporal(kind) else part
+                values[done : done + len(chunk)] = np.from_dlpack(part)
+                done += len(chunk)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        return values
+
+    def cell(self, row: int, name: str) -> str:
+        return str(self._as_text(name, self._column(name).slice(row, 1))[0]).strip()
+
+    def where(self, row: int) -> str:
+        """Such as `trace.csv, line 7`, for a row counted from 0."""
+        return f"{self.path}, {self._locate(row)}"
+
+    def check(self, name: str, bad: NDArray[np.bool_], problem: str) -> None:
+        """Fail on the first `bad` row. `problem` follows the cell, as in `'x' is not a GPU`."""
+        if bad.any():
+            row = int(bad.argmax())
+            cell = self.cell(row, name)
+            shown = repr(cell[:40]) if cell else "the cell"
+            column = self.names[self._place(name)]
+            raise InputError(f"{self.where(row)}, column {column}: {shown} {problem}.")
+
+    def missing(self, what: str, remedy: str = "") -> InputError:
+        names = ", ".join(name[:40] for name in self.names[:40] if name)
+        return InputError(f"{self.path} has no column {what}. It has: {names}. {remedy}".rstrip())
+
+    def _place(self, name: str) -> int:
+        places = [place for place, key in enumerate(self._keys) if key == column_key(name)]
+        if not places:
+            raise self.missing(name)
+        if len(places) > 1:
+            raise InputError(f"{self.path} has {len(places)} columns named {name}. Keep one.")
+        return places[0]
+
+    def _column(self, name: str) -> pa.ChunkedArray:
+        return self._cells.column(self._place(name))
+
+    def _as_text(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        try:
+            if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+                column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
+            column = column.cast(pa.string())
+        except pa.ArrowException:
+            raise InputError(f"{self.path}: cannot read column {name}, of {column.type}.") from None
+        return column.fill_null("") if column.null_count else column
+
+    def _parse_numbers(self, name: str, optional: bool) -> NDArray[np.float64]:
+        """Numbers as spreadsheets write them. Blanks become NaN."""
+        cells = self.strings(name, optional=optional)
+        cells = pc.replace_substring_regex(cells, r'^"|"$|[\x{a0}\x{202f}]', "")
+        if self._separator == ",":
+            plain = pc.replace_substring(cells, ",", "")
+            cells = pc.if_else(pc.match_substring_regex(cells, _GROUPED_BY_COMMAS), plain, cells)
+        elif self._separator == ";" and not matches(cells, r"\.").any():
+            cells = pc.replace_substring(cells, ",", ".")  # Semicolons go with decimal commas.
+        good = matches(cells, _NUMBER)
+        problem = "is not a number. Write it like 1234 or 0.5"
+        self.check(name, ~good & ~matches(cells, "^$"), problem)
+        values = np.array(pc.if_else(good, cells, "nan").cast(pa.float64()))
+        self.check(name, np.isinf(values), "is too large")
+        return values
+
+    def _check_whole(self, name: str, values: NDArray[np.float64]) -> None:
+        if self._separator:
+            unclear = r"^[+-]?[1-9]\d{0,2}\.\d{3}$" if self._separator == "," else _THOUSAND_OR_ONE
+            problem = "may hold a thousands mark or a decimal mark. Write it with neither"
+            self.check(name, matches(self.strings(name, optional=True), unclear), problem)
+        self.check(name, values % 1 > 0, "is not a whole number")
+        self.check(name, np.abs(values) > 2**53, "is too large")
+
+    def _check_bounds(self, name: str, values: NDArray[Any], low: float, high: float) -> None:
+        self.check(name, values < low, f"should be at least {low:,.15g}")
+        self.check(name, values > high, f"is over the limit of {high:,.15g}")
+
+
+def matches(cells: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
+    return to_numpy(pc.match_substring_regex(cells, pattern).cast(pa.uint8())).astype(bool)
+
+
+def to_numpy(numbers: pa.ChunkedArray) -> NDArray[Any]:
+    """Arrow's own conversion imports pandas, which takes longer than reading most files."""
+    parts = [np.from_dlpack(chunk) for chunk in numbers.chunks]
+    return np.concatenate(parts) if parts else np.zeros(0, np.int64)

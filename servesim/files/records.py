@@ -1,0 +1,44 @@
+"""JSON and JSON Lines files."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from servesim.errors import InputError
+from servesim.files.streams import MAX_BYTES, check_size, open_text
+
+_NOT_DATA = ("//", "#", "```")
+
+
+def json_records(path: Path, numbers_as_text: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with its line, whether one to a line, spread over lines or in one array.
+
+    The objects of an array all get its first line. As text, numbers keep every digit.
+    """
+    number = str if numbers_as_text else None
+    decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=number)
+    for line, value in _values(path, decoder):
+        for record in value if isinstance(value, list) else (value,):
+            if not isinstance(record, dict):
+                raise InputError(f"{path}, line {line}: expected a JSON object, in braces.")
+            yield line, record
+
+
+def _values(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    size_bytes = 0
+    with open_text(path) as file:
+        for line, text in enumerate(file, 1):
+            size_bytes += len(text)
+            check_size(path, line, size_bytes)
+            whole = text.rstrip().removesuffix(",")
+            if not whole or whole.startswith(_NOT_DATA):
+                continue
+            if whole.endswith(("{", "[")) or (whole[0] == "[" and whole[-1] != "]"):
+                whole = text + file.read(MAX_BYTES)  # A value that goes on over many lines.
+            try:
+                yield line, decoder.decode(whole)
+            except (ValueError, RecursionError) as error:
+                where = f"{path}, line {line + getattr(error, 'lineno', 1) - 1}"
+                reason = getattr(error, "msg", "too long or too deeply nested")
+                raise InputError(f"{where} is not valid JSON: {reason}.") from None

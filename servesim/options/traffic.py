@@ -1,0 +1,144 @@
+"""The load on a deployment: a trace, or generated requests."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from servesim.errors import InputError
+from servesim.files.bundled import TRACES
+from servesim.options.base import Options, flag, option
+
+DEFAULT_REQUESTS = 1_000
+MAX_REQUESTS = 50_000_000
+MAX_TOKENS = 2**24
+MAX_TURNS = 10_000
+MAX_SPAN_S = 366 * 86_400
+
+_load = partial(option, panel="Load")
+_generated = partial(option, panel="Generated load")
+_traced = partial(option, panel="Trace files")
+
+_GENERATED_ONLY = ("input_len", "output_len", "length_distribution", "prefix_len", "turns")
+_TRACE_ONLY = (
+    *("start_s", "end_s", "time_column", "input_column", "output_column"),
+    *("time_unit", "day_first", "tokens_per_id"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traffic(Options):
+    """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
+
+    trace: str | Path | None = _load(
+        None, help="A trace file, a detailed benchmark result, or a bundled trace such as chat."
+    )
+    input_len: str | None = _load(None, help="Tokens in each generated prompt: N or LOW:HIGH.")
+    output_len: str | None = _load(None, help="Tokens in each generated reply: N or LOW:HIGH.")
+    num_requests: int | None = _load(
+        None,
+        help=f"Requests to generate ({DEFAULT_REQUESTS:,} unless given), or to keep of a trace.",
+        ge=1,
+        le=MAX_REQUESTS,
+    )
+    request_rate: float | None = _load(
+        None, help="Mean requests per second. A trace is stretched or squeezed to it.", gt=0
+    )
+    burstiness: float = _load(
+        1.0,
+        help="Shape of the gamma gaps between arrivals: 1 is Poisson, less is burstier.",
+        ge=0.01,
+        le=1e9,
+    )
+    concurrency: int | None = _load(
+        None, help="Clients, each with one request or chat in flight.", ge=1, le=MAX_REQUESTS
+    )
+    seed: int = _load(0, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32)
+
+    length_distribution: Literal["uniform", "lognormal"] = _generated(
+        "uniform", help="How lengths spread over LOW:HIGH. lognormal has real traffic's long tail."
+    )
+    prefix_len: int | None = _generated(
+        None, help="Tokens of a shared prefix, put before each prompt.", ge=16, le=MAX_TOKENS
+    )
+    num_prefixes: int = _generated(
+        1, help="Distinct prefixes, of which each request or chat draws one.", ge=1, le=MAX_REQUESTS
+    )
+    turns: str | None = _generated(
+        None, help="Turns in each chat: N or LOW:HIGH. A turn's prompt repeats the chat so far."
+    )
+    think_time_s: float = _generated(
+        0.0, help="Mean seconds between a reply's end and the next turn.", ge=0, le=86_400
+    )
+
+    start_s: float | None = _traced(
+        None, help="Drop requests sent earlier than this many seconds into the trace.", ge=0
+    )
+    end_s: float | None = _traced(
+        None, help="Drop requests sent this many seconds into the trace, or later.", gt=0
+    )
+    time_column: str | None = _traced(
+        None, help="The column of arrival times, or none to use the lengths alone."
+    )
+    input_column: str | None = _traced(None, help="The column of prompt lengths.")
+    output_column: str | None = _traced(None, help="The column of reply lengths.")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = _traced(
+        None, help="The unit of arrival times that are plain numbers."
+    )
+    day_first: bool | None = _traced(None, help="Whether 01/02/2024 is the first of February.")
+    tokens_per_id: int | None = _traced(
+        None, help="Tokens that each of the trace's hash ids stands for.", ge=1, le=MAX_TOKENS
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.trace is None:
+            self._check_generated()
+        else:
+            self.refuse(*_GENERATED_ONLY, because="to a trace, which brings its own requests")
+        if self.request_rate is None:
+            self.refuse("burstiness", because="without --request-rate")
+        if self.prefix_len is None:
+            self.refuse("num_prefixes", because="without --prefix-len")
+        if self.turns is None:
+            self.refuse("think_time_s", because="without --turns")
+        if self.end_s is not None and self.end_s <= (self.start_s or 0):
+            raise InputError("--end-s must be later than --start-s.")
+
+    def _check_generated(self) -> None:
+        if self.input_len is None or self.output_len is None:
+            raise InputError("Give the load: --trace, or both --input-len and --output-len.")
+        self.refuse(*_TRACE_ONLY, because="without --trace")
+        ranges = self.bounds("input_len"), self.bounds("output_len")
+        if all(low == high for low, high in ranges):
+            self.refuse("length_distribution", because="to fixed lengths; give LOW:HIGH")
+        if self.turns is not None and self.bounds("turns")[1] == 1:
+            self.refuse("think_time_s", because="to chats of one turn")
+
+    def bounds(self, name: Literal["input_len", "output_len", "turns"]) -> tuple[int, int]:
+        """The least and the greatest value of a field given as N or LOW:HIGH."""
+        text, limit = getattr(self, name), MAX_TURNS if name == "turns" else MAX_TOKENS
+        match = re.fullmatch(r"\s*(\d{1,18})\s*(?::\s*(\d{1,18})\s*)?", text)
+        low, high = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= low <= high <= limit:
+            raise InputError(
+                f"{flag(name)} is {text}: give N or LOW:HIGH, in whole numbers from 1 to {limit:,}."
+            )
+        return low, high
+
+    @property
+    def trace_path(self) -> Path | None:
+        """The file behind `trace`. A file of the user's beats a bundled trace of its name."""
+        if self.trace is None:
+            return None
+        path = Path(self.trace).expanduser()
+        if path.exists() and not path.is_dir():
+            return path
+        bundled = {file.stem: file for file in sorted(TRACES.glob("*.csv"))}
+        if str(self.trace).lower() not in bundled:
+            raise InputError(
+                f"There is no trace file {self.trace}. "
+                f"Give a path, or a bundled trace: {', '.join(bundled)}."
+            )
+        return bundled[str(self.trace).lower()]

@@ -1,0 +1,100 @@
+"""Generated requests: their lengths, shared prefixes and chats."""
+
+import numpy as np
+
+from servesim.errors import InputError
+from servesim.options.traffic import DEFAULT_REQUESTS, MAX_TOKENS, Traffic
+from servesim.workload.prefixes import first_places, offsets_of, positions
+from servesim.workload.requests import Ints, Prefixes, Turns, Workload
+
+MAX_PREFIX_IDS = 200_000_000
+
+_Z_99 = 2.326  # Standard deviations from the median to the 99th percentile.
+# Each property has its own random stream, so that setting one leaves the others as they were.
+_TURNS, _THINKING, _PREFIXES = 1, 2, 3
+
+
+def generate(traffic: Traffic) -> Workload:
+    """Requests that are all ready at once. The turns of a chat are consecutive."""
+    count = traffic.num_requests or DEFAULT_REQUESTS
+    # InferenceX's protocol: the legacy generator draws all input lengths, then all outputs.
+    random = np.random.RandomState(traffic.seed)
+    lognormal = traffic.length_distribution == "lognormal"
+    inputs = _lengths(random, *traffic.bounds("input_len"), count, lognormal)
+    outputs = _lengths(random, *traffic.bounds("output_len"), count, lognormal)
+    if traffic.turns is None and traffic.prefix_len is None:
+        return Workload(np.zeros(count), inputs, outputs)
+
+    sizes = _chat_sizes(traffic, count)
+    turn = positions(sizes)
+    spoken = offsets_of(inputs + outputs)[:-1]
+    prompts = (traffic.prefix_len or 0) + spoken - spoken[np.arange(count) - turn] + inputs
+    if prompts.max() > MAX_TOKENS:
+        raise InputError(
+            f"Prompts would reach {prompts.max():,} tokens, over the limit of {MAX_TOKENS:,}. "
+            "Lower --turns or the lengths."
+        )
+    return Workload(
+        np.zeros(count),
+        prompts,
+        outputs,
+        prefixes=_prefixes(traffic, sizes, prompts + outputs),
+        turns=_turns(traffic, turn) if turn.any() else None,
+    )
+
+
+def _lengths(
+    random: np.random.RandomState, low: int, high: int, count: int, lognormal: bool
+) -> Ints:
+    if not lognormal:
+        return random.randint(low, high + 1, count, dtype=np.int64)
+    # LOW and HIGH are the 1st and 99th percentiles, and the tails beyond are cut to them.
+    drawn = random.lognormal(np.log(low * high) / 2, np.log(high / low) / (2 * _Z_99), count)
+    return np.clip(np.rint(drawn), low, high).astype(np.int64)
+
+
+def _chat_sizes(traffic: Traffic, count: int) -> Ints:
+    """Turns in each chat, adding up to `count`. The last chat may be cut short."""
+    low, high = traffic.bounds("turns") if traffic.turns else (1, 1)
+    random = np.random.default_rng([traffic.seed, _TURNS])
+    ends = np.cumsum(random.integers(low, high + 1, count // low + 1))
+    return np.diff(ends[ends < count], prepend=0, append=count)
+
+
+def _turns(traffic: Traffic, turn: Ints) -> Turns:
+    random = np.random.default_rng([traffic.seed, _THINKING])
+    think_s = random.exponential(traffic.think_time_s, len(turn))
+    return Turns(np.where(turn > 0, np.arange(len(turn)) - 1, -1), think_s * (turn > 0))
+
+
+def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | None:
+    """Blocks within the shared prefix belong to the prefix drawn, and later ones to the chat."""
+    in_chats = len(sizes) < len(total_tokens)
+    shared_tokens = traffic.prefix_len or 0
+    if not in_chats and not shared_tokens:
+        return None
+    tokens_per_id = _tokens_per_id(traffic, in_chats)
+    covered = total_tokens if in_chats else np.full_like(total_tokens, shared_tokens)
+    counts = covered // tokens_per_id
+    if counts.sum() > MAX_PREFIX_IDS:
+        raise InputError(
+            f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
+            "Lower --num-requests or --turns."
+        )
+    random = np.random.default_rng([traffic.seed, _PREFIXES])
+    drawn = random.integers(traffic.num_prefixes, size=len(sizes))
+    chat = np.repeat(np.repeat(np.arange(len(sizes)), sizes), counts)
+    block = positions(counts)
+    shared = block < shared_tokens // tokens_per_id
+    owner = np.where(shared, drawn[chat], traffic.num_prefixes + chat)
+    return Prefixes(first_places(owner * counts.max() + block), offsets_of(counts), tokens_per_id)
+
+
+def _tokens_per_id(traffic: Traffic, in_chats: bool) -> int:
+    """The coarsest id that hides little of what is shared, since cache work grows with ids."""
+    shared = traffic.prefix_len or 0
+    per_turn = (sum(traffic.bounds("input_len")) + sum(traffic.bounds("output_len"))) / 2
+    for size in (512, 256, 128, 64, 32):
+        if shared % size <= shared / 32 and (not in_chats or size <= per_turn / 8):
+            return size
+    return 16

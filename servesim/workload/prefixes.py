@@ -1,0 +1,71 @@
+"""Building and slicing `Prefixes`.
+
+An id is always the place, in the flat list, where its prefix first occurs. So two workloads with
+the same sharing have the same ids, and a block is new exactly when its id is its own place.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from servesim.workload.requests import Ints, Prefixes, Workload
+
+
+def offsets_of(counts: Ints) -> Ints:
+    return np.concatenate([[0], np.cumsum(counts)])
+
+
+def positions(counts: Ints) -> Ints:
+    """0, 1, 2… counted afresh within each of consecutive groups of these sizes."""
+    offsets = offsets_of(counts)
+    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], counts)
+
+
+def chain(contents: Ints, counts: Ints, tokens_per_id: int) -> Prefixes:
+    """Prefixes from ids that name one block's content only: [1, 2] and [4, 2] share nothing.
+
+    As in the engines, a hash of all blocks so far stands for a prefix. It has 64 bits, so the
+    chance of any collision among 20 million ids is one in 100,000.
+    """
+    offsets = offsets_of(counts)
+    terms = _mix(_mix(contents.astype(np.uint64)) + positions(counts).astype(np.uint64))
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+    hashes = sums[1:] - np.repeat(sums[offsets[:-1]], counts)
+    return Prefixes(first_places(hashes), offsets, tokens_per_id)
+
+
+def take_prefixes(prefixes: Prefixes, rows: Ints) -> Prefixes:
+    counts = np.diff(prefixes.offsets)[rows]
+    ids = prefixes.ids[np.repeat(prefixes.offsets[rows], counts) + positions(counts)]
+    return Prefixes(first_places(ids), offsets_of(counts), prefixes.tokens_per_id)
+
+
+def reusable_tokens(workload: Workload) -> Ints:
+    """Tokens of each prompt that an earlier request has computed, if nothing is ever evicted."""
+    if (prefixes := workload.prefixes) is None:
+        return np.zeros(len(workload), np.int64)
+    seen = offsets_of((first_places(prefixes.ids) != np.arange(len(prefixes.ids))).astype(np.int64))
+    whole_blocks = workload.input_tokens // prefixes.tokens_per_id
+    return np.minimum(np.diff(seen[prefixes.offsets]), whole_blocks) * prefixes.tokens_per_id
+
+
+def first_places(values: NDArray[np.integer]) -> Ints:
+    """For each value, the index at which it first occurs."""
+    if len(values) == 0:
+        return np.zeros(0, np.int64)
+    order = np.argsort(values)
+    ordered = values[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    places = np.empty(len(values), np.int64)
+    places[order] = np.repeat(
+        np.minimum.reduceat(order, starts), np.diff(starts, append=len(order))
+    )
+    return places
+
+
+def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's scrambling, one to one on 64 bits. It overwrites `words`."""
+    words += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(factor)
+    return words

@@ -1,0 +1,108 @@
+"""A workload with what its file said about it, and cutting it to size."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from servesim.errors import InputError
+from servesim.options.traffic import MAX_SPAN_S, Traffic
+from servesim.workload.arrivals import at_rate
+from servesim.workload.prefixes import take_prefixes
+from servesim.workload.requests import Floats, Ints, Turns, Workload
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """What a benchmark client saw of each request. NaN where it failed, or has no TPOT."""
+
+    ttft_s: Floats
+    tpot_s: Floats
+    e2e_s: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """`measured`, where there is one, has a row for each request of `workload`."""
+
+    workload: Workload
+    format: str
+    measured: Measured | None = None
+
+    def take(self, rows: Ints) -> "Trace":
+        """These requests, in this order, with the first of them at time 0."""
+        whole, measured = self.workload, self.measured
+        workload = replace(
+            whole,
+            arrival_s=whole.arrival_s[rows] - whole.arrival_s[rows[0]],
+            input_tokens=whole.input_tokens[rows],
+            output_tokens=whole.output_tokens[rows],
+            prefixes=whole.prefixes and take_prefixes(whole.prefixes, rows),
+            turns=whole.turns and _take_turns(whole.turns, rows),
+        )
+        if measured:
+            measured = Measured(measured.ttft_s[rows], measured.tpot_s[rows], measured.e2e_s[rows])
+        return Trace(workload, self.format, measured)
+
+    def in_time_order(self) -> "Trace":
+        """Sorted by arrival. Requests that arrive together keep the order of the file."""
+        arrival_s = self.workload.arrival_s
+        if (arrival_s[1:] >= arrival_s[:-1]).all():
+            return self
+        return self.take(np.argsort(arrival_s, kind="stable"))
+
+
+def reshape(trace: Trace, traffic: Traffic) -> Trace:
+    """Apply the time window, the request limit, the rate and the concurrency, in that order."""
+    if traffic.trace is not None:
+        _refuse_idle_flags(trace.workload, traffic)
+    trace = head(window(trace, traffic.start_s, traffic.end_s), traffic.num_requests)
+    workload = trace.workload
+    if traffic.request_rate is not None:
+        workload = at_rate(workload, traffic.request_rate, traffic.burstiness, traffic.seed)
+    if traffic.concurrency not in (None, workload.concurrency):
+        workload = replace(workload, concurrency=traffic.concurrency)
+    if workload.span_s > MAX_SPAN_S:
+        raise InputError(
+            f"{traffic.trace} lasts over the limit of {MAX_SPAN_S // 86_400} days. "
+            "Check its times and --time-unit, or cut it with --start-s and --end-s."
+        )
+    # What was measured under one load says nothing of another.
+    return trace if workload is trace.workload else Trace(workload, trace.format)
+
+
+def window(trace: Trace, start_s: float | None, end_s: float | None) -> Trace:
+    """The requests that arrive from `start_s` until before `end_s`."""
+    if start_s is None and end_s is None:
+        return trace
+    arrival_s = trace.workload.arrival_s
+    rows = np.arange(*np.searchsorted(arrival_s, [start_s or 0, end_s or np.inf]))
+    if len(rows) == 0:
+        raise InputError(
+            f"No request arrives between --start-s and --end-s. "
+            f"The trace runs from 0 to {arrival_s[-1]:,.10g} s."
+        )
+    return trace.take(rows)
+
+
+def head(trace: Trace, count: int | None) -> Trace:
+    """The first `count` requests, or all if there are no more."""
+    return trace.take(np.arange(count)) if count and count < len(trace.workload) else trace
+
+
+def _refuse_idle_flags(workload: Workload, traffic: Traffic) -> None:
+    if workload.span_s > 0:
+        traffic.refuse("burstiness", "seed", because="to a trace that has arrival times")
+        return
+    traffic.refuse("start_s", "end_s", because="to a trace without arrival times")
+    if traffic.request_rate is None:
+        traffic.refuse("seed", because="to a trace without --request-rate")
+
+
+def _take_turns(turns: Turns, rows: Ints) -> Turns | None:
+    """A turn whose forerunner is left out opens its chat."""
+    # One spare place at the end maps -1 to itself.
+    new_place = np.full(len(turns.previous) + 1, -1)
+    new_place[rows] = np.arange(len(rows))
+    previous = new_place[turns.previous[rows]]
+    follows = previous >= 0
+    return Turns(previous, turns.think_s[rows] * follows) if follows.any() else None
