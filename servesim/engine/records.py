@@ -1,0 +1,125 @@
+"""What a run returns: NumPy structured arrays, with times in integer picoseconds.
+
+Read a column as `records.requests["finish_ps"]`. Columns are views, and as narrow as they can
+be: widen them before multiplying.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from servesim.workload.requests import Floats, Ints
+
+Table = NDArray[np.void]
+
+
+class Rejection(IntEnum):
+    """Why a request can never be served."""
+
+    NONE = 0
+    NO_INPUT = 1
+    NO_OUTPUT = 2
+    CONTEXT_LIMIT = 3
+    KV_POOL = 4
+    TOKEN_BUDGET = 5  # with chunked prefill off
+
+
+class Limit(IntEnum):
+    """What held waiting requests back."""
+
+    NONE = 0
+    BATCH_WAIT = 1  # the scheduler chose to gather prefills
+    LINK = 2
+    TOKEN_BUDGET = 3
+    REQUEST_SLOTS = 4
+    KV_POOL = 5
+
+
+# One row per request, in the workload's order. The times never fall from left to right, so their
+# differences split TTFT into front end, queue, prefill, transfer and the rest (a wait for the
+# decode batch, and delivery). A rejected request has all times equal and replica -1.
+REQUEST = np.dtype(
+    [
+        ("sent_ps", "i8"),  # the client's clock starts
+        ("seen_ps", "i8"),  # leaves the front end
+        ("scheduled_ps", "i8"),  # its first step starts
+        ("prefilled_ps", "i8"),
+        ("transferred_ps", "i8"),  # equals prefilled_ps without a prefill pool
+        ("first_token_ps", "i8"),  # at the client
+        ("finish_ps", "i8"),  # at the client
+        ("replica", "i2"),
+        ("prefill_replica", "i2"),  # -1 without a prefill pool
+        ("hit_tokens", "i4"),  # from either tier, at first admission only
+        ("offload_hit_tokens", "i4"),  # the part of them loaded from CPU memory
+        ("preemptions", "i4"),
+        ("rejection", "u1"),
+    ]
+)
+
+# One row per run of steps with the same batch, in each replica's order. Step i takes
+# first_ps + i × growth_ps. Counts are totals over attention-DP ranks, at the first step. In a
+# pipeline, rows overlap in time and a step lasts until its batch leaves the last stage.
+STRETCH = np.dtype(
+    [
+        ("replica", "i2"),
+        ("start_ps", "i8"),
+        ("steps", "i4"),
+        ("first_ps", "i8"),
+        ("growth_ps", "i8"),
+        ("decodes", "i4"),
+        ("context", "f8"),  # grows by decodes × acceptance length each step
+        ("waiting", "i4"),  # requests that the scheduler has read and not admitted
+        ("blocks", "u4"),  # KV blocks in use, not counting those that are only cached
+        ("limit", "u1"),  # the highest Limit over the ranks
+    ]
+)
+
+# One row per prefill chunk, in order of stretch. A stretch with chunks is a single step.
+CHUNK = np.dtype(
+    [("stretch", "u4"), ("rank", "i2"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
+)
+
+# One row per stretch, for the rank with the most tokens in the step.
+BUSIEST = np.dtype([("rank", "i2"), ("decodes", "i4"), ("context", "f8")])
+
+# Gaps between tokens that differ from their step's time. A negative count takes back gaps that
+# the stretches imply.
+ODD_GAP = np.dtype([("gap_ps", "i8"), ("count", "i4")])
+
+
+@dataclass(frozen=True, eq=False)
+class PoolRecords:
+    """What the replicas of one pool ran."""
+
+    stretches: Table
+    chunks: Table
+    busiest: Table | None
+    """None with a single rank."""
+    span_context: Floats
+    """[stretch, span]: the sums for the cost's `spans`, over all ranks, at the first step."""
+    span_growth: Floats
+    """[stretch, span]: what those sums gain per step."""
+    odd_gaps: Table
+
+    def duration_ps(self) -> Ints:
+        """How long each stretch took."""
+        steps = self.stretches["steps"].astype(np.int64)
+        ramp = steps * (steps - 1) // 2
+        duration: Ints = steps * self.stretches["first_ps"] + ramp * self.stretches["growth_ps"]
+        return duration
+
+    def prefill_tokens(self) -> Ints:
+        """New prompt tokens in each stretch, over all ranks."""
+        tokens = np.bincount(self.chunks["stretch"], self.chunks["tokens"], len(self.stretches))
+        return tokens.astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """A finished run. `pool` and `prefill` match the cluster's."""
+
+    requests: Table
+    pool: PoolRecords
+    prefill: PoolRecords | None
