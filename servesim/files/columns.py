@@ -74,6 +74,21 @@ class Table:
         self._check_bounds(name, values, low, high)
         return values if blank is None else np.where(np.isnan(values), blank, values)
 
+    def numbers(
+        self, name: str, *, low: float = -np.inf
+    ) -> NDArray[np.int64] | NDArray[np.float64]:
+        """Integers where all cells are, since a float drops digits past the sixteenth."""
+        if (values := self.cast(name, pa.int64())) is None:
+            return self.floats(name, low=low)
+        self._check_bounds(name, values, low, np.inf)
+        return values
+
+    def constant(self, name: str, *, low: float = -np.inf, high: float = np.inf) -> int:
+        """The integer that every row repeats."""
+        values = self.integers(name, low=low, high=high)
+        self.check(name, values != values[0], f"should be {values[0]}, as in the first row")
+        return int(values[0])
+
     def booleans(self, name: str, *, blank: bool | None = None) -> NDArray[np.bool_]:
         words = [word.lower() for word in self.texts(name, blank=None if blank is None else "")]
         values = [_BOOLEANS.get(word) if word else blank for word in words]

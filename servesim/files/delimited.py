@@ -81,7 +81,7 @@ class CsvFile:
             column_names=places,
         )
         parsing = pyarrow.csv.ParseOptions(
-            self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string()))
         with open_bytes(self.path) as stream:

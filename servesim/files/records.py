@@ -1,7 +1,7 @@
 """JSON and JSON Lines files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,9 @@ from servesim.files.streams import MAX_BYTES, check_size, open_text
 _NOT_DATA = ("//", "#", "```")
 
 
-def json_records(path: Path, numbers_as_text: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+def json_records(
+    path: Path, numbers_as_text: bool = False
+) -> Generator[tuple[int, dict[str, Any]]]:
     """Each object with its line, whether one to a line, spread over lines or in one array.
 
     The objects of an array all get its first line. As text, numbers keep every digit.

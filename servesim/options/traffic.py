@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +15,7 @@ MAX_TOKENS = 2**24
 MAX_TURNS = 10_000
 MAX_SPAN_S = 366 * 86_400
 
-_load = partial(option, panel="Load")
-_generated = partial(option, panel="Generated load")
-_traced = partial(option, panel="Trace files")
+_LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
 _GENERATED_ONLY = ("input_len", "output_len", "length_distribution", "prefix_len", "turns")
 _TRACE_ONLY = (
@@ -31,64 +28,109 @@ _TRACE_ONLY = (
 class Traffic(Options):
     """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
 
-    trace: str | Path | None = _load(
-        None, help="A trace file, a detailed benchmark result, or a bundled trace such as chat."
-    )
-    input_len: str | None = _load(None, help="Tokens in each generated prompt: N or LOW:HIGH.")
-    output_len: str | None = _load(None, help="Tokens in each generated reply: N or LOW:HIGH.")
-    num_requests: int | None = _load(
+    trace: str | Path | None = option(
         None,
+        panel=_LOAD,
+        help="A trace file, a detailed benchmark result, or a bundled trace such as chat.",
+    )
+    input_len: str | None = option(
+        None, panel=_LOAD, help="Tokens in each generated prompt: N or LOW:HIGH."
+    )
+    output_len: str | None = option(
+        None, panel=_LOAD, help="Tokens in each generated reply: N or LOW:HIGH."
+    )
+    num_requests: int | None = option(
+        None,
+        panel=_LOAD,
         help=f"Requests to generate ({DEFAULT_REQUESTS:,} unless given), or to keep of a trace.",
         ge=1,
         le=MAX_REQUESTS,
     )
-    request_rate: float | None = _load(
-        None, help="Mean requests per second. A trace is stretched or squeezed to it.", gt=0
+    request_rate: float | None = option(
+        None,
+        panel=_LOAD,
+        help="Mean requests per second. A trace is stretched or squeezed to it.",
+        gt=0,
     )
-    burstiness: float = _load(
+    burstiness: float = option(
         1.0,
+        panel=_LOAD,
         help="Shape of the gamma gaps between arrivals: 1 is Poisson, less is burstier.",
         ge=0.01,
         le=1e9,
     )
-    concurrency: int | None = _load(
-        None, help="Clients, each with one request or chat in flight.", ge=1, le=MAX_REQUESTS
+    concurrency: int | None = option(
+        None,
+        panel=_LOAD,
+        help="Clients, each with one request or chat in flight.",
+        ge=1,
+        le=MAX_REQUESTS,
     )
-    seed: int = _load(0, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32)
-
-    length_distribution: Literal["uniform", "lognormal"] = _generated(
-        "uniform", help="How lengths spread over LOW:HIGH. lognormal has real traffic's long tail."
-    )
-    prefix_len: int | None = _generated(
-        None, help="Tokens of a shared prefix, put before each prompt.", ge=16, le=MAX_TOKENS
-    )
-    num_prefixes: int = _generated(
-        1, help="Distinct prefixes, of which each request or chat draws one.", ge=1, le=MAX_REQUESTS
-    )
-    turns: str | None = _generated(
-        None, help="Turns in each chat: N or LOW:HIGH. A turn's prompt repeats the chat so far."
-    )
-    think_time_s: float = _generated(
-        0.0, help="Mean seconds between a reply's end and the next turn.", ge=0, le=86_400
+    seed: int = option(
+        0, panel=_LOAD, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32
     )
 
-    start_s: float | None = _traced(
-        None, help="Drop requests sent earlier than this many seconds into the trace.", ge=0
+    length_distribution: Literal["uniform", "lognormal"] = option(
+        "uniform",
+        panel=_GENERATED,
+        help="How lengths spread over LOW:HIGH. lognormal has real traffic's long tail.",
     )
-    end_s: float | None = _traced(
-        None, help="Drop requests sent this many seconds into the trace, or later.", gt=0
+    prefix_len: int | None = option(
+        None,
+        panel=_GENERATED,
+        help="Tokens of a shared prefix, put before each prompt.",
+        ge=16,
+        le=MAX_TOKENS,
     )
-    time_column: str | None = _traced(
-        None, help="The column of arrival times, or none to use the lengths alone."
+    num_prefixes: int = option(
+        1,
+        panel=_GENERATED,
+        help="Distinct prefixes, of which each request or chat draws one.",
+        ge=1,
+        le=MAX_REQUESTS,
     )
-    input_column: str | None = _traced(None, help="The column of prompt lengths.")
-    output_column: str | None = _traced(None, help="The column of reply lengths.")
-    time_unit: Literal["s", "ms", "us", "ns"] | None = _traced(
-        None, help="The unit of arrival times that are plain numbers."
+    turns: str | None = option(
+        None,
+        panel=_GENERATED,
+        help="Turns in each chat: N or LOW:HIGH. A turn's prompt repeats the chat so far.",
     )
-    day_first: bool | None = _traced(None, help="Whether 01/02/2024 is the first of February.")
-    tokens_per_id: int | None = _traced(
-        None, help="Tokens that each of the trace's hash ids stands for.", ge=1, le=MAX_TOKENS
+    think_time_s: float = option(
+        0.0,
+        panel=_GENERATED,
+        help="Mean seconds between a reply's end and the next turn.",
+        ge=0,
+        le=86_400,
+    )
+
+    start_s: float | None = option(
+        None,
+        panel=_FILES,
+        help="Drop requests sent earlier than this many seconds into the trace.",
+        ge=0,
+    )
+    end_s: float | None = option(
+        None,
+        panel=_FILES,
+        help="Drop requests sent this many seconds into the trace, or later.",
+        gt=0,
+    )
+    time_column: str | None = option(
+        None, panel=_FILES, help="The column of arrival times, or none to use the lengths alone."
+    )
+    input_column: str | None = option(None, panel=_FILES, help="The column of prompt lengths.")
+    output_column: str | None = option(None, panel=_FILES, help="The column of reply lengths.")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = option(
+        None, panel=_FILES, help="The unit of arrival times that are plain numbers."
+    )
+    day_first: bool | None = option(
+        None, panel=_FILES, help="Whether 01/02/2024 is the first of February."
+    )
+    tokens_per_id: int | None = option(
+        None,
+        panel=_FILES,
+        help="Tokens that each of the trace's hash ids stands for.",
+        ge=1,
+        le=MAX_TOKENS,
     )
 
     def __post_init__(self) -> None:

@@ -1,0 +1,146 @@
+"""Per-request results of benchmark clients, as traces with measured latencies."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ConfigDict, Field
+
+from servesim.errors import InputError
+from servesim.files.documents import Spec, validated
+from servesim.files.records import json_records
+from servesim.files.tabular import Table, is_json
+from servesim.options.traffic import MAX_TOKENS
+from servesim.workload.arrivals import at_rate
+from servesim.workload.requests import Floats, Ints, Workload
+from servesim.workload.times import PER_SECOND
+from servesim.workload.trace import Measured, Trace
+
+_Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+_Seconds = Annotated[float, Field(allow_inf_nan=False)]
+# Only a benchmark's result has these at its top level: vLLM's and SGLang's, and AIPerf's summary.
+_RESULT_KEYS = {"input_lens", "total_input_tokens", "request_throughput"}
+
+
+class _VllmResult(Spec):
+    """What a replay needs of `vllm bench serve --save-detailed`."""
+
+    model_config = ConfigDict(extra="ignore", allow_inf_nan=True)
+
+    input_lens: list[_Tokens] = Field(min_length=1)
+    output_lens: list[_Tokens]
+    ttfts: list[_Seconds]
+    itls: list[list[_Seconds]]
+    errors: list[str | None]
+    start_times: list[_Seconds] | None = None
+    request_rate: float = Field(math.inf, gt=0)
+    burstiness: float = Field(1.0, gt=0)
+    max_concurrency: int | None = Field(None, ge=1)
+
+
+def vllm_result_in(path: Path) -> dict[str, Any] | None:
+    """The result of a whole benchmark run, if that is what the file holds."""
+    if not is_json(path):
+        return None
+    with closing(json_records(path)) as records:
+        runs = [record for _, record in islice(records, 2)]
+    if not runs or _RESULT_KEYS.isdisjoint(runs[0]):
+        return None
+    if "input_lens" not in runs[0]:
+        raise InputError(
+            f"{path} is a benchmark summary, with no single requests to replay. Run vllm bench "
+            "serve with --save-detailed, or give AIPerf's profile_export.jsonl."
+        )
+    if len(runs) > 1:
+        raise InputError(f"{path} holds several benchmark runs. Save the one to replay on its own.")
+    return runs[0]
+
+
+def read_vllm_result(path: Path, document: Mapping[str, Any]) -> Trace:
+    result = validated(_VllmResult, document, lambda key: f"{path}: {key}")
+    count = len(result.input_lens)
+    for name, values in vars(result).items():
+        if isinstance(values, list) and len(values) != count:
+            raise InputError(f"{path} has {count} input_lens but {len(values)} {name}.")
+    inputs, outputs = np.array(result.input_lens), np.array(result.output_lens)
+    # The gaps are between streamed chunks, which may hold several tokens, so only their sum counts.
+    ttft_s, decode_s = np.array(result.ttfts), np.array([sum(gaps) for gaps in result.itls])
+    unpaced = math.isinf(result.request_rate)
+    # In a closed loop each start follows from a finish, which is ours to predict.
+    recorded = None if unpaced and result.max_concurrency else result.start_times
+    starts_s = np.array(recorded or [0.0] * count)
+    workload = Workload(starts_s - starts_s.min(), inputs, outputs, result.max_concurrency)
+    if not recorded and not unpaced:
+        workload = at_rate(workload, result.request_rate, min(result.burstiness, 1e9))
+    return _trace(path, "vllm bench serve", workload, ttft_s, ttft_s + decode_s, result.errors)
+
+
+def read_aiperf(table: Table) -> Trace:
+    """`profile_export.jsonl`. It does not name its concurrency, so its start times are replayed."""
+    starts_ns = table.integers("metadata.request_start_ns", low=0)
+    errors = table.texts("error.message", blank="")
+    cancelled = table.booleans("metadata.was_cancelled", blank=False)
+    errors = ["cancelled" if gone else error for error, gone in zip(errors, cancelled, strict=True)]
+    served = np.array([not error for error in errors])
+    inputs, outputs = (
+        _aiperf_tokens(table, f"{side}_sequence_length", served) for side in ("input", "output")
+    )
+    workload = Workload((starts_ns - starts_ns.min()) / 1e9, inputs, outputs)
+    # A run without streaming has no time to the first token.
+    ttft_s = _aiperf_seconds(table, "time_to_first_token")
+    e2e_s = _aiperf_seconds(table, "request_latency")
+    trace = _trace(table.path, "AIPerf", workload, ttft_s, e2e_s, errors)
+    phases = np.array(table.texts("metadata.benchmark_phase", blank="profiling"))
+    if not len(timed := np.flatnonzero(phases != "warmup")):
+        raise InputError(f"{table.path} holds warm-up requests only. Give a finished run.")
+    return trace.take(timed[np.argsort(starts_ns[timed], kind="stable")])
+
+
+def _aiperf_tokens(table: Table, metric: str, served: NDArray[np.bool_]) -> Ints:
+    name = f"metrics.{metric}.value"
+    if name not in table and served.any():
+        raise table.missing(name)
+    values = table.floats(name, blank=np.nan, low=0, high=MAX_TOKENS, whole=True)
+    table.check(name, np.isnan(values) & served, "is blank in a request that did not fail")
+    return np.nan_to_num(values).astype(np.int64)
+
+
+def _aiperf_seconds(table: Table, metric: str) -> Floats:
+    name = f"metrics.{metric}.unit"
+    units = table.texts(name, blank="ms")
+    table.check(name, np.array([unit not in PER_SECOND for unit in units]), "is not a unit of time")
+    values = table.floats(f"metrics.{metric}.value", blank=np.nan, low=0)
+    return values / np.array([PER_SECOND[unit] for unit in units], np.float64)
+
+
+def _trace(
+    path: Path,
+    name: str,
+    workload: Workload,
+    ttft_s: Floats,
+    e2e_s: Floats,
+    errors: Sequence[str | None],
+) -> Trace:
+    """A failed request keeps its row, with no output. A run that mostly failed is refused."""
+    outputs = workload.output_tokens
+    failed = np.array([bool(error) for error in errors]) | (outputs == 0)
+    if failed.mean() > 0.5:
+        # A traceback's last line names its cause.
+        causes = Counter(
+            lines[-1] for error in errors if (lines := (error or "").strip().splitlines())
+        )
+        cause = f", most often with {causes.most_common(1)[0][0][:120]!r}" if causes else ""
+        raise InputError(
+            f"{path} is a failed run: {failed.sum():,} of its {len(failed):,} requests failed or "
+            f"returned no tokens{cause}. Run the benchmark again."
+        )
+    outputs[failed] = 0
+    ttft_s, e2e_s = np.where(failed, np.nan, ttft_s), np.where(failed, np.nan, e2e_s)
+    tpot_s = (e2e_s - ttft_s) / np.where(outputs > 1, outputs - 1, np.nan)
+    return Trace(workload, name, Measured(ttft_s, tpot_s, e2e_s))

@@ -1,0 +1,73 @@
+"""Writing a workload as a trace that reads back equal."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from servesim.errors import InputError
+from servesim.files.output import check_outputs, replacing
+from servesim.options.traffic import Traffic
+from servesim.workload.load import build_workload
+from servesim.workload.requests import Ints, Turns, Workload
+
+
+def export_trace(traffic: Traffic, output: Path | str) -> Workload:
+    """Write the requests that `traffic` describes, and return them."""
+    _suffix(Path(output))
+    check_outputs([Path(output)], [traffic.trace_path])
+    workload = build_workload(traffic)
+    write_workload(workload, Path(output))
+    return workload
+
+
+def write_workload(workload: Workload, path: Path) -> None:
+    """Write servesim's own trace format, as .csv, .csv.gz or .parquet."""
+    suffix, table = _suffix(path), _as_table(workload)
+    with replacing(path) as draft:
+        if suffix == ".parquet":
+            from pyarrow.parquet import write_table
+
+            write_table(table, draft, compression="zstd")
+            return
+        with pa.output_stream(draft, compression="gzip" if suffix == ".csv.gz" else None) as stream:
+            # Every cell holds numbers alone, so none needs quotes.
+            stream.write(",".join(table.column_names).encode() + b"\n")
+            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+            pyarrow.csv.write_csv(table, stream, options)
+
+
+def _suffix(path: Path) -> str:
+    for suffix in (".csv", ".csv.gz", ".parquet"):
+        if path.name.lower().endswith(suffix):
+            return suffix
+    raise InputError(f"Cannot write a trace to {path}. End its name in .csv, .csv.gz or .parquet.")
+
+
+def _as_table(workload: Workload) -> pa.Table:
+    columns = {
+        "arrival_s": workload.arrival_s,
+        "input_tokens": workload.input_tokens,
+        "output_tokens": workload.output_tokens,
+    }
+    if workload.concurrency is not None:
+        columns["concurrency"] = np.full(len(workload), workload.concurrency)
+    if workload.turns:
+        columns |= {"chat": _chat_numbers(workload.turns), "think_s": workload.turns.think_s}
+    if prefixes := workload.prefixes:
+        words = pa.array(prefixes.ids).cast(pa.large_string())
+        lists = pa.LargeListArray.from_arrays(prefixes.offsets, words)
+        columns["tokens_per_id"] = np.full(len(workload), prefixes.tokens_per_id)
+        columns["prefix_ids"] = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
+    return pa.table(columns)
+
+
+def _chat_numbers(turns: Turns) -> Ints:
+    """Chats counted from 0, found by following `previous` in steps that double."""
+    opens = turns.previous < 0
+    opener = np.where(opens, np.arange(len(opens)), turns.previous)
+    while not opens[opener].all():
+        opener = opener[opener]
+    return (np.cumsum(opens) - 1)[opener]

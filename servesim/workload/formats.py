@@ -1,0 +1,112 @@
+"""Reading a trace file, in whichever format its content shows it to be."""
+
+from pathlib import Path
+
+import numpy as np
+
+from servesim.files.tabular import Table, read_table
+from servesim.options.base import flag
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, Traffic
+from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
+from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
+from servesim.workload.requests import Floats, Prefixes, Turns, Workload
+from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
+from servesim.workload.trace import Trace
+
+# The columns of prompt and reply lengths that need no flag, and whose they are.
+_LENGTH_COLUMNS = {
+    ("input_tokens", "output_tokens"): "servesim",
+    ("ContextTokens", "GeneratedTokens"): "Azure",
+    ("num_prefill_tokens", "num_decode_tokens"): "Vidur",
+    ("Request tokens", "Response tokens"): "BurstGPT",
+    ("input_length", "output_length"): "table",
+    ("input_len", "output_len"): "table",
+    ("prompt_tokens", "completion_tokens"): "table",
+    ("isl", "osl"): "table",
+}
+_INPUT_COLUMNS, _OUTPUT_COLUMNS = zip(*_LENGTH_COLUMNS, strict=True)
+# Formats whose own column of times does not name its unit.
+_TIME_UNITS = {
+    ("Vidur", "arrived_at"): "s",
+    ("BurstGPT", "timestamp"): "s",
+    ("Mooncake", "timestamp"): "ms",
+    ("Qwen Bailian", "timestamp"): "s",
+}
+_COLUMN_FLAGS = ("time_column", "input_column", "output_column")
+
+
+def read_trace(path: Path, traffic: Traffic) -> Trace:
+    """The whole file, in time order. `traffic` supplies only the flags that describe the file."""
+    return _read_unsorted(path, traffic).in_time_order()
+
+
+def _read_unsorted(path: Path, traffic: Traffic) -> Trace:
+    if result := vllm_result_in(path):
+        _refuse_file_flags(traffic)
+        return read_vllm_result(path, result)
+    mapped = filter(None, (getattr(traffic, name) for name in _COLUMN_FLAGS))
+    table = read_table(path, (*mapped, *TIME_COLUMNS, *_INPUT_COLUMNS, *_OUTPUT_COLUMNS))
+    if "metadata.request_start_ns" in table:
+        _refuse_file_flags(traffic)
+        return read_aiperf(table)
+    return _read_requests(table, traffic)
+
+
+def _refuse_file_flags(traffic: Traffic) -> None:
+    flags = (*_COLUMN_FLAGS, "time_unit", "day_first", "tokens_per_id")
+    traffic.refuse(*flags, because="to a benchmark result")
+
+
+def _read_requests(table: Table, traffic: Traffic) -> Trace:
+    columns = (
+        _length_column(table, traffic, "input_column", _INPUT_COLUMNS),
+        _length_column(table, traffic, "output_column", _OUTPUT_COLUMNS),
+    )
+    inputs, outputs = (table.integers(name, low=0, high=MAX_TOKENS) for name in columns)
+    prefixes = read_prefixes(table, traffic, inputs, outputs)
+    name = _format_name(table, columns, prefixes)
+    if (times := time_column(table, traffic)) is None:
+        traffic.refuse("time_unit", "day_first", because="to a trace without arrival times")
+        name, arrival_s = "lengths only", np.zeros(len(table))
+    else:
+        arrival_s = arrival_seconds(table, times, traffic, _TIME_UNITS.get((name, times.lower())))
+    clients = (
+        table.constant("concurrency", low=1, high=MAX_REQUESTS) if _has_clients(table) else None
+    )
+    turns = _read_turns(table, arrival_s)
+    return Trace(Workload(arrival_s, inputs, outputs, clients, prefixes, turns), name)
+
+
+def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:
+    given: str | None = getattr(traffic, option)
+    if (name := table.find([given] if given else known)) is None:
+        what = given or f"of {option.removesuffix('_column')} tokens"
+        raise table.missing(what, f"Name one with {flag(option)}.")
+    return name
+
+
+def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | None) -> str:
+    if columns != ("input_length", "output_length") or "hash_ids" not in table:
+        return _LENGTH_COLUMNS.get(columns, "table")
+    small_blocks = prefixes is not None and prefixes.tokens_per_id == BAILIAN_TOKENS_PER_ID
+    return "Qwen Bailian" if small_blocks or "parent_chat_id" in table else "Mooncake"
+
+
+def _has_clients(table: Table) -> bool:
+    return "concurrency" in table and "arrival_s" in table
+
+
+def _read_turns(table: Table, arrival_s: Floats) -> Turns | None:
+    """Rows of one `chat` follow each other, in time order. A row without a chat stands alone."""
+    if "think_s" not in table:
+        return None
+    chats = np.array(
+        table.texts("chat", blank="" if "chat" in table else None), np.dtypes.StringDType()
+    )
+    think_s = table.floats("think_s", blank=0, low=0, high=MAX_SPAN_S)
+    order = np.argsort(arrival_s, kind="stable")
+    order = order[np.argsort(chats[order], kind="stable")]
+    follows = (chats[order[1:]] == chats[order[:-1]]) & (chats[order[1:]] != "")
+    previous = np.full(len(table), -1)
+    previous[order[1:][follows]] = order[:-1][follows]
+    return Turns(previous, think_s * (previous >= 0)) if follows.any() else None

@@ -1,0 +1,65 @@
+"""Reading the ids by which a trace says which prompts begin alike."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from servesim.errors import InputError
+from servesim.files.columns import matches, to_numpy
+from servesim.files.tabular import Table
+from servesim.options.traffic import MAX_TOKENS, Traffic
+from servesim.workload.prefixes import chain, positions
+from servesim.workload.requests import Ints, Prefixes
+
+MOONCAKE_TOKENS_PER_ID = 512
+BAILIAN_TOKENS_PER_ID = 16
+
+
+def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -> Prefixes | None:
+    """From `hash_ids`, which cover a prompt, or our `prefix_ids`, which may go on into its reply."""
+    name = table.find(("prefix_ids", "hash_ids"))
+    if name is None:
+        traffic.refuse("tokens_per_id", because="to a trace without hash ids")
+        return None
+    contents, counts = _split(table, name)
+    if not counts.any():
+        return None
+    covered = inputs + outputs if name == "prefix_ids" else inputs
+    size = traffic.tokens_per_id or _tokens_per_id(table, counts, covered)
+    table.check(
+        name,
+        counts > -(-covered // size),
+        f"has more ids than the request has blocks of {size} tokens. Give the right --tokens-per-id",
+    )
+    whole_blocks = np.minimum(counts, covered // size)
+    return chain(contents[positions(counts) < np.repeat(whole_blocks, counts)], whole_blocks, size)
+
+
+def _split(table: Table, name: str) -> tuple[Ints, Ints]:
+    """All ids, numbered by their text so that no size of id is cut short, and the count by row."""
+    cells = table.strings(name, optional=True)
+    if matches(cells, r"^\[|,").any():
+        cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[\[\],]", " "))
+    table.check(name, matches(cells, r"(?i)\b(none|null|nan)\b"), "has a missing id")
+    table.check(name, matches(cells, r"\d\.\d+[eE]\+"), "has an id rounded by a spreadsheet")
+    lists = pc.utf8_split_whitespace(cells)
+    counts = to_numpy(pc.list_value_length(lists)).astype(np.int64)
+    words = pc.list_flatten(lists).dictionary_encode()
+    contents = to_numpy(pa.chunked_array([chunk.indices for chunk in words.chunks], pa.int32()))
+    filled = to_numpy(pc.binary_length(cells)) > 0  # A blank cell splits into one empty word.
+    return contents[np.repeat(filled, counts)], counts * filled
+
+
+def _tokens_per_id(table: Table, counts: Ints, covered: Ints) -> int:
+    if "tokens_per_id" in table:
+        return table.constant("tokens_per_id", low=1, high=MAX_TOKENS)
+    fitting = [
+        size
+        for size in (MOONCAKE_TOKENS_PER_ID, BAILIAN_TOKENS_PER_ID)
+        if ((counts == -(-covered // size)) | (counts == 0)).all()
+    ]
+    if len(fitting) == 1:
+        return fitting[0]
+    if "hash_ids" not in table:
+        raise InputError(f"{table.path} needs a column tokens_per_id, or --tokens-per-id.")
+    return BAILIAN_TOKENS_PER_ID if "parent_chat_id" in table else MOONCAKE_TOKENS_PER_ID
