@@ -1,5 +1,6 @@
 """Look-up in one table, across its shapes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from math import exp, log, log2
@@ -38,8 +39,16 @@ class Lookup:
     fastest: a slower row is a fallback kernel or a launch gap that real servers avoid.
     """
 
-    def __init__(self, table: Table, gpu: Gpu, engine: str = "", cap: float = 1.0) -> None:
-        """`gpu` is the one on which `table` was measured."""
+    def __init__(
+        self,
+        table: Table,
+        gpu: Gpu,
+        engine: str = "",
+        cap: float = 1.0,
+        yardstick: Callable[[Op], float] | None = None,
+    ) -> None:
+        """`table` was measured on `gpu`. Its surfaces hold ln(time / `yardstick`'s seconds)."""
+        self._yardstick = yardstick or (lambda op: ideal_s(op, gpu))
         failed = table.rows["seconds"].isna()
         self._table = replace(table, rows=table.rows[~failed]) if failed.any() else table
         self._gpu, self._engine, self._cap = gpu, engine, cap
@@ -125,7 +134,7 @@ class Lookup:
             own = (row[:2] for row in rivals[point] if row[2] == self._engine)
             seconds, kernel = min(own, default=(fastest_s, fastest))
             seconds, kernel = min((seconds, kernel), (fastest_s * self._cap, fastest))
-            slowdown = log(seconds / ideal_s(template.at(*point), self._gpu))
+            slowdown = log(seconds / self._yardstick(template.at(*point)))
             return Reading(slowdown, Source.MEASURED, kernel)
 
         return Surface(list(rivals), measured)
