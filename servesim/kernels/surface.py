@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import log
+from math import log2
 from typing import NamedTuple
 
 from servesim.kernels.timing import Source, weakest
@@ -16,6 +16,10 @@ class Reading(NamedTuple):
     """ln(time / ideal time). Unlike time it is smooth, and carries over to similar ops."""
     source: Source
     kernel: str
+    between: float = 0.0
+    """About how many octaves of load away the nearest measurements are, inside the grid."""
+    beyond: float = 0.0
+    """How many octaves of load it lies outside the grid."""
 
 
 class Surface:
@@ -24,6 +28,7 @@ class Surface:
     def __init__(self, points: Sequence[Point], measured: Callable[[Point], Reading]) -> None:
         """`measured` is called only for the points that a look-up needs, and once for each."""
         self._measured = measured
+        self.points = points
         self._readings: dict[Point, Reading] = {}
         branches: dict[Point, set[int]] = {}
         for point in points:
@@ -45,13 +50,18 @@ class Surface:
         if right < len(knots) and knots[right] == x:
             return at((*fixed, x))
         if right in (0, len(knots)):
-            edge = at((*fixed, knots[-1 if right else 0]))
-            return edge._replace(source=Source.ESTIMATED)
+            knot = knots[-1 if right else 0]
+            edge = at((*fixed, knot))
+            beyond = edge.beyond + abs(log2(max(x, 0.5) / knot))
+            return edge._replace(source=Source.ESTIMATED, beyond=beyond)
         x0, x1 = knots[right - 1], knots[right]
         low, high = at((*fixed, x0)), at((*fixed, x1))
-        weight = log(x / x0) / log(x1 / x0)
+        span = log2(x1 / x0)
+        weight = log2(x / x0) / span
         return Reading(
             low.slowdown + weight * (high.slowdown - low.slowdown),
             weakest(Source.INTERPOLATED, low.source, high.source),
             high.kernel,
+            low.between + weight * (high.between - low.between) + span * min(weight, 1 - weight),
+            low.beyond + weight * (high.beyond - low.beyond),
         )

@@ -1,0 +1,215 @@
+"""The cases of FlashInfer's benchmark as ops. Its log, CSV and test list all name these."""
+
+import argparse
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from servesim import ops
+from servesim.errors import InputError
+from servesim.files.documents import validated
+from servesim.files.streams import open_text
+from servesim.ops import Op, Quant
+
+MAX_TESTLIST_CHARACTERS = 2**22
+
+Size = Annotated[int, Field(gt=0, le=2**31)]
+
+
+class Unsupported(InputError):
+    """A sound case that is none of servesim's ops."""
+
+
+class Arguments(BaseModel):
+    """The benchmark's arguments that decide the work, with its defaults. 0 is a size not given."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+    routine: str
+    backends: tuple[str, ...] = ()
+    batch_size: Size = 1
+    s_qo: Size = 1
+    s_kv: Size = 0
+    num_qo_heads: Size = 0
+    num_kv_heads: Size = 0
+    head_dim_qk: Size = 0
+    head_dim_vo: Size = 0
+    head_dim_ckv: Size = 0
+    head_dim_kpe: Size = 0
+    kv_dtype: str = "bfloat16"
+    causal: bool = False
+    random_actual_seq_len: bool = False
+    m: Size = 0
+    n: Size = 0
+    k: Size = 0
+    group_size: Size = 1
+    use_nvfp4: bool = True  # Logs from before this flag timed NVFP4.
+    num_tokens: Size = 0
+    hidden_size: Size = 0
+    intermediate_size: Size = 0
+    num_experts: Size = 0
+    local_num_experts: Size = 0
+    top_k: Size = 0
+    tp_size: Size = 1
+    ep_size: Size = 1
+    cutlass_variant: Literal["base", "fp8", "nvfp4"] = "base"
+    fp4_mode: Literal["nvfp4", "mxfp4_mxfp8", "mxfp4_bf16"] = "nvfp4"
+    activation_type: str = "swiglu"
+
+    def sizes(self, *names: str) -> list[int]:
+        for name in names:
+            if not getattr(self, name):
+                raise InputError(f"--{name} is required.")
+        return [getattr(self, name) for name in names]
+
+
+@dataclass(frozen=True)
+class Case:
+    routine: str
+    backends: tuple[str, ...]
+    """Empty when the case names none."""
+    op: Op
+
+
+class CaseList(NamedTuple):
+    cases: list[Case]
+    skipped: list[str]
+    """Each line that is none of servesim's ops, with the reason."""
+
+
+def arguments_of(values: Mapping[str, Any]) -> Arguments:
+    """Check the arguments of one case. None stands for one that was not given."""
+    routine = _ROUTINE_NAMES.get(str(values.get("routine")).lower())
+    if routine is None and values.get("routine"):
+        raise Unsupported(f"servesim has no op for the routine {str(values['routine'])[:60]}")
+    given = {name: v for name, v in {**values, "routine": routine}.items() if v is not None}
+    return validated(Arguments, given, lambda name: f"--{name}")
+
+
+def op_of(arguments: Arguments) -> Op:
+    """One rank's op. With random lengths, an attention op has their upper bound as its length."""
+    return ROUTINES[arguments.routine](arguments)
+
+
+def read_testlist(path: Path) -> CaseList:
+    """The cases of a test list: one line of benchmark flags each."""
+    found, parser = CaseList([], []), _Parser()
+    with open_text(path) as text:
+        lines = text.read(MAX_TESTLIST_CHARACTERS).split("\n")
+        if text.read(1):
+            raise InputError(f"{path} is too long for a test list. Split it.")
+    for number, line in enumerate(lines, 1):
+        try:
+            if values := parser.values_of(line):
+                arguments = arguments_of(values)
+                found.cases.append(Case(arguments.routine, arguments.backends, op_of(arguments)))
+        except Unsupported as reason:
+            found.skipped.append(f"line {number}: {reason}")
+        except InputError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    if not found.cases:
+        cause = found.skipped[0] if found.skipped else "each line should start with --routine"
+        raise InputError(f"{path} lists no case that servesim can run: {cause}.")
+    return found
+
+
+class _Parser(argparse.ArgumentParser):
+    """Takes prefixes of flags, as the benchmark does, and passes over flags that shape no op."""
+
+    MAX_LINE = 4096
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        for name, field in Arguments.model_fields.items():
+            if field.annotation is bool:
+                self.add_argument(f"--{name}", action="store_true")
+            else:
+                self.add_argument(f"--{name}", nargs="+" if name == "backends" else None)
+
+    def values_of(self, line: str) -> dict[str, Any]:
+        if len(line) > self.MAX_LINE:
+            self.error(f"the line is over the limit of {self.MAX_LINE} characters")
+        try:
+            words = shlex.split(line.replace("--activation-type", "--activation_type"), True)
+        except ValueError as error:
+            self.error(str(error).lower())
+        known, others = self.parse_known_args(words)
+        ours = str(known.routine).lower() in _ROUTINE_NAMES
+        for word in (word for word in others if ours and word.startswith("--")):
+            name = word.removeprefix("--").partition("=")[0].lower().replace("-", "_")
+            if close := get_close_matches(name, Arguments.model_fields, n=1, cutoff=0.87):
+                self.error(f"{word} is not a flag. Did you mean --{close[0]}?")
+        return vars(known) if words else {}
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message if message.endswith("?") else f"{message}.")
+
+
+def _kv(a: Arguments) -> Quant:
+    name = a.kv_dtype.lower().removeprefix("torch.")
+    if name.startswith(("fp8", "float8")):
+        return Quant.FP8
+    if name in ("bfloat16", "float16"):
+        return Quant.BF16
+    raise Unsupported(f"servesim has no KV cache in {name[:60]}")
+
+
+def _prefill(a: Arguments) -> Op:
+    length, heads, kv_heads, dim = a.sizes("s_kv", "num_qo_heads", "num_kv_heads", "head_dim_qk")
+    if not a.causal or a.s_qo != a.s_kv:
+        raise Unsupported("servesim's prefill op is causal, with no cached prefix")
+    return ops.PrefillAttention(
+        a.batch_size, length, _kv(a), heads, kv_heads, dim, a.head_dim_vo or dim
+    )
+
+
+def _decode(a: Arguments) -> Op:
+    if a.s_qo > 1:
+        raise Unsupported("servesim's decode op has one new token for each request")
+    if "MLA" in a.routine:
+        length, *shape = a.sizes("s_kv", "num_qo_heads", "head_dim_ckv", "head_dim_kpe")
+        return ops.MlaDecode(a.batch_size, length, _kv(a), *shape)
+    length, *shape = a.sizes("s_kv", "num_qo_heads", "num_kv_heads", "head_dim_qk")
+    return ops.DecodeAttention(a.batch_size, length, _kv(a), *shape)
+
+
+def _gemm(a: Arguments, quant: Quant, batch: int = 1) -> Op:
+    m, n, k = a.sizes("m", "n", "k")
+    return ops.BatchedGemm(m, n, k, quant, batch) if batch > 1 else ops.Gemm(m, n, k, quant)
+
+
+def _moe(a: Arguments, quant: Quant) -> Op:
+    tokens, hidden, width, experts, top_k = a.sizes(
+        "num_tokens", "hidden_size", "intermediate_size", "num_experts", "top_k"
+    )
+    # The benchmark's sizes are the whole layer's. Each family has its own flags to split it.
+    cutlass = a.routine == "cutlass_fused_moe"
+    tp, ep = (a.tp_size, a.ep_size) if cutlass else (1, experts // (a.local_num_experts or experts))
+    if not ep or width % tp or experts % ep or top_k > experts:
+        raise InputError("the experts do not fit --top_k, or do not split over the ranks.")
+    matrices = 3 if "glu" in a.activation_type.lower() else 2
+    # Its router scores are random and alike for all experts, which is nearest to balanced.
+    routing = ops.Routing.BALANCED
+    return ops.Moe(tokens, hidden, width // tp, experts, top_k, ep, quant, routing, matrices)
+
+
+ROUTINES: dict[str, Callable[[Arguments], Op]] = {
+    "BatchPrefillWithPagedKVCacheWrapper": _prefill,
+    "BatchPrefillWithRaggedKVCacheWrapper": _prefill,
+    "BatchDecodeWithPagedKVCacheWrapper": _decode,
+    "BatchMLAPagedAttentionWrapper": _decode,
+    "bmm_fp8": lambda a: _gemm(a, Quant.FP8, a.batch_size),
+    "gemm_fp8_nt_groupwise": lambda a: _gemm(a, Quant.FP8_BLOCK),
+    "group_gemm_fp8_nt_groupwise": lambda a: _gemm(a, Quant.FP8_BLOCK, a.group_size),
+    "mm_fp4": lambda a: _gemm(a, Quant.NVFP4 if a.use_nvfp4 else Quant.MXFP4),
+    "trtllm_fp4_block_scale_moe": lambda a: _moe(a, Quant(a.fp4_mode.partition("_")[0])),
+    "trtllm_fp8_block_scale_moe": lambda a: _moe(a, Quant.FP8_BLOCK),
+    "trtllm_fp8_per_tensor_scale_moe": lambda a: _moe(a, Quant.FP8),
+    "cutlass_fused_moe": lambda a: _moe(a, Quant(a.cutlass_variant.replace("base", "bf16"))),
+}
+_ROUTINE_NAMES = {name.lower(): name for name in ROUTINES}

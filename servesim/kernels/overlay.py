@@ -1,0 +1,132 @@
+"""The user's own tables, laid over the bundled timings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from math import exp, log
+from pathlib import Path
+
+from servesim.errors import InputError
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.lookup import Lookup, Shape
+from servesim.kernels.roofline import roofline
+from servesim.kernels.store import merged, read_stored, required_paths
+from servesim.kernels.table import Table
+from servesim.kernels.timing import Source, Timer, Timing, weakest
+from servesim.ops import OP_TYPES, Moe, Op, Routing
+
+USER_KERNEL = "user: "
+"""Starts the kernel name of a timing that the user's tables gave or corrected."""
+
+REACH_OCTAVES = 3.0
+"""How far from the user's rows, in load and shape, their correction of a measured base ends."""
+GUESS_REACH_OCTAVES = 24.0
+"""The same where the base is only an estimate, which distant measurements still beat."""
+
+
+def with_user_tables(
+    base: Timer, gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()
+) -> Timer:
+    """`base`, replaced where `folders` cover an op and corrected nearby. Later folders win.
+
+    Each folder must hold tables of `gpu`, or of one of the deployment's other GPUs, `beside`.
+    """
+    paths: dict[type[Op], list[Path]] = {}
+    for folder in folders:
+        stored = required_paths(folder)
+        names = sorted({other.name for other in (gpu, *beside)})
+        if stored.keys().isdisjoint(names):
+            raise InputError(
+                f"{folder} holds tables of {', '.join(stored)}, and none of {' or '.join(names)}. "
+                "Choose that GPU with --gpu, or leave the folder out."
+            )
+        for path in stored.get(gpu.name, []):
+            paths.setdefault(OP_TYPES[path.stem], []).append(path)
+    tables = (_timed_rows(*((p, p.stat().st_mtime_ns) for p in group)) for group in paths.values())
+    overlays = {table.op: Overlay(base, gpu, table) for table in tables if len(table.rows)}
+    return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
+
+
+@lru_cache(maxsize=64)
+def _timed_rows(*versions: tuple[Path, int]) -> Table:
+    """A search builds many timers from the same files, so each version is read once."""
+    tables = [read_stored(path) for path, _ in versions]
+    table = merged(tables) if len(tables) > 1 else tables[0]
+    return replace(table, rows=table.rows.dropna(subset="seconds"))
+
+
+class Overlay:
+    """Times one type of op from the user's table of it and from `base`.
+
+    Among close rows the table alone answers. Elsewhere `base` gives the form of the curve, scaled
+    by its ratio to the nearest rows, and that correction fades with the distance from them.
+    """
+
+    def __init__(self, base: Timer, gpu: Gpu, table: Table) -> None:
+        self._base, self._gpu = base, gpu
+        self._own = Lookup(table, gpu)
+        self._ratios = Lookup(table, gpu, yardstick=lambda op: base(op).seconds)
+        self._guessed: dict[Shape, bool] = {}
+        self._routings: dict[Shape, Routing] = {}
+
+    def __call__(self, op: Op) -> Timing:
+        twin = self._best_covered_routing(op) if isinstance(op, Moe) else op
+        timing = self._time(twin)
+        if timing is None:
+            return self._base(op)
+        seconds, source, kernel = timing
+        if twin != op:
+            seconds *= self._base(op).seconds / self._base(twin).seconds
+            source = weakest(source, Source.INTERPOLATED)
+        return Timing(max(seconds, *roofline(op, self._gpu)), source, USER_KERNEL + kernel)
+
+    def _best_covered_routing(self, op: Moe) -> Moe:
+        if op.shape not in self._routings:
+            self._routings[op.shape] = min(
+                (op.routing, *Routing),
+                key=lambda routing: self._own.neighbourhood(replace(op, routing=routing)).octaves,
+            )
+        return replace(op, routing=self._routings[op.shape])
+
+    def _time(self, op: Op) -> Timing | None:
+        """None when `op` is out of the table's reach."""
+        own, guessed = self._own.time(op, self._gpu), self._base_is_guess(op)
+        share = self._own_share(op, guessed)
+        if share == 1:
+            return own
+        near = self._ratios.neighbourhood(op)
+        reach = GUESS_REACH_OCTAVES if guessed else REACH_OCTAVES
+        correction = influence = 0.0
+        for weight, surface in near.surfaces:
+            ratio = surface.read(op.point)
+            pull = weight * _fade((near.octaves + ratio.beyond) / reach)
+            correction += pull * ratio.slowdown
+            influence += pull
+        if not influence:
+            return None
+        base = self._base(op)
+        seconds = exp(share * log(own.seconds) + (1 - share) * (log(base.seconds) + correction))
+        unsupported = own.source == base.source == Source.ESTIMATED
+        return Timing(seconds, Source.ESTIMATED if unsupported else Source.INTERPOLATED, own.kernel)
+
+    def _own_share(self, op: Op, guessed: bool) -> float:
+        """1 within an octave of rows on both sides, or anywhere between rows over a guess."""
+        near = self._own.neighbourhood(op)
+        if near.octaves:
+            return 0.0
+        reading = near.surfaces[0][1].read(op.point)
+        return _fade(reading.beyond) * (1 if guessed else _fade(reading.between - 1))
+
+    def _base_is_guess(self, op: Op) -> bool:
+        """Decided once for a shape, so that the reach cannot jump along the load."""
+        if op.shape not in self._guessed:
+            points = self._own.neighbourhood(op).surfaces[0][1].points
+            probes = (op.at(*points[index]) for index in (0, len(points) // 2, -1))
+            self._guessed[op.shape] = all(self._base(p).source == Source.ESTIMATED for p in probes)
+        return self._guessed[op.shape]
+
+
+def _fade(distance: float) -> float:
+    """1 up to a distance of 0, and 0 from 1 on, with a smooth step between."""
+    t = min(max(distance, 0.0), 1.0)
+    return 1 - t * t * (3 - 2 * t)
