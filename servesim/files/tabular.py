@@ -65,9 +65,8 @@ def _read_json(path: Path) -> Table:
     # Batches keep few Python objects alive at a time.
     while batch := [(line, _flat(record)) for line, record in islice(records, _RECORDS_PER_BATCH)]:
         names = {name: None for _, cells in batch for name in cells}
-        parts.append(
-            pa.table({name: [cells.get(name, "") for _, cells in batch] for name in names})
-        )
+        columns = [_strings([cells.get(name, "") for _, cells in batch]) for name in names]
+        parts.append(pa.Table.from_arrays(columns, list(names)))
         lines.append(np.array([line for line, _ in batch]))
     if not parts:
         raise InputError(f"{path} is empty.")
@@ -78,6 +77,13 @@ def _read_json(path: Path) -> Table:
         pa.concat_tables(parts, promote_options="default"),
         lambda row: f"record {row + 1}" if in_array else f"line {line_of[row]}",
     )
+
+
+def _strings(cells: list[str]) -> pa.Array:
+    """As `pa.array`, which would import pandas and fail on half of an escaped emoji."""
+    data = [cell.encode(errors="replace") for cell in cells]
+    ends = np.cumsum([0, *map(len, data)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(data), pa.py_buffer(ends), pa.py_buffer(b"".join(data)))
 
 
 def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

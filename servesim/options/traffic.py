@@ -13,7 +13,7 @@ DEFAULT_REQUESTS = 1_000
 MAX_REQUESTS = 50_000_000
 MAX_TOKENS = 2**24
 MAX_TURNS = 10_000
-MAX_SPAN_S = 366 * 86_400
+MAX_SPAN_S = 100 * 86_400  # The engine counts picoseconds in 64 bits, which hold 106 days.
 
 _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
@@ -28,7 +28,7 @@ _TRACE_ONLY = (
 class Traffic(Options):
     """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
 
-    trace: str | Path | None = option(
+    trace: str | Path | None = option(  # noqa: RUF009
         None,
         panel=_LOAD,
         help="A trace file, a detailed benchmark result, or a bundled trace such as chat.",

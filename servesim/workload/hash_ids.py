@@ -16,7 +16,7 @@ BAILIAN_TOKENS_PER_ID = 16
 
 
 def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -> Prefixes | None:
-    """From `hash_ids`, which cover a prompt, or our `prefix_ids`, which may go on into its reply."""
+    """From `hash_ids`, which cover a prompt, or `prefix_ids`, which go on into its reply."""
     name = table.find(("prefix_ids", "hash_ids"))
     if name is None:
         traffic.refuse("tokens_per_id", because="to a trace without hash ids")
@@ -29,7 +29,7 @@ def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -
     table.check(
         name,
         counts > -(-covered // size),
-        f"has more ids than the request has blocks of {size} tokens. Give the right --tokens-per-id",
+        f"has more ids than the request has blocks of {size} tokens. Give --tokens-per-id",
     )
     whole_blocks = np.minimum(counts, covered // size)
     return chain(contents[positions(counts) < np.repeat(whole_blocks, counts)], whole_blocks, size)

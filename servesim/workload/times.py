@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from servesim.errors import InputError
 from servesim.files.dates import holds_dates, instants_ns, needs_day_order
 from servesim.files.tabular import Table
@@ -54,7 +56,7 @@ def arrival_seconds(table: Table, name: str, traffic: Traffic, known_unit: str |
         times = table.numbers(name, low=0)
         unit = traffic.time_unit or _evident_unit(table, name, times.min(), known_unit)
     times -= times.min()  # Before dividing: a float cannot hold nanoseconds since 1970.
-    return times / PER_SECOND[unit]
+    return np.asarray(times / PER_SECOND[unit])
 
 
 def _evident_unit(table: Table, name: str, earliest: float, known_unit: str | None) -> str:

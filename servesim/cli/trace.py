@@ -1,0 +1,94 @@
+"""`servesim trace`: look at a load, or save it, without simulating it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from servesim.cli.flags import command
+from servesim.files.output import check_outputs
+from servesim.options.traffic import Traffic
+
+if TYPE_CHECKING:
+    from servesim.analysis.trace_summary import TraceSummary
+
+app = typer.Typer(help="Summarise or export a trace or a generated load.", no_args_is_help=True)
+
+
+@app.command()
+@command
+def summary(
+    traffic: Traffic,
+    config: Path | None,
+    plot: Annotated[Path | None, typer.Option(help="Also draw it, as PNG, SVG or PDF.")] = None,
+) -> None:
+    """Show a load's rate, burstiness, lengths and reusable prefix."""
+    from servesim.analysis.figures import check_figure_path
+
+    check_figure_path(plot)
+    check_outputs([plot], [traffic.trace_path, config])
+    from servesim.analysis.trace_summary import summarize_trace
+
+    result = summarize_trace(traffic)
+    _report(result)
+    if plot:
+        from servesim.analysis.trace_plot import plot_trace
+
+        plot_trace(result, plot)
+
+
+@app.command()
+@command
+def export(
+    traffic: Traffic,
+    config: Path | None,
+    output: Annotated[Path, typer.Option(help="The file to write: .csv, .csv.gz or .parquet.")],
+) -> None:
+    """Save a load as a trace that replays to the same results."""
+    from servesim.workload.export import export_trace
+
+    check_outputs([output], [config])
+    print(f"Wrote {len(export_trace(traffic, output)):,} requests to {output}.")
+
+
+def _report(result: "TraceSummary") -> None:
+    from rich.table import Column, Table
+
+    from servesim.cli.terminal import console
+
+    facts = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
+    for fact in _facts(result):
+        facts.add_row(*fact)
+    columns = (Column(name, justify="right") for name in result.lengths.columns)
+    lengths = Table("Tokens", *columns, box=None, pad_edge=False)
+    for side, values in result.lengths.iterrows():
+        lengths.add_row(str(side), *(f"{value:,.0f}" for value in values))
+    console().print(facts, "", lengths)
+
+
+def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
+    workload = result.workload
+    yield "Trace", result.name
+    yield "Format", result.trace.format
+    chats = f" in {len(workload.openers):,} chats" if workload.turns else ""
+    yield "Requests", f"{len(workload):,}{chats}"
+    if result.empty_requests:
+        yield "Failed", f"{result.empty_requests:,} with no input or no output, which a run rejects"
+    if workload.concurrency:
+        yield "Clients", f"{workload.concurrency:,}"
+    if workload.request_rate is None:
+        yield "Arrivals", "all ready at once; --request-rate spreads them out"
+    else:
+        yield "Duration", f"{workload.span_s:,.3f} s"
+        yield "Mean rate", f"{workload.request_rate:,.4g} requests/s"
+    for seconds, rate in result.peak_rates.items():
+        yield f"Busiest {seconds:,} s", f"{rate:,.4g} {'new chats' if chats else 'requests'}/s"
+    if result.burstiness is not None:
+        yield "Burstiness", f"{result.burstiness:.3g} (1 is Poisson, less is burstier)"
+    if result.reusable_tokens is None:
+        yield "Reusable prefix", "none is recorded"
+    else:
+        tokens = result.reusable_tokens.sum()
+        share = tokens / max(workload.input_tokens.sum(), 1)
+        yield "Reusable prefix", f"{tokens:,} tokens, {share:.1%} of input, if nothing is evicted"
