@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.roofline import ideal_s, roofline
+from servesim.kernels.roofline import Roofline, ideal_s, roofline
 from servesim.kernels.surface import Point, Reading, Surface
 from servesim.kernels.table import Table, axis_columns, shape_columns
 from servesim.kernels.timing import Source, Timing, weakest
@@ -48,7 +48,7 @@ class Lookup:
         yardstick: Callable[[Op], float] | None = None,
     ) -> None:
         """`table` was measured on `gpu`. Its surfaces hold ln(time / `yardstick`'s seconds)."""
-        self._yardstick = yardstick or (lambda op: ideal_s(op, gpu))
+        self._yardstick = yardstick
         failed = table.rows["seconds"].isna()
         self._table = replace(table, rows=table.rows[~failed]) if failed.any() else table
         self._gpu, self._engine, self._cap = gpu, engine, cap
@@ -122,7 +122,7 @@ class Lookup:
         return self._surfaces[index]
 
     def _build_surface(self, table: Table) -> Surface:
-        template = next(table.ops())
+        template, yardstick = next(table.ops()), self._yardstick
         points = zip(*(table.rows[name].tolist() for name in axis_columns(table.op)), strict=True)
         columns = (table.rows[name].tolist() for name in ("seconds", "kernel", "engine"))
         rivals: dict[Point, list[tuple[float, str, str]]] = {}
@@ -134,10 +134,14 @@ class Lookup:
             own = (row[:2] for row in rivals[point] if row[2] == self._engine)
             seconds, kernel = min(own, default=(fastest_s, fastest))
             seconds, kernel = min((seconds, kernel), (fastest_s * self._cap, fastest))
-            slowdown = log(seconds / self._yardstick(template.at(*point)))
+            op = template.at(*point)
+            slowdown = log(seconds / (yardstick(op) if yardstick else ideal_s(op, self._gpu)))
             return Reading(slowdown, Source.MEASURED, kernel)
 
-        return Surface(list(rivals), measured)
+        def limits(point: Point) -> Roofline:
+            return roofline(template.at(*point), self._gpu)
+
+        return Surface(list(rivals), measured, None if yardstick else limits)
 
 
 def _variant_gap(wanted: str, other: str) -> float:

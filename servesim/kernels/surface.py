@@ -1,12 +1,13 @@
 """Interpolation along the load, for one shape of op."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from math import log2
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from math import exp, log, log2
 from typing import NamedTuple
 
-from servesim.kernels.timing import Source, weakest
+from servesim.kernels.roofline import LAUNCH_S, Roofline
+from servesim.kernels.timing import Source
 
 Point = tuple[int, ...]
 
@@ -23,45 +24,67 @@ class Reading(NamedTuple):
 
 
 class Surface:
-    """Readings on a ragged grid of loads: linear in log load inside it, and level beyond it."""
+    """Readings on a ragged grid of loads. Beyond the grid, the slowdown stays level.
 
-    def __init__(self, points: Sequence[Point], measured: Callable[[Point], Reading]) -> None:
+    Between two loads, time is a fixed cost plus a multiple of the work: the sum of the op's
+    `limits`, since real kernels overlap arithmetic and memory traffic only in part. Without
+    `limits` the readings are plain ratios, and are linear in log load.
+    """
+
+    def __init__(
+        self,
+        points: Sequence[Point],
+        measured: Callable[[Point], Reading],
+        limits: Callable[[Point], Roofline] | None = None,
+    ) -> None:
         """`measured` is called only for the points that a look-up needs, and once for each."""
-        self._measured = measured
         self.points = points
-        self._readings: dict[Point, Reading] = {}
+        self._measured = cache(measured)
+        self._limits = limits and lru_cache(maxsize=1024)(limits)
         branches: dict[Point, set[int]] = {}
         for point in points:
             for depth, value in enumerate(point):
                 branches.setdefault(point[:depth], set()).add(value)
-        self._knots: Mapping[Point, list[int]] = {k: sorted(v) for k, v in branches.items()}
+        self._knots = {fixed: sorted(values) for fixed, values in branches.items()}
 
-    def read(self, point: Point) -> Reading:
-        return self._read((), point)
-
-    def _read(self, fixed: Point, free: Point) -> Reading:
-        if not free:
-            if fixed not in self._readings:
-                self._readings[fixed] = self._measured(fixed)
-            return self._readings[fixed]
-        knots, x = self._knots[fixed], free[0]
-        at = partial(self._read, free=free[1:])
+    def read(self, point: Point, axis: int = 0) -> Reading:
+        """The coordinates before `axis` already lie on the grid."""
+        if axis == len(point):
+            return self._measured(point)
+        fixed, x, free = point[:axis], point[axis], point[axis + 1 :]
+        knots = self._knots[fixed]
         right = bisect_left(knots, x)
         if right < len(knots) and knots[right] == x:
-            return at((*fixed, x))
+            return self.read(point, axis + 1)
         if right in (0, len(knots)):
             knot = knots[-1 if right else 0]
-            edge = at((*fixed, knot))
+            edge = self.read((*fixed, knot, *free), axis + 1)
             beyond = edge.beyond + abs(log2(max(x, 0.5) / knot))
-            return edge._replace(source=Source.ESTIMATED, beyond=beyond)
-        x0, x1 = knots[right - 1], knots[right]
-        low, high = at((*fixed, x0)), at((*fixed, x1))
-        span = log2(x1 / x0)
-        weight = log2(x / x0) / span
-        return Reading(
-            low.slowdown + weight * (high.slowdown - low.slowdown),
-            weakest(Source.INTERPOLATED, low.source, high.source),
-            high.kernel,
-            low.between + weight * (high.between - low.between) + span * min(weight, 1 - weight),
-            low.beyond + weight * (high.beyond - low.beyond),
+            return Reading(edge.slowdown, Source.ESTIMATED, edge.kernel, edge.between, beyond)
+        return self._interpolate(
+            (*fixed, knots[right - 1], *free), point, (*fixed, knots[right], *free), axis
         )
+
+    def _interpolate(self, left: Point, point: Point, right: Point, axis: int) -> Reading:
+        low, high = self.read(left, axis + 1), self.read(right, axis + 1)
+        span = log2(right[axis] / left[axis])
+        weight = log2(point[axis] / left[axis]) / span
+        if self._limits is None:
+            slowdown = _mix(low.slowdown, high.slowdown, weight)
+        else:
+            start, here, end = self._limits(left), self._limits(point), self._limits(right)
+            if more_work := sum(end) - sum(start):
+                share = (sum(here) - sum(start)) / more_work
+            else:
+                share = (point[axis] - left[axis]) / (right[axis] - left[axis])
+            low_s = exp(low.slowdown) * (LAUNCH_S + max(start))
+            high_s = exp(high.slowdown) * (LAUNCH_S + max(end))
+            slowdown = log(_mix(low_s, high_s, share) / (LAUNCH_S + max(here)))
+        beyond = _mix(low.beyond, high.beyond, weight)
+        between = _mix(low.between, high.between, weight) + span * min(weight, 1 - weight)
+        source = Source.ESTIMATED if beyond else Source.INTERPOLATED
+        return Reading(slowdown, source, high.kernel, between, beyond)
+
+
+def _mix(low: float, high: float, share: float) -> float:
+    return low + share * (high - low)
