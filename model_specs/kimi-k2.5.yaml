@@ -1,0 +1,30 @@
+format: 1
+name: kimi-k2.5
+layers: 61
+hidden: 7168
+vocabulary: 163840
+context: 262144
+quant: int4
+blocks:
+  - type: mla
+    count: 61
+    heads: 64
+    q_rank: 1536
+    kv_rank: 512
+    nope_dim: 128
+    rope_dim: 64
+    value_dim: 128
+    formats: {int4: {qkv: bf16, output: bf16}, nvfp4: {qkv: bf16, output: bf16}}
+  - type: mlp
+    count: 1
+    width: 18432
+    formats: {int4: {mlp: bf16}}
+  - type: moe
+    count: 60
+    experts: 384
+    top_k: 8
+    width: 2048
+  - type: shared_expert
+    count: 60
+    width: 2048
+    formats: {int4: {mlp: bf16}}

@@ -1,0 +1,19 @@
+format: 1
+name: qwen3-235b-a22b
+layers: 94
+hidden: 4096
+vocabulary: 151936
+context: 40960
+quant: bf16
+blocks:
+  - type: gqa
+    count: 94
+    heads: 64
+    kv_heads: 4
+    head_dim: 128
+    qk_norm: true
+  - type: moe
+    count: 94
+    experts: 128
+    top_k: 8
+    width: 1536

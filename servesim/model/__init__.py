@@ -1,0 +1,1 @@
+"""Models as blocks that yield one rank's ops, weights and KV bytes."""

@@ -1,0 +1,210 @@
+"""Attention blocks: grouped-query, latent, and the indexer that makes it sparse."""
+
+from collections.abc import Iterator
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from servesim.model.block import Block, Reach
+from servesim.model.rank import Linear, Rank
+from servesim.ops import (
+    Activation,
+    BatchedGemm,
+    Copy,
+    DecodeAttention,
+    IndexScores,
+    MlaDecode,
+    Norm,
+    Op,
+    PrefillAttention,
+    Quant,
+    Rope,
+    SparsePrefill,
+)
+
+
+class Gqa(Block):
+    """Grouped-query attention: full, in a sliding `window`, or within each `chunk` of tokens."""
+
+    parts = ("qkv", "output")
+
+    type: Literal["gqa"] = "gqa"
+    heads: PositiveInt
+    kv_heads: PositiveInt
+    head_dim: PositiveInt
+    window: NonNegativeInt = 0
+    chunk: NonNegativeInt = 0
+    qk_norm: bool = False
+    output_gate: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.window and self.chunk:
+            raise ValueError("give window or chunk, not both.")
+        if self.heads % self.kv_heads:
+            raise ValueError("heads must be a multiple of kv_heads.")
+        return self
+
+    def weights(self, rank: Rank) -> tuple[Linear, Linear]:
+        heads, kv_heads = self._heads(rank)
+        qkv_width = (heads * (1 + self.output_gate) + 2 * kv_heads) * self.head_dim
+        return (
+            Linear(rank.hidden, qkv_width, self.format_of("qkv", rank)),
+            Linear(heads * self.head_dim, rank.hidden, self.format_of("output", rank)),
+        )
+
+    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+        heads, kv_heads = self._heads(rank)
+        qkv, output = self.weights(rank)
+        yield Norm(tokens, rank.hidden)
+        yield from qkv.ops(tokens, rank)
+        if self.qk_norm:
+            yield Norm(tokens, (heads + kv_heads) * self.head_dim)
+        yield Rope(tokens, (heads + kv_heads) * self.head_dim)
+        yield Copy(tokens, 2 * kv_heads * self.head_dim)
+        if self.output_gate:
+            yield Activation(tokens, output.inputs)
+        yield from output.ops(tokens, rank)
+        yield from rank.all_reduce(tokens)
+
+    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
+        heads, kv_heads = self._heads(rank)
+        # A request's drafts share one read of its cache, just as the heads of a group do.
+        yield DecodeAttention(batch, length, rank.kv, heads * queries, kv_heads, self.head_dim)
+
+    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
+        if 0 < self.chunk < length:
+            batch, length = round(batch * length / self.chunk), self.chunk
+        dim = self.head_dim
+        yield PrefillAttention(batch, length, rank.kv, *self._heads(rank), dim, dim, self.window)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.kv_window, chunked=self.chunk > 0)
+
+    def kv_bytes(self, rank: Rank) -> float:
+        return 2 * self._heads(rank)[1] * self.head_dim * rank.kv.weight_bytes
+
+    @property
+    def kv_window(self) -> int:
+        return self.window or self.chunk
+
+    def _heads(self, rank: Rank) -> tuple[int, int]:
+        heads = rank.split("The attention heads", self.heads)
+        return heads, rank.split_or_copy("The KV heads", self.kv_heads)
+
+
+class Mla(Block):
+    """Multi-head latent attention. With `top_k`, a token sees only the keys an indexer picks."""
+
+    parts = ("qkv", "output")
+
+    type: Literal["mla"] = "mla"
+    heads: PositiveInt
+    q_rank: NonNegativeInt
+    """0 if queries are projected in one step."""
+    kv_rank: PositiveInt
+    nope_dim: PositiveInt
+    rope_dim: PositiveInt
+    value_dim: PositiveInt
+    top_k: NonNegativeInt = 0
+
+    def weights(self, rank: Rank) -> tuple[Linear, Linear, Linear, Linear]:
+        heads, quant = self._heads(rank), self.format_of("qkv", rank)
+        return (
+            Linear(rank.hidden, self.q_rank + self._latent, quant),
+            Linear(self.q_rank or rank.hidden, heads * (self.nope_dim + self.rope_dim), quant),
+            Linear(self.kv_rank, heads * (self.nope_dim + self.value_dim), quant),
+            Linear(heads * self.value_dim, rank.hidden, self.format_of("output", rank)),
+        )
+
+    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+        down, q_up, _, output = self.weights(rank)
+        yield Norm(tokens, rank.hidden)
+        yield from down.ops(tokens, rank)
+        yield Norm(tokens, self.q_rank + self.kv_rank)
+        yield from q_up.ops(tokens, rank)
+        yield Rope(tokens, (self._heads(rank) + 1) * self.rope_dim)
+        yield Copy(tokens, self._latent)
+        yield from output.ops(tokens, rank)
+        yield from rank.all_reduce(tokens)
+
+    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
+        heads = self._heads(rank)
+        yield from self._absorbed_ops(batch * queries, rank)
+        # Drafts share one read of the cache, unless each picks its own keys.
+        rows, heads = (batch * queries, heads) if self.top_k else (batch, heads * queries)
+        yield MlaDecode(rows, length, rank.kv, heads, self.kv_rank, self.rope_dim)
+
+    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
+        heads, tokens = self._heads(rank), batch * length
+        if 0 < self.top_k < length:
+            yield from self._absorbed_ops(tokens, rank)
+            yield SparsePrefill(
+                batch, length, rank.kv, heads, self.top_k, self.kv_rank, self.rope_dim
+            )
+            return
+        key_dim = self.nope_dim + self.rope_dim
+        yield from self.weights(rank)[2].ops(tokens, rank)
+        yield Copy(tokens, heads * key_dim)
+        yield PrefillAttention(batch, length, rank.kv, heads, heads, key_dim, self.value_dim)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.top_k)
+
+    def kv_bytes(self, rank: Rank) -> float:
+        return self._latent * rank.kv.weight_bytes
+
+    def _absorbed_ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+        """Queries go into the latent space, and the result comes back out."""
+        yield BatchedGemm(tokens, self.kv_rank, self.nope_dim, Quant.BF16, self._heads(rank))
+        yield BatchedGemm(tokens, self.value_dim, self.kv_rank, Quant.BF16, self._heads(rank))
+
+    def _heads(self, rank: Rank) -> int:
+        return rank.split("The attention heads", self.heads)
+
+    @property
+    def _latent(self) -> int:
+        return self.kv_rank + self.rope_dim
+
+
+class Indexer(Block):
+    """Scores the whole context with small FP8 keys, to pick a sparse layer's top-k. Not sharded."""
+
+    parts = ("qkv",)
+
+    type: Literal["indexer"] = "indexer"
+    heads: PositiveInt
+    head_dim: PositiveInt
+    q_rank: PositiveInt
+
+    def weights(self, rank: Rank) -> tuple[Linear, Linear, Linear]:
+        quant = self.format_of("qkv", rank)
+        return (
+            Linear(self.q_rank, self.heads * self.head_dim, quant),
+            Linear(rank.hidden, self.head_dim, quant),
+            Linear(rank.hidden, self.heads),
+        )
+
+    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+        width = (self.heads + 1) * self.head_dim
+        for projection in self.weights(rank):
+            yield from projection.ops(tokens, rank)
+        yield Norm(tokens, self.head_dim)
+        yield Rope(tokens, width)
+        yield Copy(tokens, width)  # The Hadamard rotation.
+        yield Copy(tokens, width)  # The cast to FP8, and the cache write.
+
+    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
+        yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries)
+
+    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
+        yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries=0)
+
+    @property
+    def reach(self) -> Reach:
+        return Reach()
+
+    def kv_bytes(self, rank: Rank) -> float:
+        return self.head_dim + 4

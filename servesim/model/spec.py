@@ -1,0 +1,96 @@
+"""A whole model, as its file in `model_specs/` gives it."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveInt
+
+from servesim.files.documents import Spec
+from servesim.model.attention import Gqa, Indexer, Mla
+from servesim.model.block import MAX_LAYERS, Block
+from servesim.model.ends import DraftInput, Embedding, Head
+from servesim.model.feedforward import Mlp, Moe, SharedExpert
+from servesim.model.rank import Linear, Rank
+from servesim.model.recurrent import Recurrent
+from servesim.ops import Quant
+
+AnyBlock = Annotated[
+    Gqa | Mla | Indexer | Recurrent | Mlp | Moe | SharedExpert, Field(discriminator="type")
+]
+
+
+class ModelSpec(Spec):
+    """The order of layers does not change their cost, so like blocks are listed once."""
+
+    format: Literal[1] = 1
+    name: str
+    layers: int = Field(ge=1, le=MAX_LAYERS)
+    hidden: PositiveInt
+    vocabulary: PositiveInt
+    context: PositiveInt
+    tied: bool = False
+    """Whether the output head reuses the embedding's weights."""
+    quant: Quant = Quant.BF16
+    """The format of the released checkpoint."""
+    kv: Literal["bf16", "fp8"] = "bf16"
+    """The KV cache format that this checkpoint declares."""
+    dynamic_scales: bool = False
+    """Whether `fp8` layers find their input scales as they run."""
+    bf16_draft: tuple[Quant, ...] = ()
+    """The formats whose checkpoints leave the draft layer in bf16."""
+    blocks: tuple[AnyBlock, ...] = Field(min_length=1, max_length=4 * MAX_LAYERS)
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.layers, self.hidden))
+
+    @property
+    def embedding(self) -> Embedding:
+        return Embedding(vocabulary=self.vocabulary)
+
+    @property
+    def head(self) -> Head:
+        return Head(vocabulary=self.vocabulary)
+
+    @property
+    def has_experts(self) -> bool:
+        return any(isinstance(block, Moe) for block in self.blocks)
+
+    @property
+    def draft_blocks(self) -> tuple[Block, ...]:
+        """One more layer of the model's full attention and feed-forward, as in MTP and EAGLE."""
+        unused = {"gated_delta", "mamba2", "mlp" if self.has_experts else "moe"}
+        by_reach = sorted(self.blocks, key=lambda block: block.kv_window == 0)
+        last = {block.type: block for block in by_reach if block.type not in unused}
+        return DraftInput(), *(block.model_copy(update={"count": 1}) for block in last.values())
+
+    def weights(self, rank: Rank, stages: int = 1) -> Iterable[tuple[float, Linear]]:
+        """The matrices on the fullest rank, and how many of each. Norms and biases are left out."""
+        ends = [self.head] if self.tied or stages > 1 else [self.embedding, self.head]
+        yield from ((1, matrix) for block in ends for matrix in block.weights(rank))
+        share = self.stage_share(stages)
+        yield from ((b.count * share, matrix) for b in self.blocks for matrix in b.weights(rank))
+
+    def stage_share(self, stages: int) -> float:
+        """The share of the layers that the fullest pipeline stage has."""
+        return -(-self.layers // stages) / self.layers
+
+    @property
+    def parameters(self) -> int:
+        whole = Rank(self.hidden, Quant.BF16)
+        return round(sum(count * matrix.parameters for count, matrix in self.weights(whole)))
+
+    @property
+    def active_parameters(self) -> int:
+        """Those that one token uses."""
+        idle = (
+            block.count * (block.experts - block.top_k) * (2 + block.gated) * block.width
+            for block in self.blocks
+            if isinstance(block, Moe)
+        )
+        return self.parameters - self.hidden * sum(idle)
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        """In bf16 on one GPU, counting windowed layers as if they kept every token."""
+        whole = Rank(self.hidden, Quant.BF16)
+        return round(sum(block.count * block.kv_bytes(whole) for block in self.blocks))

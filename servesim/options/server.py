@@ -1,0 +1,175 @@
+"""What runs, on what, and how it is set up."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from servesim.errors import InputError
+from servesim.options.base import Options, option
+
+QuantName = Literal["bf16", "fp8", "fp8_block", "nvfp4", "mxfp4", "int4"]
+EngineName = Literal["vllm", "sglang", "trtllm"]
+
+MAX_REPLICAS = 4096
+MAX_RANKS = 1024
+MAX_TOKENS = 2**24
+MAX_SEQS = 2**16
+
+_runs = partial(option, panel="What runs")
+_ranks = partial(option, panel="Layout", ge=1, le=MAX_RANKS)
+_prefill = partial(option, None, panel="Prefill pool (any of these adds one)")
+_engine = partial(option, None, panel="Engine (defaults are the engine's own)")
+_timings = partial(option, panel="Timings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject(Options):
+    model: str = _runs(
+        help="A bundled name (see 'servesim list models'), a spec, a config.json, its folder "
+        "or a Hugging Face id."
+    )
+    gpu: str = _runs(help="A bundled name (see 'servesim list gpus') or a spec.")
+    quant: QuantName | None = _runs(None, help="The weights' format. Default: as released.")
+    engine: EngineName = _runs("vllm", help="Whose scheduler and defaults to follow.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(Options):
+    """A replica has tp × attention_dp × pp GPUs."""
+
+    tp: int = _ranks(1, help="Tensor-parallel size.")
+    ep: int = _ranks(1, help="How many ways experts are split; the rest of a stage splits each.")
+    attention_dp: int = _ranks(1, help="Ranks with their own queue and cache that share experts.")
+    pp: int = _ranks(1, help="Pipeline stages.")
+    replicas: int = option(1, help="Copies of the server.", panel="Layout", ge=1, le=MAX_REPLICAS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrefillPool(Options):
+    """What is left unset follows the main pool, which then only decodes."""
+
+    prefill_replicas: int | None = _prefill(help="Default: 1.", ge=1, le=MAX_REPLICAS)
+    prefill_tp: int | None = _prefill(help="Default: --tp.", ge=1, le=MAX_RANKS)
+    prefill_ep: int | None = _prefill(help="Default: --ep, if it fits.", ge=1, le=MAX_RANKS)
+    prefill_attention_dp: int | None = _prefill(help="Default: --attention-dp.", ge=1, le=MAX_RANKS)
+    prefill_pp: int | None = _prefill(help="Default: --pp.", ge=1, le=MAX_RANKS)
+    prefill_gpu: str | None = _prefill(help="Default: --gpu.")
+    prefill_max_num_batched_tokens: int | None = _prefill(
+        help="Default: --max-num-batched-tokens, or a full batch for every rank.",
+        ge=1,
+        le=MAX_TOKENS,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning(Options):
+    """Engine settings, under vLLM's names where it has them. None is the engine's default."""
+
+    engine_version: str | None = _engine(help="Follow an older release's defaults, as in 0.12.0.")
+    kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
+        help="auto is bf16, unless the checkpoint declares fp8."
+    )
+    max_num_batched_tokens: int | None = _engine(
+        help="Tokens per step; SGLang's chunk size.", ge=1, le=MAX_TOKENS
+    )
+    max_num_seqs: int | None = _engine(help="Running requests.", ge=1, le=MAX_SEQS)
+    max_model_len: int | None = _engine(
+        help="Longest prompt plus output. Default: the model's limit.", ge=2, le=MAX_TOKENS
+    )
+    gpu_memory_utilization: float | None = _engine(
+        help="The memory fraction, in each engine's own meaning.", gt=0, le=1
+    )
+    block_size: int | None = _engine(help="Tokens per KV block.", ge=1, le=4096)
+    num_gpu_blocks_override: int | None = _engine(
+        help="KV blocks per rank, not checked against memory.", ge=1, le=2**40
+    )
+    enable_prefix_caching: bool | None = _engine(help="Reuse the KV of shared prefixes.")
+    kv_offload_gib: float | None = _engine(
+        help="CPU memory per GPU for a second tier of prefix cache.", gt=0, le=2**20
+    )
+    enable_chunked_prefill: bool | None = _engine(help="Split long prompts over steps.")
+    async_scheduling: bool | None = _engine(help="Form each step while the last one runs.")
+    graph_max_batch: int | None = _engine(
+        help="Capture padded decode graphs up to this many requests; 0 runs eagerly.",
+        ge=0,
+        le=MAX_SEQS,
+    )
+    stream_interval: int | None = _engine(help="Tokens per streamed chunk.", ge=1, le=MAX_TOKENS)
+    draft_tokens: int | None = _engine(help="Tokens drafted per step (MTP or EAGLE).", ge=0, le=16)
+    acceptance_rate: float | None = _engine(
+        help="The chance that a draft is accepted, given that those before it were. "
+        "Default: the rate fitted on public MTP runs.",
+        ge=0,
+        le=1,
+    )
+    recv_interval: int | None = _engine(
+        help="SGLang: decode steps between reads of new requests.", ge=1, le=1000
+    )
+    batch_wait_steps: int | None = _engine(
+        help="TensorRT-LLM: steps for which to gather prefills.", ge=0, le=10**6
+    )
+    batch_wait_ratio: float | None = _engine(
+        help="TensorRT-LLM: the share of the token budget that ends that wait.", ge=0, le=1
+    )
+    dp_balance_timeout: int | None = _engine(
+        help="TensorRT-LLM: balance prefills over DP ranks, for up to this many steps.",
+        ge=0,
+        le=10**6,
+    )
+    dp_balance_wait: int | None = _engine(
+        help="TensorRT-LLM: further steps to wait once every rank has a prefill.", ge=0, le=10**6
+    )
+    router: str | None = option(
+        None, help="round-robin (the default), least-loaded or prefix-aware.", panel="Layout"
+    )
+    kv_transfer_gb_s: float | None = option(
+        None,
+        help="GB/s per GPU from the prefill pool. Default: the GPU's link or network.",
+        panel="Layout",
+        ge=0.01,
+    )
+    tables: tuple[Path, ...] = _timings(
+        (), help="A folder of your kernel tables, which beat the bundled ones. Repeatable."
+    )
+    profile: Path | None = _timings(None, help="Constants from 'servesim calibrate fit'.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server(Tuning, PrefillPool, Layout, Subject):
+    """One deployment."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.engine != "sglang":
+            self.refuse("recv_interval", because="without --engine sglang")
+        if self.engine != "trtllm":
+            self.refuse(*_BATCH_WAIT, *_DP_BALANCE, because="without --engine trtllm")
+        if self.attention_dp > 1:
+            self.refuse("recv_interval", *_BATCH_WAIT, because="with --attention-dp")
+        elif (self.prefill_attention_dp or 1) == 1:
+            self.refuse(*_DP_BALANCE, because="without --attention-dp")
+        if self.dp_balance_timeout is None:
+            self.refuse("dp_balance_wait", because="without --dp-balance-timeout")
+        if (self.batch_wait_steps is None) != (self.batch_wait_ratio is None):
+            raise InputError("--batch-wait-steps and --batch-wait-ratio work only together.")
+        if not self.draft_tokens:
+            self.refuse("acceptance_rate", because="without --draft-tokens")
+        if self.enable_prefix_caching is False:
+            self.refuse("kv_offload_gib", because="without prefix caching")
+        if self.num_gpu_blocks_override:
+            self.refuse("gpu_memory_utilization", because="with --num-gpu-blocks-override")
+        if self.pp > 1:
+            self.refuse("async_scheduling", because="with pipeline stages")
+        if not self.disaggregated:
+            self.refuse("kv_transfer_gb_s", because="without a prefill pool (--prefill-replicas)")
+        if self.replicas == 1 and (self.prefill_replicas or 1) == 1:
+            self.refuse("router", because="to a single replica")
+
+    @property
+    def disaggregated(self) -> bool:
+        return any(name.startswith("prefill_") for name in self.given())
+
+
+_BATCH_WAIT = ("batch_wait_steps", "batch_wait_ratio")
+_DP_BALANCE = ("dp_balance_timeout", "dp_balance_wait")
