@@ -1,0 +1,227 @@
+"""The time of a step: a few look-ups, whatever the number of layers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from servesim.deployment.constants import Constants
+from servesim.deployment.curves import Curve, DecodeCurve, PrefillCurve
+from servesim.deployment.graphs import Graphs, Launch
+from servesim.deployment.stage import Call, Stage
+from servesim.engine.cost import FOREVER, PS_PER_S, Batch, Span
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.roofline import roofline
+from servesim.kernels.timing import Source, Timer
+from servesim.model.block import Reach
+from servesim.ops import Kind, Op
+
+PS_PER_US = 10**6
+
+
+class Item(NamedTuple):
+    """One op of a step. `seconds` is for all `times` calls together."""
+
+    block: str
+    op: Op
+    times: float
+    seconds: float
+    source: Source
+    kernel: str
+
+
+class StageCost:
+    """One stage's time for a batch on each attention-DP rank.
+
+    Ranks meet at every layer, so the fullest sets the pace. The GPU runs the kernels and idles
+    for a short gap; the host launches them and keeps its books. With overlap, the step takes the
+    longer of the two.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        gpu: Gpu,
+        timer: Timer,
+        constants: Constants,
+        graphs: Graphs,
+        overlap: bool,
+        acceptance_length: float,
+    ) -> None:
+        self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
+        self._graphs, self._overlap, self._emitted = graphs, overlap, acceptance_length
+        self._queries, self._ranks = 1 + stage.draft_tokens, stage.rank.attention_dp
+        self._gap_ps = round(constants.step_gap_us * PS_PER_US)
+        self._request_gap_ps = round(constants.request_gap_us * PS_PER_US)
+        self._host_ps = round(constants.host_step_us * PS_PER_US)
+        self._host_request_ps = round(constants.host_request_us * PS_PER_US)
+
+        reaches = list(dict.fromkeys(layers.block.reach for layers in stage.body))
+        limited = [reach for reach in reaches if reach and reach.tokens]
+        self.spans = [Span("chunked" if r.chunked else "capped", r.tokens) for r in limited]
+        self._full, *self._limited = (
+            DecodeCurve(partial(stage.decode_calls, reach), self._price)
+            for reach in (Reach(), *limited)
+        )
+        self._prefills = [
+            PrefillCurve(reach, partial(stage.prefill_calls, reach), self._price)
+            for reach in reaches
+        ]
+        self._tokens, self._experts, self._sampling = (
+            Curve(lambda count, calls=calls: self._price(calls(count)))  # type: ignore[misc]
+            for calls in (stage.token_calls, stage.expert_calls, stage.sampling_calls)
+        )
+        self._launch_ps = self._launch_times()
+        self._decode_terms = cache(self._decode_terms_uncached)
+
+    def step_ps(self, batches: Sequence[Batch], /) -> int:
+        tokens = total = requests = samples = attention_ps = 0
+        for batch in batches:
+            own_tokens = batch.decodes * self._queries
+            for new, _ in batch.chunks:
+                own_tokens += new
+            total += own_tokens
+            tokens = max(tokens, own_tokens)
+            requests = max(requests, batch.decodes + len(batch.chunks))
+            samples = max(samples, batch.decodes + batch.prefills_done)
+            attention_ps = max(attention_ps, self._attention_ps(batch))
+        gpu_ps, floor_ps = self._terms(tokens, total, requests, samples, decodes_only=False)
+        return max(gpu_ps + attention_ps, floor_ps)
+
+    def decode_line(self, batches: Sequence[Batch], /) -> tuple[int, int, int]:
+        if len(batches) == 1:
+            most = total = batches[0].decodes
+            ps, growth, steps = self._attention_line(batches[0])
+        else:
+            counts = [batch.decodes for batch in batches]
+            most, total = max(counts), sum(counts)
+            ps, growth, steps = _highest([self._attention_line(b) for b in batches if b.decodes])
+        gpu_ps, floor_ps = self._decode_terms(most, total)
+        ps += gpu_ps
+        if ps > floor_ps and growth >= 0:
+            return ps, growth, steps
+        return _highest([(ps, growth, steps), (floor_ps, 0, FOREVER)])
+
+    def itemise(self, batches: Sequence[Batch]) -> Iterator[Item]:
+        """The kernels of a step. What the step takes beyond their sum is the host's."""
+        counts = [b.decodes * self._queries + sum(new for new, _ in b.chunks) for b in batches]
+        launch, tokens = self._graphs.launch(max(counts), not any(b.chunks for b in batches))
+        total = sum(counts) if launch is Launch.EAGER else tokens * self._ranks
+        samples = max(batch.decodes + batch.prefills_done for batch in batches)
+        yield from self._items(self.stage.token_calls(tokens), self._tokens[tokens])
+        yield from self._items(self.stage.expert_calls(total), self._experts[total])
+        slowest = max(batches, key=self._attention_ps)
+        if count := slowest.decodes:
+            contexts = (slowest.context, *slowest.span_context)
+            for curve, context in zip((self._full, *self._limited), contexts, strict=True):
+                calls = curve.calls(count, max(1, round(context / count)))
+                yield from self._items(calls, curve.ps(count, context))
+        for prefill in self._prefills if slowest.chunks else ():
+            calls = prefill.calls(*prefill.equivalent(slowest.chunks))
+            yield from self._items(calls, self._prefill_ps(prefill, slowest.chunks))
+        if samples:
+            yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
+
+    def _terms(
+        self, tokens: int, total: int, requests: int, samples: int, decodes_only: bool
+    ) -> tuple[int, int]:
+        """The step takes the larger of: the first of these plus attention, and the second."""
+        launch, tokens = self._graphs.launch(tokens, decodes_only)
+        if launch is not Launch.EAGER:
+            total = tokens * self._ranks
+        gpu_ps = self._tokens[tokens] + self._experts[total] + self._sampling[samples]
+        gpu_ps += self._gap_ps + self._request_gap_ps * requests
+        host_ps = self._host_ps + self._host_request_ps * requests
+        return gpu_ps + (0 if self._overlap else host_ps), host_ps + self._launch_ps[launch]
+
+    def _decode_terms_uncached(self, most: int, total: int) -> tuple[int, int]:
+        return self._terms(most * self._queries, total * self._queries, most, most, True)
+
+    def _attention_line(self, batch: Batch) -> tuple[int, int, int]:
+        count, context = batch.decodes, batch.context
+        ps, slope, end = self._full.segment(count, context)
+        gain = count * self._emitted
+        ps += int(slope * context)
+        growth, steps = int(slope * gain), -int((context - end) // gain)
+        for index, curve in enumerate(self._limited):
+            context, gain = batch.span_context[index], batch.span_growth[index]
+            start_ps, slope, end = curve.segment(count, context)
+            ps += start_ps + int(slope * context)
+            if gain:
+                growth += int(slope * gain)
+                steps = min(steps, -int((context - end) // gain))
+        return ps, growth, steps
+
+    def _attention_ps(self, batch: Batch) -> int:
+        ps = self._attention_line(batch)[0] if batch.decodes else 0
+        if batch.chunks:
+            for prefill in self._prefills:
+                ps += self._prefill_ps(prefill, batch.chunks)
+        return ps
+
+    def _prefill_ps(self, prefill: PrefillCurve, chunks: list[tuple[int, int]]) -> int:
+        return prefill.ps(chunks)
+
+    def _launch_times(self) -> dict[Launch, int]:
+        stage, launch_ps = self.stage, self._constants.launch_us * PS_PER_US
+        attention = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
+        rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
+        return {
+            Launch.GRAPH: 0,
+            Launch.PIECEWISE: round(launch_ps * 3 * attention),
+            Launch.EAGER: round(launch_ps * (attention + sum(call.times for call in rest))),
+        }
+
+    def _price(self, calls: Iterable[Call]) -> int:
+        return round(sum(map(self._seconds, calls)) * PS_PER_S)
+
+    def _seconds(self, call: Call) -> float:
+        constants, seconds = self._constants, self._timer(call.op).seconds
+        if call.op.kind is Kind.COLLECTIVE:
+            return seconds * call.times * constants.collective_scale
+        # The share of the op that keeps the tensor cores busy draws the power that lowers clocks,
+        # and leaves no room for a second stream.
+        busy = min(1.0, 2 * roofline(call.op, self._gpu).compute / seconds)
+        scale = constants.kernel_scale * (1 + busy * (constants.throttle - 1))
+        if call.beside:
+            scale *= busy + (1 - busy) * constants.side_stream_share
+        return seconds * call.times * scale
+
+    def _items(self, calls: Iterable[Call], compiled_ps: int) -> Iterator[Item]:
+        """Between knots the curve is a line, so its value is shared out by each op's own time."""
+        priced = [(call, self._seconds(call)) for call in calls]
+        total_s = sum(seconds for _, seconds in priced)
+        for call, seconds in priced:
+            _, source, kernel = self._timer(call.op)
+            seconds *= compiled_ps / PS_PER_S / total_s
+            yield Item(call.block, call.op, call.times, seconds, source, kernel)
+
+
+class ReplicaCost:
+    """The engine's `StepCost`, over one or more stages."""
+
+    def __init__(self, stages: Sequence[StageCost]) -> None:
+        self.stages, self.spans = stages, stages[0].spans
+        self.step_ps, self.decode_line = stages[0].step_ps, stages[0].decode_line
+
+    def stage_lines(self, batches: Sequence[Batch], /) -> tuple[Sequence[int], Sequence[int], int]:
+        if any(batch.chunks for batch in batches):
+            return [stage.step_ps(batches) for stage in self.stages], [0] * len(self.stages), 1
+        times, growths, steps = zip(*[s.decode_line(batches) for s in self.stages], strict=True)
+        return times, growths, min(steps)
+
+    def seconds(self, batches: Sequence[Batch]) -> float:
+        """From the first stage to the end of the last."""
+        return sum(self.stage_lines(batches)[0]) / PS_PER_S
+
+    def itemise(self, batches: Sequence[Batch]) -> list[Item]:
+        return [item for stage in self.stages for item in stage.itemise(batches)]
+
+
+def _highest(lines: list[tuple[int, int, int]]) -> tuple[int, int, int]:
+    """The line that is on top now, for as long as it stays so and all of them hold."""
+    top_ps, top_growth, steps = max(lines)
+    for ps, growth, own_steps in lines:
+        steps = min(steps, own_steps)
+        if growth > top_growth:
+            steps = min(steps, (top_ps - ps) // (growth - top_growth) + 1)
+    return top_ps, top_growth, steps

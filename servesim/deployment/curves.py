@@ -1,0 +1,93 @@
+"""Sums of op times as functions of the load, worked out at a few knots and only when needed."""
+
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from math import sqrt
+
+from servesim.deployment.stage import Call
+from servesim.model.block import Reach
+from servesim.ops.attention import causal_pairs
+
+Price = Callable[[Iterable[Call]], int]
+"""The picoseconds that some calls take together."""
+
+SLOPE_PS = 64
+"""Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
+
+
+class Curve(dict[int, int]):
+    """`curve[n]` is picoseconds at a count of n: linear between four knots to each octave."""
+
+    def __init__(self, exact_ps: Callable[[int], int]) -> None:
+        super().__init__({0: 0})
+        self._exact_ps = exact_ps
+
+    def __missing__(self, count: int) -> int:
+        gap = 1 << max(0, count.bit_length() - 3)
+        low = count - count % gap
+        if low == count:
+            ps = self._exact_ps(count)
+        else:
+            ps = self[low] + (self[low + gap] - self[low]) * (count - low) // gap
+        self[count] = ps
+        return ps
+
+
+class DecodeCurve:
+    """Attention for decodes: linear in their summed context between mean lengths of 2^i."""
+
+    def __init__(self, calls: Callable[[int, int], Iterable[Call]], price: Price) -> None:
+        self.calls = calls
+        self._by_batch = cache(lambda length: Curve(lambda batch: price(calls(batch, length))))
+        self._segments: dict[int, tuple[int, int, int]] = {}
+
+    def segment(self, batch: int, context: float) -> tuple[int, int, int]:
+        """(ps at a context of 0, ps per token, the context at which the next segment starts)."""
+        octave = int(context // batch).bit_length()
+        try:
+            return self._segments[batch << 6 | octave]
+        except KeyError:
+            low, high = 1 << octave >> 1, 1 << octave
+            low_ps, high_ps = self._by_batch(max(low, 1))[batch], self._by_batch(high)[batch]
+            slope = round((high_ps - low_ps) / (batch * (high - low) * SLOPE_PS)) * SLOPE_PS
+            segment = low_ps - slope * batch * low, slope, batch * high
+            self._segments[batch << 6 | octave] = segment
+            return segment
+
+    def ps(self, batch: int, context: float) -> int:
+        start_ps, slope, _ = self.segment(batch, context)
+        return start_ps + int(slope * context)
+
+
+class PrefillCurve:
+    """Attention for prefill chunks, as equal fresh prompts with as many query-key pairs."""
+
+    def __init__(
+        self, reach: Reach | None, calls: Callable[[int, int], Iterable[Call]], price: Price
+    ) -> None:
+        self.calls = calls
+        # A recurrent layer's work follows new tokens alone, like that of a one-token window.
+        self._window = 1 if reach is None else reach.tokens // (1 + reach.chunked)
+        self._by_length = cache(lambda batch: Curve(partial(self._exact_ps, price, batch)))
+
+    def ps(self, chunks: list[tuple[int, int]]) -> int:
+        batch, length = self.equivalent(chunks)
+        return self._by_length(batch)[length]
+
+    def equivalent(self, chunks: list[tuple[int, int]]) -> tuple[int, int]:
+        """How many prompts, and of what length."""
+        if len(chunks) == 1 and not chunks[0][1]:
+            return 1, chunks[0][0]
+        window, tokens, squares, pairs = self._window, 0, 0, 0.0
+        for new, past in chunks:
+            tokens += new
+            squares += new * new
+            pairs += causal_pairs(new + past, window) - causal_pairs(past, window)
+        batch = round(tokens * tokens / squares)
+        pairs /= batch
+        within_window = not window or pairs <= window * window / 2
+        length = sqrt(2 * pairs) if within_window else pairs / window + window / 2
+        return batch, max(1, round(length))
+
+    def _exact_ps(self, price: Price, batch: int, length: int) -> int:
+        return price(self.calls(batch, length))

@@ -1,0 +1,175 @@
+"""Each engine's defaults, memory rule and graphs. Its scheduler is in `servesim.engine`."""
+
+import re
+from dataclasses import dataclass
+from math import inf
+
+from servesim.deployment.graphs import Graphs
+from servesim.hardware.gpu import Gpu
+from servesim.options.server import Server
+
+MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Rules:
+    """One pool's settings for each attention-DP rank: the user's, or else the engine's."""
+
+    server: Server
+    gpu: Gpu
+
+    default_block_size = 16
+    default_max_seqs = 256
+    default_token_budget = 8192
+    chunks_by_default = True
+    overlaps_by_default = True
+    frees_windows = True
+    """Whether KV that falls out of a layer's window returns to the pool."""
+
+    @property
+    def token_budget(self) -> int:
+        return self.server.max_num_batched_tokens or self.default_token_budget
+
+    @property
+    def max_seqs(self) -> int:
+        return self.server.max_num_seqs or self.default_max_seqs
+
+    @property
+    def block_size(self) -> int:
+        return self.server.block_size or self.default_block_size
+
+    @property
+    def chunked_prefill(self) -> bool:
+        given = self.server.enable_chunked_prefill
+        return self.chunks_by_default if given is None else given
+
+    @property
+    def overlap(self) -> bool:
+        given = self.server.async_scheduling
+        return self.overlaps_by_default if given is None else given
+
+    @property
+    def memory_fraction(self) -> float:
+        return self.server.gpu_memory_utilization or 0.9
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        """What the engine gives to the KV pool on one GPU."""
+        raise NotImplementedError
+
+    @property
+    def graphs(self) -> Graphs:
+        raise NotImplementedError
+
+    @property
+    def version(self) -> tuple[float, ...]:
+        """A name with no release number, such as `nightly`, is the newest."""
+        release = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.server.engine_version or "")
+        return tuple(map(int, release.groups("0"))) if release else (inf,)
+
+    def _decode_graphs(self, sizes: list[int], default_cap: int) -> tuple[int, ...]:
+        """From sizes in requests to sizes in tokens. The cap is always captured."""
+        given = self.server.graph_max_batch
+        cap = min(default_cap if given is None else given, self.max_seqs)
+        queries = 1 + (self.server.draft_tokens or 0)
+        return tuple(size * queries for size in (*(s for s in sizes if s < cap), cap) if size)
+
+
+class Vllm(Rules):
+    @property
+    def default_token_budget(self) -> int:  # type: ignore[override]
+        return 8192 if self._is_large else 2048
+
+    @property
+    def default_max_seqs(self) -> int:  # type: ignore[override]
+        return 1024 if self._is_large else 256
+
+    @property
+    def overlaps_by_default(self) -> bool:  # type: ignore[override]
+        return self.version >= (0, 14)
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
+
+    @property
+    def graphs(self) -> Graphs:
+        if self.server.graph_max_batch == 0:
+            return Graphs()
+        queries = 1 + (self.server.draft_tokens or 0)
+        cap = min(2 * self.max_seqs * queries, 512, self.token_budget)
+        sizes = [1, 2, 4, *range(8, 256, 8), *range(256, self.max_seqs * 2 + 512, 16)]
+        whole = self._decode_graphs(sizes, cap // queries) if self.version >= (0, 11) else ()
+        return Graphs(whole, piecewise=tuple(size for size in sizes if size <= cap))
+
+    @property
+    def _is_large(self) -> bool:
+        return self.gpu.memory_gib >= 70 and self.gpu.sm > 80
+
+
+class Sglang(Rules):
+    default_block_size = 1
+
+    @property
+    def token_budget(self) -> int:
+        return max(1, super().token_budget // self.server.attention_dp)
+
+    @property
+    def max_seqs(self) -> int:
+        return max(1, super().max_seqs // self.server.attention_dp)
+
+    @property
+    def default_token_budget(self) -> int:  # type: ignore[override]
+        return self._by_memory(2048, 4096, 8192, 16384)
+
+    @property
+    def default_max_seqs(self) -> int:  # type: ignore[override]
+        return 48 if self.server.draft_tokens else 4096
+
+    @property
+    def memory_fraction(self) -> float:
+        server, cap = self.server, self._graph_cap
+        gpus = server.tp * server.attention_dp * server.pp
+        reserve_mib = 512 + 1.5 * max(super().token_budget, 2048) + 2 * cap + 128 * gpus
+        if server.attention_dp > 1:
+            reserve_mib += (4.5 if cap > 300 else 3) * cap * server.attention_dp
+        if self.gpu.memory_gib > 60:
+            reserve_mib = max(reserve_mib, 10240)
+        reserve_mib += 2048 if server.draft_tokens else 0
+        return server.gpu_memory_utilization or 1 - reserve_mib * MIB / self.gpu.memory_bytes
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        return self.memory_fraction * (self.gpu.memory_bytes - runtime) - weights
+
+    @property
+    def graphs(self) -> Graphs:
+        sizes = [1, 2, 4, 8, 12, *range(16, 256, 8), *range(256, 512, 16)]
+        return Graphs(
+            self._decode_graphs([*sizes, *range(512, self.max_seqs, 32)], self._graph_cap)
+        )
+
+    @property
+    def _graph_cap(self) -> int:
+        wide = self.server.tp * self.server.attention_dp >= 4
+        return self._by_memory(80, 160, 512, 512) if wide else self._by_memory(24, 32, 256, 512)
+
+    def _by_memory(self, *values: int) -> int:
+        return values[sum(self.gpu.memory_gib >= edge for edge in (35, 60, 160))]
+
+
+class TrtLlm(Rules):
+    default_block_size = 32
+    default_max_seqs = 2048
+    chunks_by_default = False
+    frees_windows = False
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        return self.memory_fraction * (self.gpu.memory_bytes - weights - activations - runtime)
+
+    @property
+    def graphs(self) -> Graphs:
+        if self.server.graph_max_batch is None:
+            return Graphs(self._decode_graphs([*range(1, 33), 64], 128), pads=False)
+        sizes = [1, 2, 4, *range(8, 128, 8), *(1 << power for power in range(7, 17))]
+        return Graphs(self._decode_graphs(sizes, 128))
+
+
+RULES: dict[str, type[Rules]] = {"vllm": Vllm, "sglang": Sglang, "trtllm": TrtLlm}

@@ -1,0 +1,181 @@
+"""One pool of like replicas: its ranks, memory, step cost and engine settings."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from servesim.deployment.constants import Constants
+from servesim.deployment.cost import ReplicaCost, StageCost
+from servesim.deployment.engines import RULES
+from servesim.deployment.graphs import Graphs
+from servesim.deployment.memory import Memory, plan_memory
+from servesim.deployment.stage import Call, Stage
+from servesim.engine.config import Offload, Settings
+from servesim.engine.cost import PS_PER_S
+from servesim.errors import InputError
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.timing import Timer
+from servesim.model.block import Reach
+from servesim.model.rank import Rank
+from servesim.model.spec import ModelSpec
+from servesim.ops import Op, Quant
+from servesim.options.server import Server
+
+GIB = 2**30
+_HOST_LINK_EFFICIENCY = 0.8
+
+
+class DoesNotFit(InputError):
+    """The weights leave no room for a KV pool."""
+
+
+class PoolModel:
+    """`server` describes this pool alone: its `prefill_*` fields are not read."""
+
+    def __init__(
+        self, server: Server, model: ModelSpec, gpu: Gpu, constants: Constants, timer: Timer
+    ) -> None:
+        self.server, self.model, self.gpu, self.constants = server, model, gpu, constants
+        self.rules = RULES[server.engine](server, gpu)
+        self.rank = _rank(server, model, gpu)
+        self.drafts = server.draft_tokens or 0
+        given_rate = server.acceptance_rate
+        self.acceptance_rate = constants.acceptance_rate if given_rate is None else given_rate
+        emitted = sum(self.acceptance_rate**draft for draft in range(self.drafts + 1))
+        self.acceptance_length = round(emitted * 64) / 64 if self.drafts else 1
+        self.stages = tuple(
+            Stage(model, self.rank, self.drafts, index, server.pp) for index in range(server.pp)
+        )
+        self.memory()  # A layout that does not divide or fit fails here.
+        self.cost = _compile(
+            self.stages,
+            gpu,
+            timer,
+            constants,
+            self.rules.graphs,
+            self.rules.overlap,
+            self.acceptance_length,
+        )
+
+    @property
+    def gpus_per_replica(self) -> int:
+        return self.rank.stage_gpus * self.server.pp
+
+    @property
+    def max_model_len(self) -> int:
+        return self.server.max_model_len or self.model.context
+
+    def memory(self, typical_tokens: float = 0) -> Memory:
+        memory = plan_memory(self.stages, self.rules, typical_tokens)
+        if memory.blocks < 1:
+            raise DoesNotFit(
+                f"{self.model.name} in {self.rank.quant} does not fit on {self.gpus_per_replica} × "
+                f"{self.gpu.name}: weights take {memory.weights / GIB:.1f} GiB and activations "
+                f"{memory.activations / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, "
+                f"leaving no KV cache at a memory fraction of {self.rules.memory_fraction:.2f}. "
+                "Raise --tp or --pp, or use a narrower --quant."
+            )
+        return memory
+
+    def settings(self, memory: Memory) -> Settings:
+        server, rules = self.server, self.rules
+        if rules.token_budget <= self.drafts:
+            raise InputError("--max-num-batched-tokens must exceed --draft-tokens on every rank.")
+        given = server.given()
+        passed_on = ("stream_interval", "recv_interval", "batch_wait_steps", "batch_wait_ratio")
+        passed_on += ("dp_balance_timeout", "dp_balance_wait")  # type: ignore[assignment]
+        return Settings(
+            token_budget=rules.token_budget,
+            max_seqs=rules.max_seqs,
+            max_model_len=self.max_model_len,
+            block_size=rules.block_size,
+            num_blocks=memory.blocks,
+            state_blocks=memory.state_blocks,
+            chunked_prefill=rules.chunked_prefill,
+            overlap=rules.overlap,
+            prefix_caching=server.enable_prefix_caching is not False,
+            offload=self._offload(memory),
+            draft_tokens=self.drafts,
+            acceptance_length=self.acceptance_length,
+            max_prefill_tokens=max(16384, rules.token_budget),
+            **{name: given[name] for name in passed_on if name in given},
+        )
+
+    def shapes(self) -> dict[Op, Op]:
+        """Each shape of op that a step can run, at its smallest load and at its largest."""
+        loads: dict[tuple[object, ...], list[Op]] = {}
+        for op in (call.op for stage in self.stages for call in self._extreme_calls(stage)):
+            loads.setdefault((type(op), op.shape), []).append(op)
+        spans = (
+            (ops[0], list(zip(*(op.point for op in ops), strict=True))) for ops in loads.values()
+        )
+        return {op.at(*map(min, axes)): op.at(*map(max, axes)) for op, axes in spans}
+
+    def _extreme_calls(self, stage: Stage) -> Iterator[Call]:
+        budget, memory = self.rules.token_budget, self.memory()
+        seqs = min(self.rules.max_seqs, budget)
+        longest = min(self.max_model_len, memory.blocks * memory.block_size)
+        for tokens, requests, length in ((1, 1, 1), (budget, seqs, longest)):
+            yield from stage.token_calls(tokens)
+            yield from stage.expert_calls(tokens * self.rank.attention_dp)
+            yield from stage.sampling_calls(requests)
+            for reach in dict.fromkeys([Reach(), *(layers.block.reach for layers in stage.body)]):
+                within = min(length, reach.tokens) if reach and reach.tokens else length
+                yield from stage.decode_calls(reach, requests, within)
+                yield from stage.prefill_calls(reach, 1, length)
+                yield from stage.prefill_calls(reach, requests, tokens // requests)
+
+    def _offload(self, memory: Memory) -> Offload | None:
+        if not self.server.kv_offload_gib:
+            return None
+        bytes_per_s = self.gpu.host_gb_s * 1e9 * _HOST_LINK_EFFICIENCY
+        return Offload(
+            blocks=int(self.server.kv_offload_gib * GIB // memory.block_bytes),
+            token_ps=round(memory.kv_per_token / bytes_per_s * PS_PER_S),
+        )
+
+
+def _rank(server: Server, model: ModelSpec, gpu: Gpu) -> Rank:
+    quant = Quant(server.quant or model.quant)
+    if not gpu.supports(quant.precision):
+        usable = ", ".join(q for q in Quant if gpu.supports(q.precision) and q != Quant.INT4_FP8)
+        raise InputError(
+            f"{gpu.name} has no {quant.precision} arithmetic for {quant}. For --quant use {usable}."
+        )
+    if not model.has_experts:
+        server.refuse("ep", "attention_dp", because=f"to {model.name}, which has no experts")
+    if (server.tp * server.attention_dp) % server.ep:
+        raise InputError(
+            f"--ep {server.ep} must divide the {server.tp * server.attention_dp} GPUs of a stage "
+            "(--tp × --attention-dp). Raise one of those, or lower --ep."
+        )
+    if server.pp > model.layers:
+        raise InputError(f"--pp {server.pp} exceeds the model's {model.layers} layers. Lower it.")
+    declared = model.kv if quant == model.quant else "bf16"
+    kv = declared if server.kv_cache_dtype in (None, "auto") else str(server.kv_cache_dtype)
+    return Rank(
+        model.hidden,
+        quant,
+        Quant(kv),
+        model.dynamic_scales,
+        server.tp,
+        server.attention_dp,
+        server.ep,
+    )
+
+
+@lru_cache(maxsize=64)
+def _compile(
+    stages: tuple[Stage, ...],
+    gpu: Gpu,
+    timer: Timer,
+    constants: Constants,
+    graphs: Graphs,
+    overlap: bool,
+    acceptance_length: float,
+) -> ReplicaCost:
+    return ReplicaCost(
+        [
+            StageCost(stage, gpu, timer, constants, graphs, overlap, acceptance_length)
+            for stage in stages
+        ]
+    )
