@@ -14,6 +14,8 @@ from servesim.ops import Op, Quant, Routing
 
 Converted = Iterator[tuple[type[Op], pd.DataFrame]]
 
+UNKNOWN_OP = "an op that servesim times in parts or not at all"
+
 FORMATS = {
     "bfloat16": Quant.BF16,
     "float16": Quant.BF16,
@@ -49,7 +51,7 @@ def convert(
         + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),
     )
     known = source["op_name"].isin(CONVERTERS)
-    source = ledger.drop(source, ~known, "an op that servesim times in parts or not at all")
+    source = ledger.drop(source, ~known, UNKNOWN_OP)
     for name, rows in source.groupby("op_name"):
         for op, converted in CONVERTERS[str(name)](rows, ledger):
             if len(converted):
@@ -96,7 +98,7 @@ def _attention(rows: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
 
 
 def _prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = _attention(rows, ledger)
+    rows = _attention(ledger.drop(rows, rows["step"] > 0, "a prompt with a cached prefix"), ledger)
     yield ops.PrefillAttention, rows.assign(value_dim=rows["head_dim"])
 
 

@@ -58,6 +58,7 @@ class Arguments(BaseModel):
     tp_size: Size = 1
     ep_size: Size = 1
     cutlass_variant: Literal["base", "fp8", "nvfp4"] = "base"
+    quantized_input: bool = False
     fp4_mode: Literal["nvfp4", "mxfp4_mxfp8", "mxfp4_bf16"] = "nvfp4"
     activation_type: str = "swiglu"
 

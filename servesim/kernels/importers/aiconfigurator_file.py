@@ -1,0 +1,71 @@
+"""Reads one of AIConfigurator's tables, in CSV or parquet, for its converter."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from servesim.errors import InputError
+from servesim.files.tabular import Table, read_table
+from servesim.kernels.importers.aiconfigurator import CONVERTERS, UNKNOWN_OP, convert
+from servesim.kernels.importers.intake import Intake, has_spec
+from servesim.kernels.library import Library
+
+COLUMNS = ("framework", "version", "device", "op_name", "kernel_source", "latency")
+
+_CHOICES = (
+    *("distribution", "phase", "gemm_dtype", "quant_dtype", "kv_cache_dtype", "bmm_dtype"),
+    *("moe_dtype", "nccl_dtype"),
+)
+_SIZES = (
+    *("m", "n", "k", "batch_size", "isl", "num_heads", "num_key_value_heads", "head_dim"),
+    *("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size"),
+    *("moe_ep_size", "num_v_heads", "head_k_dim", "head_v_dim", "message_size", "num_gpus"),
+)
+_COUNTS = ("step", "window_size")
+
+
+def read_aiconfigurator(intake: Intake) -> None:
+    cells = read_table(intake.path, COLUMNS)
+    if "kernel_source" not in cells:
+        raise cells.missing("kernel_source", "Is it one of AIConfigurator's tables?")
+    intake.rows = len(cells)
+    ours = _is_ours(cells)
+    if not ours.any():
+        intake.ledger.dropped[UNKNOWN_OP] += len(cells)
+        return
+    source = intake.ledger.drop(_typed(cells), ~ours, UNKNOWN_OP)
+    for device, rows in source.groupby("device"):
+        gpu = intake.gpu_for(str(device))
+        if not has_spec(gpu) and "gemm_dtype" in rows:
+            raise InputError(
+                f"{intake.path} was timed on {device}, which has no bundled spec. Taking "
+                "quantisation out of GEMM rows needs one: give it with --gpu."
+            )
+        for engine, part in rows.groupby(rows["framework"].str.lower()):
+            timer = Library(gpu, str(engine), cap=float("inf"))
+            try:
+                tables = list(convert(part, gpu, timer, intake.path.name, intake.ledger))
+            except KeyError as error:
+                raise cells.missing(error.args[0]) from None
+            for table in tables:
+                intake.keep(table, gpu)
+
+
+def _is_ours(cells: Table) -> "pd.Series[bool]":
+    names, kernels = (pd.Series(cells.texts(n, blank="")) for n in ("op_name", "kernel_source"))
+    cells.check("op_name", (names == "").to_numpy(), "is blank. Fill it in")
+    names = names.str.lower()
+    # The wide-EP tables time the whole MLA block, projections included, under attention's name.
+    whole_block = kernels.isin(("fa3", "flashinfer")) | ("gemm_type" in cells)
+    return names.isin(CONVERTERS) & ~(names.str.startswith("mla_") & whole_block)
+
+
+def _typed(cells: Table) -> pd.DataFrame:
+    columns: dict[str, Any] = {name: cells.texts(name, blank="") for name in COLUMNS[:-1]}
+    columns["latency"] = cells.floats("latency", blank=np.nan if "latency" in cells else None)
+    for name in filter(cells.__contains__, ("op_name", *_CHOICES)):
+        columns[name] = pd.Series(cells.texts(name)).str.lower()
+    for name in filter(cells.__contains__, (*_SIZES, *_COUNTS)):
+        columns[name] = cells.integers(name, low=name in _SIZES, high=2**40)
+    return pd.DataFrame(columns)

@@ -1,0 +1,84 @@
+"""Imports timing files of any known kind, which is told from their content."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from servesim.errors import InputError
+from servesim.files.delimited import column_key
+from servesim.files.streams import open_bytes
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.importers.aiconfigurator_file import read_aiconfigurator
+from servesim.kernels.importers.flashinfer_csv import read_csv
+from servesim.kernels.importers.flashinfer_log import read_log
+from servesim.kernels.importers.intake import Intake
+from servesim.kernels.importers.nccl import read_nccl
+from servesim.kernels.store import merge_into, merged, read_folder
+from servesim.kernels.table import Table
+from servesim.ops import Op
+
+MAX_FILE_BYTES = 256 * 2**20
+_HEAD_CHARACTERS = 2**13
+
+
+def import_timings(paths: Sequence[Path], output: Path, gpu: Gpu | None = None) -> list[Intake]:
+    """Add the timings in `paths` to the tables in `output`. If a file is bad, none is added.
+
+    `gpu` is needed for a file that does not name its device.
+    """
+    intakes = [read_timings(path, gpu) for path in paths]
+    parts: dict[tuple[str, type[Op]], list[Table]] = {}
+    for table in (table for intake in intakes for table in intake.tables):
+        parts.setdefault((table.gpu, table.op), []).append(table)
+    if not parts:
+        raise InputError(" ".join(map(_why_empty, intakes[:3])) or "Give a file to import.")
+    for name in {name for name, _ in parts}:
+        read_folder(output, name)  # A damaged table stops the import before its first write.
+    for tables in parts.values():
+        merge_into(output, merged(tables))
+    return intakes
+
+
+def read_timings(path: Path, gpu: Gpu | None = None) -> Intake:
+    """One file's cleaned tables, with an account of its rows. Nothing is written."""
+    intake, text = Intake(path, gpu), _read_text(path)
+    head = column_key(text[:_HEAD_CHARACTERS])
+    if text.startswith("PAR1") and '"resolution"' in text[-(2**16) :]:
+        raise InputError(f"{path} is already a servesim table. Give its folder to --tables.")
+    if text.startswith("PAR1") or "kernelsource" in head:
+        intake.kind = "AIConfigurator table"
+        read_aiconfigurator(intake)
+    elif "[PERF]" in text or "Namespace(routine=" in text:
+        intake.kind = "FlashInfer log"
+        read_log(text, intake)
+    elif "mediantime" in head:
+        intake.kind = "FlashInfer CSV"
+        read_csv(intake)
+    elif "busbw" in text:
+        intake.kind = "nccl-tests output"
+        read_nccl(text, intake)
+    elif re.search(r"--routine\b", text):
+        raise InputError(
+            f"{path} is a FlashInfer test list, which holds no timings. "
+            f"Run its cases with 'servesim calibrate measure --testlist {path}'."
+        )
+    else:
+        raise InputError(
+            f"{path} is not a FlashInfer log or CSV, an AIConfigurator table or nccl-tests "
+            "output. A text file must be in UTF-8."
+        )
+    return intake
+
+
+def _read_text(path: Path) -> str:
+    with open_bytes(path) as stream:
+        data = stream.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
+    if data is None or len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
+    # A log may be cut in the middle of a character.
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def _why_empty(intake: Intake) -> str:
+    reasons = [f"Dropped {count:,}: {why}." for why, count in intake.ledger.dropped.most_common(2)]
+    return " ".join([f"{intake.path} has no usable timing.", *(intake.notes[:1] + reasons)])

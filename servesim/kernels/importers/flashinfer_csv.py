@@ -1,0 +1,94 @@
+"""Reads what FlashInfer's benchmark writes to `--output_path`."""
+
+import csv
+from collections.abc import Iterator
+from itertools import islice
+from math import isnan, nan
+from typing import Any
+
+import pyarrow as pa
+
+from servesim.errors import InputError
+from servesim.files.columns import Table
+from servesim.files.delimited import CsvFile, column_key
+from servesim.files.streams import open_text
+from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
+from servesim.kernels.importers.flashinfer_results import (
+    QUARTILES_PER_DEVIATION,
+    Result,
+    has_random_lengths,
+    kernel_name,
+    store,
+    with_flops,
+)
+from servesim.kernels.importers.intake import Intake
+
+COLUMNS = ("routine", "median_time", "std_time", "tflops", "backend")
+
+
+def read_csv(intake: Intake) -> None:
+    store(_results(_read_cells(intake), intake), intake)
+
+
+def _read_cells(intake: Intake) -> Table:
+    """The benchmark repeats column names, and leaves commas in its last columns unquoted."""
+    file = CsvFile.find(intake.path, COLUMNS)
+    keys = [column_key(name) for name in file.names]
+    records, lines = [], []
+    with open_text(intake.path) as text:
+        reader = csv.reader(islice(text, file.header_line, None), delimiter=file.separator)
+        for cells in reader:
+            line, start = file.header_line + reader.line_num, "".join(cells).strip()
+            if not start or start.startswith(("#", "```")) or cells == file.names:
+                continue
+            intake.rows += 1
+            if len(cells) < len(keys):
+                intake.ledger.dropped["a row that is cut off"] += 1
+                intake.notes.append(f"Left out line {line}: it is cut off.")
+                continue
+            pairs = zip(keys, map(str.strip, cells), strict=False)
+            records.append({key: cell for key, cell in pairs if cell not in ("", "None")})
+            lines.append(line)
+    names = dict(zip(keys, file.names, strict=True))
+    columns = {name: [record.get(key, "") for record in records] for key, name in names.items()}
+    cells_table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
+    return Table(intake.path, cells_table, lambda row: f"line {lines[row]}", file.separator)
+
+
+def _results(table: Table, intake: Intake) -> Iterator[Result]:
+    if not len(table):
+        return
+    gpu = intake.gpu_for("")
+    provenance = f"{intake.path.name}; FlashInfer; {gpu.name}"
+    backends = table.texts("backend")
+    median_ms = table.floats("median_time", blank=nan if "median_time" in table else None)
+    std_ms, tflops = (table.floats(name, blank=nan) for name in ("std_time", "tflops"))
+    for row, values in enumerate(_argument_rows(table)):
+        try:
+            arguments = arguments_of(values)
+            op = op_of(arguments)
+            if not median_ms[row] > 0:
+                raise Unsupported("no positive time")
+            if has_random_lengths(arguments, op):
+                if not tflops[row] > 0:
+                    raise InputError("random lengths can only be told from the column tflops.")
+                op = with_flops(op, tflops[row] * median_ms[row] * 1e9)
+        except Unsupported as reason:
+            intake.ledger.dropped[str(reason)] += 1
+        except InputError as error:
+            raise InputError(f"{table.where(row)}: {str(error).replace('--', 'column ')}") from None
+        else:
+            spread = QUARTILES_PER_DEVIATION * std_ms[row] / median_ms[row]
+            kernel = kernel_name(arguments, backends[row].lower())
+            yield Result(gpu, op, kernel, provenance, median_ms[row] / 1e3, spread)
+
+
+def _argument_rows(table: Table) -> Iterator[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {}
+    for name, field in Arguments.model_fields.items():
+        if field.annotation is int:
+            sizes = table.floats(name, blank=nan, whole=True)
+            columns[name] = [None if isnan(size) else int(size) for size in sizes]
+        elif name != "backends":
+            columns[name] = [text.lower() or None for text in table.texts(name, blank="")]
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

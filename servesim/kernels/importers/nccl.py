@@ -1,0 +1,149 @@
+"""Reads the output of nccl-tests: `all_reduce_perf` and its siblings."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+
+from servesim import ops
+from servesim.errors import InputError
+from servesim.files.delimited import column_key
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.importers.intake import Intake, has_spec
+from servesim.kernels.table import Table
+
+TESTS: dict[str, type[ops.Collective] | None] = {
+    "all_reduce": ops.AllReduce,
+    "reduce_scatter": ops.ReduceScatter,
+    "all_gather": ops.AllGather,
+    "alltoall": ops.AllToAll,
+    "sendrecv": None,
+}
+"""The tests without a root rank, and the op that each times."""
+
+_MAX_LINE = 1024
+_LAUNCHER_TAG = re.compile(r"^(\[\d+,\d+\]<stdout>:|\s*\d+:(?=\s))")  # From mpirun and srun.
+_RANK = re.compile(
+    r"Rank\s+(\d+)\s+(?:Group\s+(\d+)\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device\s+\d+\s+\[\S*\]\s*(.*)"
+)
+_ROW_START = re.compile(r"\s*\d+\s+\d+\s+[a-z]")
+_NUMBER = r"\d+(?:\.\d+)?(?:e[+-]\d\d)?"
+_ROW = re.compile(
+    r"\s*(?P<size>\d{1,18})\s+\d+\s+[a-z]\w*(?:\s+(?P<redop>[a-z]+))?(?:\s+(?P<root>-?\d{1,9}))?"
+    rf"\s+(?P<us>{_NUMBER})\s+(?P<algbw>{_NUMBER})\s+(?P<busbw>{_NUMBER})\s+(?P<wrong>\S+)"
+    rf"(?:\s+{_NUMBER}){{3}}\s+\S"
+)
+
+
+class Row(NamedTuple):
+    size_bytes: int
+    seconds: float
+    bus_factor: float
+    reduces: bool
+    rooted: bool
+    wrong: bool
+
+
+@dataclass
+class Run:
+    test: str = ""
+    version: str = ""
+    hosts: dict[str, str] = field(default_factory=dict)
+    """By rank."""
+    devices: set[str] = field(default_factory=set)
+    rows: list[Row] = field(default_factory=list)
+
+
+def read_nccl(text: str, intake: Intake) -> None:
+    for run in _runs(text, intake):
+        if not run.hosts:
+            raise InputError(f"{intake.path} has no 'Rank' lines. Keep the output's header.")
+        if len(run.devices) > 1:
+            raise InputError(f"{intake.path} mixes GPUs: {', '.join(sorted(run.devices))}.")
+        device = run.devices.pop()
+        gpu, op = intake.gpu_for(device), _op_of(run, intake)
+        if op is None or len(run.hosts) == 1:
+            intake.ledger.dropped["a test that is none of servesim's collectives"] += len(run.rows)
+        elif not _fills_nodes(run, gpu, intake):
+            reason = "its ranks span nodes that they do not fill, unlike a simulated replica's"
+            intake.ledger.dropped[reason] += len(run.rows)
+        else:
+            provenance = f"{intake.path.name}; NCCL {run.version}".strip() + f"; {device}"
+            rows = pd.DataFrame(run.rows).assign(
+                ranks=len(run.hosts), engine="nccl", kernel="NCCL", provenance=provenance
+            )
+            rows = intake.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
+            rows = intake.ledger.drop(rows, rows["wrong"], "a wrong output")
+            intake.keep(Table.of(gpu.name, op, rows), gpu)
+
+
+def _runs(text: str, intake: Intake) -> Iterator[Run]:
+    """A file may hold several runs, one after another."""
+    run = Run()
+    for number, whole_line in enumerate(text.splitlines(), 1):
+        line = _LAUNCHER_TAG.sub("", whole_line[:_MAX_LINE]).rstrip()
+        if run.rows and re.search(r"test starting|nThread|Using devices", line):
+            yield run
+            run = Run()
+        if test := re.search(r"test starting: (\w+)_perf", line):
+            run.test = test[1]
+        elif version := re.search(r"NCCL version (\S+)", line):
+            run.version = version[1]
+        elif (rank := _RANK.search(line)) and rank[2] in (None, "0"):
+            run.hosts[rank[1]] = rank[3]
+            run.devices.add(rank[4])
+        elif row := _ROW.match(line):
+            intake.rows += 1
+            run.rows.append(_row(row))
+        elif _ROW_START.match(line):
+            intake.rows += 1
+            intake.ledger.dropped["a row that is cut off"] += 1
+            intake.notes.append(f"Left out line {number}: it is cut off.")
+    if run.rows:
+        yield run
+
+
+def _row(cells: re.Match[str]) -> Row:
+    """The out-of-place figures, which come first."""
+    return Row(
+        size_bytes=int(cells["size"]),
+        seconds=float(cells["us"]) / 1e6,
+        bus_factor=float(cells["busbw"]) / (float(cells["algbw"]) or float("nan")),
+        reduces=cells["redop"] not in (None, "none"),
+        rooted=int(cells["root"] or -1) >= 0,
+        # The older layout prints the largest rounding error here, not a count of wrong values.
+        wrong=bool(re.fullmatch(r"[1-9]\d*", cells["wrong"])),
+    )
+
+
+def _op_of(run: Run, intake: Intake) -> type[ops.Collective] | None:
+    """Only new versions name the test. Otherwise its ratio of busbw to algbw narrows it down."""
+    largest, share = max(run.rows), 1 - 1 / len(run.hosts)
+    if run.test or largest.rooted:
+        return TESTS.get(run.test)
+    factors = {"all_reduce": 2 * share, "reduce_scatter": share}
+    if not largest.reduces:
+        factors = {"all_gather": share, "alltoall": share}
+    factors |= {"sendrecv": 1}
+    gaps = {test: abs(factor - largest.bus_factor) for test, factor in factors.items()}
+    fitting = [test for test, gap in gaps.items() if not gap > min(gaps.values())]
+    named = [test for test in fitting if column_key(test) in column_key(intake.path.stem)]
+    # On two ranks an all-reduce prints the same columns as the far rarer sendrecv.
+    tests = named or [test for test in fitting if test != "sendrecv"] or fitting
+    if len(tests) > 1:
+        raise InputError(
+            f"{intake.path} does not say whether it timed {' or '.join(tests)}. "
+            "Put that in the file's name."
+        )
+    return TESTS[tests[0]]
+
+
+def _fills_nodes(run: Run, gpu: Gpu, intake: Intake) -> bool:
+    """Whether the ranks lay as a simulation assumes: on as few nodes as can hold them."""
+    ranks, hosts = len(run.hosts), len(set(run.hosts.values()))
+    if hosts > 1 and not has_spec(gpu):
+        intake.note(f"It ran across nodes: set link_domain to {ranks // hosts} in that spec.")
+    rack_wide_link = gpu.link_domain > 8
+    return hosts == 1 or rack_wide_link or ranks == hosts * gpu.link_domain
