@@ -8,10 +8,28 @@ import typer
 from servesim.cli.terminal import console
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from servesim.hardware.gpu import Gpu
     from servesim.kernels.importers.intake import Intake
 
 _MAX_NOTES = 50
+_COVERAGE = {
+    "GPU": "{gpu}",
+    "Op": "{op}",
+    "Rows": "{rows:,}",
+    "Failed": "{failures:,}",
+    "Shapes": "{shapes:,}",
+    "Loads": "{loads}",
+}
+_QUALITY = {
+    "GPU": "{gpu}",
+    "Op": "{op}",
+    "Row left out": "{median_point_error:.2%} / {p90_point_error:.1%}",
+    "Shape left out": "{median_shape_error:.1%} / {p90_shape_error:.1%}",
+    "Share of roofline": "{roofline_share:.0%}",
+    "Time ÷ bundled": "{bundled_ratio:.2f}",
+}
 
 
 def import_files(
@@ -27,6 +45,67 @@ def import_files(
     for intake in import_timings(files, output, _gpu(gpu)):
         _print_intake(intake)
     console().print(f"Simulate from them with --tables {output}", soft_wrap=True)
+
+
+def report(
+    tables: Annotated[Path, typer.Argument(help="A folder of tables.", show_default=False)],
+    gpu: Annotated[
+        str | None, typer.Option(help="Judge only this GPU's tables: a name or a spec.")
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write one row for each table.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Plot each op against the roofline and the bundled table.")
+    ] = None,
+) -> None:
+    """Show what a folder of tables covers, and the error of interpolating in it."""
+    import pandas as pd
+
+    from servesim.analysis.figures import check_figure_path, save_figure
+    from servesim.analysis.table_plot import plot_tables
+    from servesim.analysis.table_report import report_tables
+    from servesim.files.output import check_outputs, write_csv
+
+    check_figure_path(plot)
+    check_outputs([csv, plot], [gpu, *tables.glob("*.parquet"), *tables.glob("*/*.parquet")])
+    reports = report_tables(tables, _gpu(gpu))
+    figure = plot_tables(reports) if plot else None
+    summary = pd.DataFrame([one.summary() for one in reports])
+    _print_coverage("Coverage", summary)
+    console().print()
+    _print_table("Errors (median / 90th percentile), and median speeds", summary, _QUALITY)
+    if csv:
+        write_csv(csv, summary)
+    if plot and figure:
+        save_figure(figure, plot)
+
+
+def list_tables(
+    gpu: Annotated[str | None, typer.Option(help="List only this GPU's tables.")] = None,
+) -> None:
+    """List the bundled kernel tables, with their rows and where those came from."""
+    from servesim.analysis.table_report import inventory
+
+    _print_coverage("Bundled kernel tables", inventory(gpu=_gpu(gpu)))
+
+
+def _print_coverage(title: str, frame: "pd.DataFrame") -> None:
+    _print_table(title, frame, _COVERAGE)
+    for gpu, texts in frame.groupby("gpu")["provenance"]:
+        if origins := sorted({line for text in texts for line in text.splitlines()}):
+            console().print(f"\n{gpu} rows are from:", *origins, sep="\n  ", soft_wrap=True)
+
+
+def _print_table(title: str, frame: "pd.DataFrame", columns: dict[str, str]) -> None:
+    """`columns` maps each heading to a format over the frame's columns."""
+    from rich.table import Table
+
+    table = Table(title=title, title_justify="left", box=None, pad_edge=False)
+    for heading, form in columns.items():
+        table.add_column(heading, justify="right" if ":" in form else "left", overflow="fold")
+    for row in frame.to_dict("records"):
+        cells = ((form, form.format_map(row)) for form in columns.values())
+        table.add_row(*("–" if ":" in form and "nan" in cell else cell for form, cell in cells))
+    console().print(table)
 
 
 def _print_intake(intake: "Intake") -> None:

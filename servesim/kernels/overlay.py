@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from math import exp, log
+from math import exp
 from pathlib import Path
 
 from servesim.errors import InputError
@@ -22,6 +22,9 @@ REACH_OCTAVES = 3.0
 """How far from the user's rows, in load and shape, their correction of a measured base ends."""
 GUESS_REACH_OCTAVES = 24.0
 """The same where the base is only an estimate, which distant measurements still beat."""
+SLACK = 1.5
+"""How far a corrected time may lie outside the base's and the table's own. Without a bound, the
+huge ratio at one faulty row of the base would multiply its sound neighbours."""
 
 
 def with_user_tables(
@@ -105,7 +108,9 @@ class Overlay:
         if not influence:
             return None
         base = self._base(op)
-        seconds = exp(share * log(own.seconds) + (1 - share) * (log(base.seconds) + correction))
+        low_s, high_s = sorted((own.seconds, base.seconds))
+        corrected_s = min(max(base.seconds * exp(correction), low_s / SLACK), high_s * SLACK)
+        seconds = own.seconds**share * corrected_s ** (1 - share)
         unsupported = own.source == base.source == Source.ESTIMATED
         return Timing(seconds, Source.ESTIMATED if unsupported else Source.INTERPOLATED, own.kernel)
 
