@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 PS_PER_S = 10**12
-FOREVER = 1 << 62  # as a number of steps or a time: no limit
+FOREVER = 1 << 62  # as a number of steps or tokens: no limit
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,14 @@ BUSIEST = np.dtype([("rank", "i2"), ("decodes", "i4"), ("context", "f8")])
 ODD_GAP = np.dtype([("gap_ps", "i8"), ("count", "i4")])
 
 
+def duration_ps(stretches: Table) -> Ints:
+    """How long each of some stretches took."""
+    steps = stretches["steps"].astype(np.int64)
+    ramp = steps * (steps - 1) // 2
+    duration: Ints = steps * stretches["first_ps"] + ramp * stretches["growth_ps"]
+    return duration
+
+
 @dataclass(frozen=True, eq=False)
 class PoolRecords:
     """What the replicas of one pool ran."""
@@ -105,10 +113,7 @@ class PoolRecords:
 
     def duration_ps(self) -> Ints:
         """How long each stretch took."""
-        steps = self.stretches["steps"].astype(np.int64)
-        ramp = steps * (steps - 1) // 2
-        duration: Ints = steps * self.stretches["first_ps"] + ramp * self.stretches["growth_ps"]
-        return duration
+        return duration_ps(self.stretches)
 
     def prefill_tokens(self) -> Ints:
         """New prompt tokens in each stretch, over all ranks."""

@@ -1,0 +1,140 @@
+"""A rank's prefix cache. Its unit is the workload's prefix id, however many blocks that covers.
+
+Every request is charged for all its blocks. The cache reports how many of those are *shared*,
+that is, charged more than once. Blocks that no request holds count as free, and stay matchable
+until the free space is needed.
+"""
+
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Container, Sequence
+
+from servesim.engine.config import Settings
+from servesim.engine.request import Request
+
+# A prefix id, or (request index, blocks before) for the blocks that only one request can match.
+Key = int | tuple[int, int]
+
+
+class Lru:
+    """Blocks by key, least recently used first."""
+
+    def __init__(self) -> None:
+        self.sizes: OrderedDict[Key, int] = OrderedDict()
+        self.blocks = 0
+
+    def put(self, key: Key, blocks: int) -> None:
+        self.blocks += blocks - self.sizes.pop(key, 0)
+        self.sizes[key] = blocks
+
+    def take(self, key: Key) -> int:
+        blocks = self.sizes.pop(key, 0)
+        self.blocks -= blocks
+        return blocks
+
+    def trim(self, room: int) -> None:
+        """Evict until `room` blocks suffice. An id goes whole; a request's own blocks, singly."""
+        while self.blocks > room:
+            key, blocks = self.sizes.popitem(last=False)
+            self.blocks -= blocks
+            if self.blocks < room and isinstance(key, tuple):
+                self.put(key, room - self.blocks)
+                self.sizes.move_to_end(key, last=False)
+
+
+class PrefixCache:
+    """Ids are released last first, so an id is never cached without those before it."""
+
+    def __init__(self, settings: Settings, tokens_per_id: int) -> None:
+        self.block_size = settings.block_size
+        self.tokens_per_id = tokens_per_id
+        self.offload = settings.offload
+        self.references: dict[int, int] = {}
+        self.idle = Lru()
+        self.cpu = Lru()
+        self.left_behind: dict[int, tuple[int, int]] = {}
+        """Keys of preempted requests' own blocks."""
+
+    def match(self, request: Request) -> tuple[int, int]:
+        """The request's leading tokens that are on the GPU, and in either tier."""
+        ids, idle = self._known_ids(request), self.idle.sizes
+        if ids:
+            pinned = self.references
+            blocks = self._blocks(
+                bisect_left(ids, True, key=lambda id_: id_ not in pinned and id_ not in idle)
+            )
+        else:
+            blocks = 0
+        own = self.left_behind.get(request.index)
+        if own is not None and own in idle:
+            blocks = max(blocks, own[1] + idle[own])
+        offloaded = self._blocks(_leading(ids, self.cpu.sizes)) if self.offload else 0
+        most = (request.tokens - 1) // self.block_size  # one token must run, to sample the next
+        on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
+        return on_gpu * self.block_size, anywhere * self.block_size
+
+    def blocks_in_use(self, request: Request) -> int:
+        """The blocks that admitting the request would share with running ones."""
+        return self._blocks(_leading(self._known_ids(request), self.references))
+
+    def acquire(self, request: Request) -> int:
+        """Hold what an admitted request matches, and return the blocks newly shared."""
+        if own := self.left_behind.pop(request.index, None):
+            self.idle.take(own)
+        in_use = _leading(self._known_ids(request), self.references) * self.tokens_per_id
+        return self.publish(request, max(request.computed, in_use))
+
+    def publish(self, request: Request, tokens: int) -> int:
+        """Hold the ids of the request's first `tokens`, and return the blocks newly shared."""
+        start = request.pinned_ids
+        ids = request.prefix_ids[start : tokens // self.tokens_per_id]
+        if not ids:
+            return 0
+        references, in_use = self.references, 0
+        for id_ in ids:
+            if id_ in references:
+                references[id_] += 1
+                in_use += 1
+            else:
+                references[id_] = 1
+                self.idle.take(id_)
+        request.pinned_ids += len(ids)
+        return self._blocks(start + in_use) - self._blocks(start)
+
+    def release(self, request: Request, tokens: int, returns: bool) -> int:
+        """Leave the request's first `tokens` cached, and return the change in shared blocks.
+
+        Blocks that nobody else can match still take their turn in the eviction order.
+        """
+        shared = self.publish(request, tokens)
+        end = self._blocks(request.pinned_ids)
+        own = (request.index, end)
+        if tokens // self.block_size > end:
+            self.idle.put(own, tokens // self.block_size - end)
+        if returns:
+            self.left_behind[request.index] = own
+        references = self.references
+        for depth in reversed(range(request.pinned_ids)):
+            id_, start = request.prefix_ids[depth], depth * self.tokens_per_id // self.block_size
+            if others := references.pop(id_) - 1:
+                references[id_] = others
+                shared -= end - start
+            else:
+                self.idle.put(id_, end - start)
+            if self.offload:
+                self.cpu.put(id_, end - start)
+            end = start
+        if self.offload:
+            self.cpu.trim(self.offload.blocks)
+        request.pinned_ids = 0
+        return shared
+
+    def _known_ids(self, request: Request) -> Sequence[int]:
+        return request.prefix_ids[: request.tokens // self.tokens_per_id]
+
+    def _blocks(self, ids: int) -> int:
+        return ids * self.tokens_per_id // self.block_size
+
+
+def _leading(ids: Sequence[int], among: Container[Key]) -> int:
+    return bisect_left(ids, True, key=lambda id_: id_ not in among)

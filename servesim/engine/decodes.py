@@ -1,0 +1,99 @@
+"""Requests that decode together, held as running totals so that a step never visits them."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Sequence
+from math import ceil
+from operator import itemgetter
+
+from servesim.engine.cost import FOREVER, Batch, Span
+from servesim.engine.request import NOT_YET, Request
+from servesim.engine.sums import Quotients, span_sum
+
+
+class Decodes:
+    """After n steps each member has gained ⌊n × rate⌋ tokens."""
+
+    def __init__(self, rate: float, block_size: int, padding: int, spans: Sequence[Span]) -> None:
+        self.rate = int(rate) if rate == 1 else rate
+        self.count = 0
+        self.step = 0
+        self.members: dict[int, Request] = {}
+        """By index, in order of joining."""
+        self.endings: list[tuple[int, int, Request]] = []
+        """Sorted (last step, index, request)."""
+        self.origins: float = 0
+        self.spans = [span_sum(span) for span in spans]
+        self.blocks = 0
+        """What the rank has given them."""
+        self._padding = padding
+        self._blocks = Quotients(block_size)
+        self.token_ps = NOT_YET
+        """When the members last got a token, apart from the `newcomers`."""
+        self.newcomers: list[Request] = []
+
+    def add(self, request: Request) -> None:
+        request.origin = origin = request.tokens - self.step * self.rate
+        tokens_left = request.prompt + request.output - request.tokens
+        request.last_step = self.step + ceil(tokens_left / self.rate)
+        insort(self.endings, (request.last_step, request.index, request))
+        self.members[request.index] = request
+        self.count += 1
+        self.origins += origin
+        self._blocks.add(origin + self._padding)
+        for span in self.spans:
+            span.add(origin)
+        if request.token_ps != self.token_ps or request.token_ps == NOT_YET:
+            self.newcomers.append(request)
+
+    def pop_finished(self) -> Request:
+        request = self.endings.pop(0)[2]
+        self._forget(request)
+        request.tokens = request.prompt + request.output
+        return request
+
+    def remove(self, request: Request) -> None:
+        """Take out a request before its end."""
+        del self.endings[bisect_left(self.endings, (request.last_step, request.index))]
+        self._forget(request)
+        request.tokens = self.tokens(request)
+        if request in self.newcomers:
+            self.newcomers.remove(request)
+        else:
+            request.token_ps = self.token_ps
+
+    def _forget(self, request: Request) -> None:
+        del self.members[request.index]
+        self.count -= 1
+        self.origins -= request.origin
+        self._blocks.remove(request.origin + self._padding)
+        for span in self.spans:
+            span.remove(request.origin)
+
+    def tokens(self, request: Request) -> int:
+        """A member's prompt and output so far."""
+        return int(request.origin + self.step * self.rate)
+
+    def tokens_left_beyond(self, tokens: int) -> float:
+        """The output still to come, not counting each member's next `tokens`."""
+        step = self.step + tokens / self.rate
+        lasting = self.endings[bisect_right(self.endings, (step, FOREVER)) :]
+        return (sum(map(itemgetter(0), lasting)) - len(lasting) * step) * self.rate
+
+    def blocks_at(self, steps: int) -> int:
+        """The blocks needed by the step that many from now."""
+        return self._blocks.total((self.step + steps) * self.rate)
+
+    def describe(self, batch: Batch, free_blocks: int) -> int:
+        """Put the next step into `batch`, and return for how many steps only contexts change."""
+        emitted = self.step * self.rate
+        batch.decodes = self.count
+        batch.context = self.origins + self.count * emitted
+        steps = self.endings[0][0] - self.step
+        if self.spans:
+            lines = [span.line(emitted) for span in self.spans]
+            batch.span_context = [total for total, _, _ in lines]
+            batch.span_growth = [growing * self.rate for _, growing, _ in lines]
+            steps = min(steps, ceil(min(to_edge for _, _, to_edge in lines) / self.rate))
+        if self.count * (steps * self.rate / self._blocks.size + 1) > free_blocks:
+            steps = bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)
+        return steps

@@ -1,0 +1,88 @@
+"""A rank's KV blocks: who holds them now, and who is promised them."""
+
+from servesim.engine.cache import PrefixCache
+from servesim.engine.config import Settings
+from servesim.engine.request import Request
+
+
+def padding_tokens(settings: Settings) -> int:
+    """A request whose context is n tokens holds (n + padding) // block size blocks."""
+    rounding = settings.block_size - 1
+    return rounding + settings.draft_tokens + settings.state_blocks * settings.block_size
+
+
+class KvPool:
+    """Schedulers may read `free` and `unpromised`, and call `quote`."""
+
+    def __init__(self, settings: Settings, tokens_per_id: int | None) -> None:
+        self.settings = settings
+        self.block_size = settings.block_size
+        self.padding = padding_tokens(settings)
+        self.free = settings.num_blocks
+        """Blocks that no request holds, cached ones included."""
+        self.unpromised = settings.num_blocks
+        """What would be free if every holder were at its final length. It may be negative."""
+        self.releases = 0
+        self.load_ps = 0
+        """What the step being formed must wait for KV from CPU memory."""
+        self._lasting_cache = settings.prefix_caching and tokens_per_id is not None
+        self.cache: PrefixCache | None = None
+        if settings.prefix_caching and tokens_per_id is not None:
+            self.cache = PrefixCache(settings, tokens_per_id)
+
+    def quote(self, request: Request) -> tuple[int, int]:
+        """For a waiting request: (tokens left to compute, free blocks that it would take)."""
+        computed = request.computed
+        blocks = (request.tokens + self.padding) // self.block_size
+        if self.cache:
+            computed = max(computed, self.cache.match(request)[1])
+            blocks -= self.cache.blocks_in_use(request)
+        return request.tokens - computed, blocks
+
+    def growth(self, request: Request) -> int:
+        """The blocks that a waiting request would take later, as it decodes."""
+        blocks = (request.tokens + self.padding) // self.block_size
+        return (request.prompt + request.output - 1 + self.padding) // self.block_size - blocks
+
+    def reserve(self, request: Request) -> None:
+        """Give the request blocks for all its tokens so far."""
+        size, padding = self.block_size, self.padding
+        request.blocks = (request.tokens + padding) // size
+        request.final_blocks = (request.prompt + request.output - 1 + padding) // size
+        self.free -= request.blocks
+        self.unpromised -= request.final_blocks
+        if self.cache:
+            self._reuse(request, self.cache)
+
+    def _reuse(self, request: Request, cache: PrefixCache) -> None:
+        on_gpu, anywhere = cache.match(request)
+        loaded = max(anywhere - max(on_gpu, request.computed), 0)
+        if loaded and cache.offload:
+            self.load_ps += cache.offload.latency_ps + loaded * cache.offload.token_ps
+        request.computed = max(request.computed, anywhere)
+        if not request.preemptions:
+            request.hit_tokens, request.offload_hit_tokens = request.computed, loaded
+        self._share(cache.acquire(request))
+        if not (self._lasting_cache or cache.left_behind):
+            self.cache = None
+
+    def publish(self, request: Request) -> None:
+        """Let others match what the request has computed."""
+        if self.cache:
+            self._share(self.cache.publish(request, request.computed))
+
+    def release(self, request: Request, tokens: int, returns: bool = False) -> None:
+        """Take back the request's blocks, and leave its first `tokens` cached."""
+        self.free += request.blocks
+        self.unpromised += request.final_blocks
+        self.releases += 1
+        request.blocks = 0
+        if returns and not self.cache and self.settings.prefix_caching:
+            # Without prefixes, a cache matters only while a preempted request waits.
+            self.cache = PrefixCache(self.settings, self.block_size)
+        if self.cache:
+            self._share(self.cache.release(request, tokens, returns))
+
+    def _share(self, blocks: int) -> None:
+        self.free += blocks
+        self.unpromised += blocks

@@ -1,0 +1,95 @@
+"""Writes a pool's records as packed bytes, which NumPy then reads in place."""
+
+from array import array
+from collections.abc import Sequence
+from struct import Struct
+
+import numpy as np
+
+from servesim.engine.config import Pool
+from servesim.engine.rank import Rank
+from servesim.engine.records import BUSIEST, CHUNK, ODD_GAP, STRETCH, PoolRecords
+
+_CODES = {"b1": "?", "u1": "B", "i2": "h", "i4": "i", "u4": "I", "i8": "q", "f8": "d"}
+
+
+def row_format(dtype: np.dtype[np.void]) -> Struct:
+    """The struct with the layout of one row."""
+    return Struct("=" + "".join(_CODES[dtype[name].str[1:]] for name in dtype.names or ()))
+
+
+_stretch, _chunk, _busiest, _odd_gap = (
+    row_format(dtype).pack for dtype in (STRETCH, CHUNK, BUSIEST, ODD_GAP)
+)
+
+
+class Log:
+    def __init__(self, pool: Pool) -> None:
+        self._spans = len(pool.cost.spans)
+        self._has_ranks = pool.ranks > 1
+        self._blocks = pool.settings.num_blocks * pool.ranks
+        self._decode_tokens = 1 + pool.settings.draft_tokens
+        self._rows = 0
+        self._stretches, self._chunks = bytearray(), bytearray()
+        self._busiest, self._odd_gaps = bytearray(), bytearray()
+        self._span_sums = array("d")
+
+    def stretch(
+        self,
+        replica: int,
+        ranks: Sequence[Rank],
+        start_ps: int,
+        steps: int,
+        first_ps: int,
+        growth_ps: int,
+    ) -> None:
+        decodes = waiting = limit = 0
+        context: float = 0
+        blocks = self._blocks
+        for rank in ranks:
+            batch = rank.batch
+            decodes += batch.decodes
+            context += batch.context
+            waiting += rank.queued
+            blocks -= rank.kv.free
+            if rank.limit > limit:
+                limit = rank.limit
+            if batch.chunks:
+                for at, (tokens, past) in enumerate(batch.chunks):
+                    samples = at < batch.prefills_done
+                    self._chunks += _chunk(self._rows, ranks.index(rank), tokens, past, samples)
+        self._stretches += _stretch(
+            replica, start_ps, steps, first_ps, growth_ps, decodes, context, waiting, blocks, limit
+        )
+        self._rows += 1
+        if self._has_ranks:
+            self._add_busiest(ranks)
+        if self._spans:
+            sums = [(*rank.batch.span_context, *rank.batch.span_growth) for rank in ranks]
+            self._span_sums.extend(map(sum, zip(*sums, strict=True)))
+
+    def _add_busiest(self, ranks: Sequence[Rank]) -> None:
+        most = busiest = 0
+        for index, rank in enumerate(ranks):
+            tokens = rank.batch.decodes * self._decode_tokens
+            for chunk in rank.batch.chunks:
+                tokens += chunk[0]
+            if tokens > most:
+                most, busiest = tokens, index
+        batch = ranks[busiest].batch
+        self._busiest += _busiest(busiest, batch.decodes, batch.context)
+
+    def odd_gap(self, gap_ps: int, count: int) -> None:
+        if count:
+            self._odd_gaps += _odd_gap(gap_ps, count)
+
+    def records(self) -> PoolRecords:
+        sums = np.frombuffer(self._span_sums).reshape(self._rows, 2, self._spans)
+        return PoolRecords(
+            stretches=np.frombuffer(self._stretches, STRETCH),
+            chunks=np.frombuffer(self._chunks, CHUNK),
+            busiest=np.frombuffer(self._busiest, BUSIEST) if self._has_ranks else None,
+            span_context=sums[:, 0],
+            span_growth=sums[:, 1],
+            odd_gaps=np.frombuffer(self._odd_gaps, ODD_GAP),
+        )

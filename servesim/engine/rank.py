@@ -1,0 +1,201 @@
+"""One attention-DP rank: its queue, its running requests, and what can be done with them."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from servesim.engine.cost import FOREVER, Batch
+from servesim.engine.decodes import Decodes
+from servesim.engine.kv import KvPool
+from servesim.engine.request import NOT_YET, Request
+
+if TYPE_CHECKING:
+    from servesim.engine.replica import Replica
+
+
+class Rank:
+    """A scheduler reads the attributes, and acts through `prefill` and `pause_decodes`.
+
+    The replica calls `begin`, then the scheduler, then `seal`, and `end` when the steps are over.
+    A rank has one *lane* for each batch that can be in flight, and works on one at a time.
+    """
+
+    def __init__(self, replica: Replica) -> None:
+        pool, settings = replica.pool, replica.pool.settings
+        self.replica = replica
+        self.scheduler = replica.scheduler
+        self.kv = KvPool(settings, replica.tokens_per_id)
+        self.waiting: deque[Request] = deque()
+        self.prefilling: list[Request] = []
+        """Admitted, with part of the prompt still to run."""
+        self.running = 0
+        """Requests that hold a slot: prefilling or decoding."""
+        self.max_running = min(settings.max_seqs, self.scheduler.max_batch)
+        self.parked = 0
+        """Requests that hold blocks for a KV transfer."""
+        self.prompt_tokens = 0
+        """Summed over the requests placed here."""
+        self.limit = 0
+        self.now_ps = 0
+        self._no_sums = (0,) * len(pool.cost.spans)
+        rate, size = settings.acceptance_length, settings.block_size
+        self.lanes: list[tuple[Decodes, Batch, list[Request]]] = [
+            (Decodes(rate, size, self.kv.padding, pool.cost.spans), Batch(), [])
+            for _ in range(pool.stages)
+        ]
+        self.decodes, self.batch, self.sampling = self.lanes[0]
+        self._paused = False
+
+    @property
+    def queued(self) -> int:
+        """Requests placed here that are not running."""
+        return len(self.waiting)
+
+    def enqueue(self, request: Request) -> None:
+        request.rank = self
+        self.prompt_tokens += request.prompt
+        self.waiting.append(request)
+
+    def prefill(self, request: Request, most_tokens: int) -> int:
+        """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
+        if not request.blocks:
+            self.waiting.remove(request)
+            self.kv.reserve(request)
+            self.running += 1
+            self.prefilling.append(request)
+            if request.scheduled_ps == NOT_YET:
+                request.scheduled_ps = self.now_ps
+        tokens = request.tokens - request.computed
+        if tokens > most_tokens:
+            tokens = most_tokens
+            self.batch.chunks.append((tokens, request.computed))
+        else:
+            # Chunks that sample go first, so that a count says which they are.
+            self.batch.chunks.insert(len(self.sampling), (tokens, request.computed))
+            self.batch.prefills_done += 1
+            self.prefilling.remove(request)
+            self.sampling.append(request)
+        request.computed += tokens
+        if request.prefix_ids:
+            self.kv.publish(request)
+        return tokens
+
+    def pause_decodes(self) -> None:
+        """Leave the decodes out of this step, which must have a prefill."""
+        self._paused = True
+
+    def begin(self, now_ps: int) -> bool:
+        """Find blocks for the decodes' next tokens. Returns whether prompts are pending."""
+        self.now_ps = now_ps
+        self.limit = 0
+        decodes, kv = self.decodes, self.kv
+        while decodes.count or decodes.blocks:
+            blocks = decodes.blocks_at(0)
+            kv.free -= blocks - decodes.blocks
+            decodes.blocks = blocks
+            if kv.free >= 0:
+                break
+            self._preempt(self.scheduler.victim(self))
+        if kv.cache:
+            kv.cache.idle.trim(kv.free)
+        return bool(self.waiting or self.prefilling)
+
+    def _preempt(self, request: Request) -> None:
+        if request.blocks:
+            self.prefilling.remove(request)
+        else:
+            self.decodes.remove(request)
+            request.computed = request.tokens - 1
+        self.running -= 1
+        request.preemptions += 1
+        kept = request.computed
+        if not self.scheduler.caches_preempted_output:
+            kept = min(kept, request.prompt)
+        self.kv.release(request, kept, returns=True)
+        request.computed = 0
+        self.scheduler.requeue(self, request)
+
+    def seal(self) -> int:
+        """Complete `batch`, and return for how many steps its decodes can go on unchanged."""
+        batch = self.batch
+        if self.decodes.count and not self._paused:
+            return self.decodes.describe(batch, self.kv.free)
+        self._paused = False
+        batch.decodes = batch.context = 0
+        batch.span_context = batch.span_growth = self._no_sums
+        return FOREVER
+
+    def free_through(self, steps: int) -> int:
+        """The free blocks once the stretch's first `steps` have taken theirs."""
+        grown = self.decodes.blocks_at(steps - 1) - self.decodes.blocks if steps > 1 else 0
+        return self.kv.free - grown
+
+    def evict_through(self, steps: int) -> None:
+        """Evict the cached blocks that the stretch's first `steps` have taken."""
+        if cache := self.kv.cache:
+            cache.idle.trim(self.free_through(steps))
+
+    def end(self, start_ps: int, first_ps: int, steps: int, now_ps: int) -> None:
+        """Hand out the tokens of a stretch whose first step took `first_ps`."""
+        decodes, batch = self.decodes, self.batch
+        if self.kv.cache:
+            self.evict_through(steps)
+        if batch.decodes:
+            if decodes.token_ps != start_ps or decodes.newcomers:
+                self._note_odd_gaps(start_ps, first_ps)
+            decodes.token_ps = now_ps
+            decodes.step += steps
+            while decodes.count and decodes.endings[0][0] == decodes.step:
+                self._finish(decodes.pop_finished(), now_ps)
+        elif not decodes.count:
+            decodes.token_ps = now_ps
+        if batch.chunks:
+            for request in self.sampling:
+                self._prefilled(request, now_ps)
+            self.sampling.clear()
+            batch.chunks.clear()
+            batch.prefills_done = 0
+
+    def _note_odd_gaps(self, start_ps: int, first_ps: int) -> None:
+        """Record the decodes whose previous token came before this step began."""
+        decodes, odd_gap = self.decodes, self.replica.log.odd_gap
+        token_ps = start_ps + first_ps
+        odd_gap(first_ps, -decodes.count)
+        odd_gap(token_ps - decodes.token_ps, decodes.count - len(decodes.newcomers))
+        for request in decodes.newcomers:
+            if request.token_ps == NOT_YET:
+                request.first_token_ps = token_ps
+            else:
+                odd_gap(token_ps - request.token_ps, 1)
+        decodes.newcomers.clear()
+
+    def _prefilled(self, request: Request, now_ps: int) -> None:
+        if request.prefilled_ps == NOT_YET:
+            request.prefilled_ps = request.transferred_ps = now_ps
+        if request.token_ps == NOT_YET:
+            request.first_token_ps = now_ps
+        else:
+            self.replica.log.odd_gap(now_ps - request.token_ps, 1)
+        request.token_ps = now_ps
+        request.tokens += 1
+        self._join(request, now_ps)
+
+    def _join(self, request: Request, now_ps: int) -> None:
+        if request.tokens == request.prompt + request.output:
+            self._finish(request, now_ps)
+            return
+        self.decodes.add(request)
+        self.decodes.blocks += request.blocks
+        request.blocks = 0
+
+    def _finish(self, request: Request, now_ps: int) -> None:
+        self.running -= 1
+        self.prompt_tokens -= request.prompt
+        self.kv.release(request, request.tokens - 1)
+        self.replica.load -= 1
+        self.replica.deliver(request, now_ps)
+
+    def transferred(self, request: Request, now_ps: int) -> None:
+        """Hear that the request's KV has moved. Only the ranks of disaggregated pools do."""
+        raise NotImplementedError

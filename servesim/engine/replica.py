@@ -1,0 +1,220 @@
+"""The engine loop of one replica, which advances a stretch of like steps at a time."""
+
+from bisect import insort
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import sqrt
+from operator import attrgetter
+
+from simpy import Environment, Event
+
+from servesim.engine.clock import LAST_PS, NEVER_PS, STEP_END, WAKE, Alarm, too_long
+from servesim.engine.config import Pool
+from servesim.engine.log import Log
+from servesim.engine.rank import Rank
+from servesim.engine.request import Request
+from servesim.engine.schedulers import make_scheduler
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A pool's place in a run."""
+
+    env: Environment
+    deliver: Callable[[Request, int], None]
+    """Takes a request's last token, and the time at which it was sampled."""
+    most_steps: int
+    make_rank: "Callable[[Replica], Rank]"
+    tokens_per_id: int | None
+    first_order: int = 0
+    """Replicas act in a fixed order at ties, numbered from this."""
+
+
+class Replica:
+    """Routers may read `index`, `load` and `waiting`, and call `cached_tokens` and `kv_use`.
+
+    A busy replica sees mail that is due strictly before it forms a step. An idle one wakes when
+    mail is due, after everything else at that instant.
+    """
+
+    def __init__(self, index: int, pool: Pool, log: Log, wiring: Wiring) -> None:
+        self.index, self.pool, self.log = index, pool, log
+        self.env, self.deliver = wiring.env, wiring.deliver
+        self.tokens_per_id = wiring.tokens_per_id
+        self.load = 0
+        """Requests routed here that have not left."""
+        self.scheduler = make_scheduler(pool)
+        self.ranks = [wiring.make_rank(self) for _ in range(pool.ranks)]
+        self.inbox: deque[Request] = deque()
+        self.front_end_ps = 0
+        """When its front end is next free."""
+        self._batches = [rank.batch for rank in self.ranks]
+        self._order = wiring.first_order + index
+        self._most_steps = wiring.most_steps
+        self._lag = int(pool.settings.overlap)
+        self._recv_interval = pool.settings.recv_interval
+        self._alarm: Event | None = None
+        self._next_ps = NEVER_PS  # the end of the stretch, or the time to wake
+        self._step = 0  # steps before this stretch
+        self._recv_step = 0  # the inbox is read every recv_interval steps from this one
+        # The stretch in progress. It has no steps while the replica is idle.
+        self._start_ps = self._first_ps = self._growth_ps = self._steps = 0
+
+    @property
+    def waiting(self) -> int:
+        """Requests routed here that are not running yet."""
+        return self.load - sum(rank.running for rank in self.ranks)
+
+    def cached_tokens(self, request: Request) -> int:
+        """How much of the request's prompt is cached here now, on the rank that has most."""
+        tokens = 0
+        for rank in self.ranks:
+            if rank.kv.cache:
+                rank.evict_through(self._steps_started(int(self.env.now)))
+                tokens = max(tokens, rank.kv.cache.match(request)[1])
+        return tokens
+
+    def kv_use(self) -> float:
+        """The share of KV blocks that requests hold now."""
+        steps = self._steps_started(int(self.env.now))
+        free = sum(rank.free_through(steps) for rank in self.ranks)
+        return 1 - free / (self.pool.settings.num_blocks * len(self.ranks))
+
+    def post(self, request: Request, due_ps: int) -> None:
+        """Announce a new request, or the end of one's KV transfer. The time may be ahead."""
+        request.due_ps = due_ps
+        inbox = self.inbox
+        if inbox and inbox[-1].due_ps > due_ps:
+            insort(inbox, request, key=attrgetter("due_ps"))
+        else:
+            inbox.append(request)
+        if due_ps < self._next_ps and inbox[0] is request:
+            planned_ps = self._next_ps
+            self._aim(due_ps)
+            if self._next_ps < planned_ps:
+                self._set_alarm()
+
+    def _set_alarm(self) -> None:
+        phase = STEP_END if self._steps else WAKE
+        self._alarm = Alarm(self.env, self._next_ps, phase + self._order, self._run)
+
+    def _run(self, alarm: Event) -> None:
+        """Work on, ahead of simpy's clock, until something else is due."""
+        if alarm is not self._alarm:
+            return
+        peek = self.env.peek
+        while True:
+            now_ps = self._next_ps
+            self._advance(now_ps)
+            self._aim(now_ps)
+            if self._next_ps > LAST_PS:
+                if self._next_ps == NEVER_PS:
+                    return
+                raise too_long()
+            if self._next_ps >= peek():
+                self._set_alarm()
+                return
+
+    def _advance(self, now_ps: int) -> None:
+        """End the stretch in progress, if any, and start the next, if there is work."""
+        if steps := self._steps:
+            formed_ps = now_ps - self._lag * (self._first_ps + self._growth_ps * (steps - 1))
+            self._end(self._start_ps, steps, self._first_ps, self._growth_ps, now_ps)
+            self._step += steps
+        else:
+            formed_ps = now_ps + 1
+            self._recv_step = self._step
+        inbox = self.inbox
+        reads = (self._step - self._recv_step) % self._recv_interval == 0
+        if reads and inbox and inbox[0].due_ps < formed_ps:
+            self._receive(formed_ps, now_ps)
+        self._start_ps = now_ps
+        steps, prefills = self._form(now_ps)
+        if prefills:
+            self._first_ps = self.pool.cost.step_ps(self._batches) + self._load_ps()
+            self._growth_ps = 0
+            self._recv_step = self._step + 1
+        elif steps:
+            self._first_ps, self._growth_ps, holds = self.pool.cost.decode_line(self._batches)
+            if holds < steps:
+                steps = holds
+        self._steps = steps
+
+    def _receive(self, before_ps: int, now_ps: int) -> None:
+        inbox, arrivals = self.inbox, []
+        while inbox and inbox[0].due_ps < before_ps:
+            request = inbox.popleft()
+            if request.rank:
+                request.rank.transferred(request, now_ps)
+            elif len(self.ranks) == 1:
+                self.ranks[0].enqueue(request)
+            else:
+                arrivals.append(request)
+        if arrivals:
+            self.scheduler.place(arrivals, self.ranks)
+
+    def _form(self, now_ps: int) -> tuple[int, bool]:
+        """Fill the batches. Returns for how many steps they hold, and whether any has a prefill."""
+        pending = False
+        for rank in self.ranks:
+            if rank.begin(now_ps):
+                pending = True
+        steps = self._most_steps
+        if pending:
+            steps = min(steps, self.scheduler.plan(self.ranks, self._step))
+        decodes = prefills = False
+        for rank in self.ranks:
+            if (holds := rank.seal()) < steps:
+                steps = holds
+            if rank.batch.chunks:
+                prefills = True
+            elif rank.batch.decodes:
+                decodes = True
+        return (1 if prefills else steps if decodes else 0), prefills
+
+    def _load_ps(self) -> int:
+        """How long the step waits for KV from CPU memory."""
+        slowest = 0
+        if self.pool.settings.offload:
+            for rank in self.ranks:
+                slowest = max(slowest, rank.kv.load_ps)
+                rank.kv.load_ps = 0
+        return slowest
+
+    def _end(self, start_ps: int, steps: int, first_ps: int, growth_ps: int, now_ps: int) -> None:
+        self.log.stretch(self.index, self.ranks, start_ps, steps, first_ps, growth_ps)
+        for rank in self.ranks:
+            rank.end(start_ps, first_ps, steps, now_ps)
+
+    def _aim(self, now_ps: int) -> None:
+        """Set `_next_ps`, cutting the stretch short at the first step that would see new mail."""
+        steps, inbox = self._steps, self.inbox
+        if not steps:
+            self._next_ps = max(now_ps, inbox[0].due_ps) if inbox else NEVER_PS
+            return
+        self._next_ps = self._step_start_ps(steps)
+        if steps > 1 and inbox and inbox[0].due_ps < self._next_ps:
+            sees = self._steps_started(inbox[0].due_ps) + self._lag or 1
+            sees += (self._recv_step - self._step - sees) % self._recv_interval
+            if sees < steps:
+                self._steps = sees
+                self._next_ps = self._step_start_ps(sees)
+
+    def _step_start_ps(self, step: int) -> int:
+        return self._start_ps + step * self._first_ps + step * (step - 1) // 2 * self._growth_ps
+
+    def _steps_started(self, at_ps: int) -> int:
+        """How many of the stretch's steps start at or before a time within it."""
+        elapsed = at_ps - self._start_ps
+        if elapsed < 0 or not self._steps:
+            return 0
+        # The root of the quadratic, in its stable form, then corrected for rounding.
+        slope = self._first_ps - self._growth_ps / 2
+        root = sqrt(abs(slope * slope + 2 * self._growth_ps * elapsed))
+        steps = int(2 * elapsed / (slope + root or 1))
+        while self._step_start_ps(steps) > at_ps:
+            steps -= 1
+        while self._step_start_ps(steps + 1) <= at_ps:
+            steps += 1
+        return steps + 1

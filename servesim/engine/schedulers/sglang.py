@@ -1,0 +1,154 @@
+"""SGLang 0.5: prompts first, in steps of their own, admitted on an estimate of future output."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from servesim.engine.config import Settings
+from servesim.engine.cost import FOREVER
+from servesim.engine.rank import Rank
+from servesim.engine.records import Limit
+from servesim.engine.request import Request
+from servesim.engine.schedulers.base import Scheduler
+
+OUTPUT_CLIP = 4096  # no more of a request's output is planned for
+FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
+DP_CONSERVATIVENESS = 0.3
+RETRACTION_STEPS = 20
+SPARE_DECODE_TOKENS = 512
+
+
+@dataclass(slots=True)
+class _Estimate:
+    """The share of running requests' remaining output that a rank plans for."""
+
+    ratio: float = FIRST_RATIO
+    since_step: int = 0
+    refused_at_release: int = -1
+
+
+class SGLang(Scheduler):
+    caches_preempted_output = False
+    pushes_kv = True
+    samples_first_token = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.max_batch = FOREVER  # decodes draw on no budget
+        self._chunk_tokens = settings.token_budget if settings.chunked_prefill else FOREVER
+        self._estimates: defaultdict[Rank, _Estimate] = defaultdict(_Estimate)
+        self._placed = 0
+
+    def schedule(self, rank: Rank) -> Limit | None:
+        limit = self._fill(rank)
+        if rank.batch.chunks:
+            rank.pause_decodes()
+        return limit
+
+    def _fill(self, rank: Rank) -> Limit | None:
+        kv, estimate = rank.kv, self._estimates[rank]
+        used = (
+            self._pages(rank.prefill(rank.prefilling[0], self._chunk_tokens))
+            if rank.prefilling
+            else 0
+        )
+        if not rank.waiting:
+            return None
+        if rank.running >= rank.max_running:
+            return Limit.REQUEST_SLOTS
+        if estimate.refused_at_release == kv.releases:  # no retry until the batch shrinks
+            return Limit.KV_POOL
+        room = kv.free * kv.block_size - self._planned_tokens(rank, estimate)
+        while rank.waiting:
+            request = rank.waiting[0]
+            tokens, blocks = kv.quote(request)
+            over = used and used + self._pages(tokens) >= self.settings.max_prefill_tokens
+            if over or used >= self._chunk_tokens:
+                return Limit.TOKEN_BUDGET
+            if rank.running >= rank.max_running:
+                return Limit.REQUEST_SLOTS
+            if not self._fits(rank, request, blocks, room):
+                estimate.refused_at_release = kv.releases
+                return Limit.KV_POOL
+            room -= blocks * kv.block_size + _planned_output(request)
+            used += self._pages(rank.prefill(request, self._chunk_tokens - used))
+        return None
+
+    def _pages(self, tokens: int) -> int:
+        return tokens + -tokens % self.settings.block_size
+
+    def _planned_tokens(self, rank: Rank, estimate: _Estimate) -> float:
+        """What the running requests are expected to take yet."""
+        kv, step = rank.kv, _decode_steps(rank)
+        scale = DP_CONSERVATIVENESS if len(rank.replica.ranks) > 1 else 1
+        if not rank.running:
+            estimate.ratio, estimate.since_step = FIRST_RATIO * scale, step
+        decay = (FIRST_RATIO - LAST_RATIO) * scale * (step - estimate.since_step) / DECAY_STEPS
+        left: float = (kv.free - kv.unpromised) * kv.block_size
+        for decodes, _, _ in rank.lanes:
+            left -= decodes.tokens_left_beyond(OUTPUT_CLIP)
+        return max(estimate.ratio - decay, LAST_RATIO * scale) * max(left, 0)
+
+    def _fits(self, rank: Rank, request: Request, blocks: int, room: float) -> bool:
+        kv = rank.kv
+        if not (rank.running or rank.parked):
+            return True  # else a request near the pool's size would wait for ever
+        if self.settings.prefix_caching:
+            return blocks * kv.block_size + _planned_output(request) < room
+        if blocks * kv.block_size > room:
+            return False
+        spare = (kv.unpromised - blocks - kv.growth(request)) * kv.block_size
+        return spare > rank.running + 1 or _all_can_finish(rank, request, blocks)
+
+    def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
+        for request in arrivals:
+            ranks[self._placed % len(ranks)].enqueue(request)
+            self._placed += 1
+
+    def victim(self, rank: Rank) -> Request:
+        """The decode with the least output, then the longest prompt."""
+        return min(rank.decodes.members.values(), key=lambda r: (r.origin - r.prompt, -r.prompt))
+
+    def requeue(self, rank: Rank, request: Request) -> None:
+        rank.waiting.append(request)
+        decodes, estimate = rank.decodes, self._estimates[rank]
+        prompts = sum(member.prompt for member in decodes.members.values())
+        outputs = sum(member.output for member in decodes.members.values())
+        soon = decodes.origins + decodes.count * (decodes.step * decodes.rate + RETRACTION_STEPS)
+        estimate.ratio = min(1, (soon - prompts) / (outputs + 1))
+        estimate.since_step = _decode_steps(rank)
+
+    def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:
+        kv, holders = rank.kv, rank.running + rank.parked
+        spare_tokens = (kv.free - kv.quote(request)[1]) * kv.block_size
+        short = holders and spare_tokens < SPARE_DECODE_TOKENS * (holders + 1)
+        return Limit.KV_POOL if short else None
+
+
+def _decode_steps(rank: Rank) -> int:
+    return sum([decodes.step for decodes, _, _ in rank.lanes])
+
+
+def _planned_output(request: Request) -> int:
+    return min(request.prompt + request.output - request.tokens, OUTPUT_CLIP)
+
+
+def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
+    """SGLang's exact test for forced lengths: at each request's end, there is room to spare."""
+    starting = [candidate, *rank.prefilling]
+    totals: list[int] = []
+    helds: list[float] = []
+    for decodes, _, sampling in rank.lanes:
+        starting += sampling
+        emitted = decodes.step * decodes.rate
+        totals += [r.prompt + r.output for _, _, r in decodes.endings]
+        helds += [r.origin + emitted for _, _, r in decodes.endings]
+    held = np.array(helds + [r.tokens for r in starting], float)
+    left = np.array(totals + [r.prompt + r.output for r in starting], float) - held
+    order = left.argsort(kind="stable")
+    left, held = left[order], held[order]
+    survivors = np.arange(len(left), 0, -1)
+    free = (rank.kv.free - blocks) * rank.kv.block_size + held.cumsum() - held
+    return bool((free - left * survivors > survivors).all())

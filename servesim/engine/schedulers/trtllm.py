@@ -1,0 +1,120 @@
+"""TensorRT-LLM 1.2: decodes first, and no request starts unless it is sure to finish."""
+
+from collections.abc import Sequence
+
+from servesim.engine.config import Settings
+from servesim.engine.rank import Rank
+from servesim.engine.records import Limit
+from servesim.engine.request import Request
+from servesim.engine.schedulers.base import Scheduler
+
+Chunks = list[tuple[Request, int]]
+
+
+class TensorRtLlm(Scheduler):
+    samples_first_token = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._gathering_since: int | None = None
+        self._unbalanced_since = 0
+
+    def schedule(self, rank: Rank) -> Limit | None:
+        chunks, limit = self._choose(rank)
+        for request, tokens in chunks:
+            rank.prefill(request, tokens)
+        return limit
+
+    def plan(self, ranks: Sequence[Rank], step: int) -> int:
+        if len(ranks) == 1 and self.settings.batch_wait_steps:
+            wait = self._batch_wait(ranks[0], step)
+        elif len(ranks) > 1 and self.settings.dp_balance_timeout is not None:
+            wait = self._balance_wait(ranks, step, max(self.settings.dp_balance_timeout, 1))
+        else:
+            wait = 0
+        if not wait:
+            return super().plan(ranks, step)
+        for rank in ranks:
+            rank.limit = rank.limit or Limit.BATCH_WAIT
+        # Evictions change what the withheld prompts would cost, so a cache needs watching.
+        return 1 if any(rank.kv.cache for rank in ranks) else wait
+
+    def _choose(self, rank: Rank) -> tuple[Chunks, Limit | None]:
+        """The chunks that could run now, and what holds the next request back."""
+        kv, budget, chunks = rank.kv, self.budget_for_prompts(rank), []
+        for request in rank.prefilling:
+            if tokens := self._cut(request.tokens - request.computed, budget):
+                chunks.append((request, tokens))
+                budget -= tokens
+        slots, unpromised = rank.max_running - rank.running, kv.unpromised
+        for request in rank.waiting:
+            tokens, blocks = kv.quote(request)
+            slots -= 1
+            unpromised -= blocks + kv.growth(request)
+            if slots < 0:
+                return chunks, Limit.REQUEST_SLOTS
+            if unpromised < 0:
+                return chunks, Limit.KV_POOL
+            if not (tokens := self._cut(tokens, budget)):
+                return chunks, Limit.TOKEN_BUDGET
+            chunks.append((request, tokens))
+            budget -= tokens
+        return chunks, None
+
+    def _cut(self, tokens: int, budget: int) -> int:
+        """The whole prompt if it fits, else whole blocks if chunking is on."""
+        if tokens <= budget:
+            return tokens
+        if budget <= 0 or not self.settings.chunked_prefill:
+            return 0
+        return budget - budget % min(self.settings.block_size, self.settings.token_budget)
+
+    def _batch_wait(self, rank: Rank, step: int) -> int:
+        """Steps for which to withhold prompts, in the hope of a fuller batch."""
+        settings = self.settings
+        chunks, _ = self._choose(rank)
+        tokens = rank.decodes.count * self.decode_tokens + sum(tokens for _, tokens in chunks)
+        small = tokens < settings.batch_wait_ratio * settings.token_budget
+        if chunks and rank.decodes.count and small:
+            return self._gather(step, settings.batch_wait_steps)
+        self._gathering_since = None
+        return 0
+
+    def _balance_wait(self, ranks: Sequence[Rank], step: int, timeout: int) -> int:
+        """Steps for which to withhold prompts, so that all ranks prefill together."""
+        if not all(rank.decodes.count for rank in ranks):
+            self._gathering_since, self._unbalanced_since = None, step + 1
+            return 0
+        if all(rank.waiting or rank.prefilling for rank in ranks) and all(
+            self._choose(rank)[0] for rank in ranks
+        ):
+            wait = self._gather(step, self.settings.dp_balance_wait)
+            self._unbalanced_since = step + 1
+            return wait
+        # The counter also runs, and wraps round, while no prompt is pending.
+        self._gathering_since = None
+        return (self._unbalanced_since - step - 1) % timeout
+
+    def _gather(self, step: int, steps: int) -> int:
+        if self._gathering_since is None:
+            self._gathering_since = step
+        wait = max(self._gathering_since + steps - step, 0)
+        if not wait:
+            self._gathering_since = None
+        return wait
+
+    def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
+        """Even out request counts, giving the longest prompt to the rank with fewest tokens."""
+        counts = {rank: rank.queued + rank.running for rank in ranks}
+        share = max(-(-(sum(counts.values()) + len(arrivals)) // len(ranks)), *counts.values())
+        for request in sorted(arrivals, key=lambda request: -request.prompt):
+            below = (rank for rank in ranks if counts[rank] < share)
+            chosen = min(below, key=lambda rank: rank.prompt_tokens)
+            chosen.enqueue(request)
+            counts[chosen] += 1
+
+    def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:
+        if rank.running + rank.parked >= rank.max_running:
+            return Limit.REQUEST_SLOTS
+        blocks = rank.kv.quote(request)[1] + rank.kv.growth(request)
+        return Limit.KV_POOL if blocks > rank.kv.unpromised else None

@@ -1,0 +1,179 @@
+"""What must hold for any mix of features."""
+
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pytest
+
+from servesim.engine import PS_PER_S, Cluster, FrontEnd, Link, Offload, Span, token_gaps
+from servesim.engine.routers import RoundRobin
+from servesim.workload.requests import Turns
+from tests.engine.toys import ENGINES, MS, pool, serve, workload
+
+SEEDS = 250
+
+
+class EmptiestKv:
+    def route(self, _request, replicas):
+        return min(replicas, key=lambda replica: (replica.kv_use(), replica.waiting))
+
+
+def random_pool(rng, engine, tidy):
+    pick = rng.choice
+    block, drafts = pick([1, 4, 16]), pick([0, 0, 1, 3])
+    spans = pick([(), (), (Span("capped", 40),), (Span("chunked", 32), Span("capped", 70))])
+    return pool(
+        scheduler=engine,
+        router=pick(["round-robin", "least-loaded", "prefix-aware", EmptiestKv]),
+        replicas=pick([1, 1, 2, 3]),
+        ranks=pick([1, 1, 2, 3]),
+        stages=pick([1, 1, 1, 2, 4]),
+        base_ps=2 * MS,
+        prefill_ps=0 if tidy else 10**7,
+        context_ps=0 if tidy else 64 * 10**4,
+        spans=spans,
+        token_budget=pick([8, 50, 128, 512]),
+        max_seqs=pick([1, 3, 8, 64, 64]),
+        max_model_len=pick([200, 1000, 1000]),
+        block_size=block,
+        num_blocks=pick([150, 300, 500, 900, 10**5]) // block,
+        state_blocks=pick([0, 0, 2]),
+        chunked_prefill=rng.random() < 0.8,
+        overlap=pick([False, True]),
+        prefix_caching=rng.random() < 0.7,
+        offload=pick([None, Offload(blocks=600 // block, token_ps=0 if tidy else 10**6)]),
+        stream_interval=pick([1, 1, 5]),
+        draft_tokens=drafts,
+        acceptance_length=1 + rng.randint(0, 64 * drafts) / 64,
+        recv_interval=pick([1, 1, 4]),
+        max_prefill_tokens=pick([100, 16384]),
+        batch_wait_steps=pick([0, 6]),
+        batch_wait_ratio=0.7,
+        dp_balance_timeout=pick([None, 7]),
+        dp_balance_wait=pick([0, 3]),
+    )
+
+
+def random_workload(rng):
+    count, gap_ms = rng.randint(1, 40), rng.choice([0, 4, 40])
+    arrivals = np.cumsum([0] + [rng.randint(0, gap_ms) for _ in range(count - 1)])
+    longest = rng.choice([[(120, 3), (120, 130)], [(10, 130)]])
+    requests = [(*(rng.randint(0, most) for most in rng.choice(longest)), at) for at in arrivals]
+    options = {"concurrency": rng.choice([None, None, 2, 12])}
+    if rng.random() < 0.6:
+        size, known = rng.choice([4, 16, 24]), {}
+        paths = [
+            "".join(rng.choices("ab", [5, 1], k=rng.randint(0, (prompt + output) // size)))
+            for prompt, output, _ in requests
+        ]
+        ids = [[known.setdefault(p[: n + 1], len(known)) for n in range(len(p))] for p in paths]
+        options |= {"ids": ids, "tokens_per_id": size}
+    if rng.random() < 0.3:
+        previous = [i - 2 if i > 1 and rng.random() < 0.5 else -1 for i in range(count)]
+        think_s = [rng.choice([0, 0.004, 0.05]) for _ in range(count)]
+        options["turns"] = Turns(np.array(previous), np.array(think_s))
+    return workload(*requests, **options)
+
+
+def random_case(engine, seed):
+    """Half the cases keep every time a whole number of ms, so that events tie all the time."""
+    rng = Random(f"{engine}{seed}")
+    tidy = rng.random() < 0.5
+    delays = {
+        name: rng.choice([0, MS, 2 * MS]) for name in ("delay_ps", "delivery_ps", "request_ps")
+    }
+    front_end = FrontEnd(**delays, token_ps=0 if tidy else 10**6)
+    cluster = Cluster(pool=random_pool(rng, engine, tidy), front_end=front_end)
+    if rng.random() < 0.35:
+        link = Link(
+            bytes_per_token=0 if tidy else 30,
+            bytes_per_request=rng.choice([0, 2000]),
+            send_bytes_per_s=1e6,
+            receive_bytes_per_s=2e6,
+            latency_ps=rng.choice([0, MS]),
+        )
+        prefill = random_pool(rng, rng.choice([engine, *ENGINES]), tidy)
+        cluster = replace(cluster, prefill=prefill, link=link)
+    return cluster, random_workload(rng)
+
+
+def check_skipping(cluster, load):
+    skipped, stepped = serve(cluster, load), serve(cluster, load, skip_steps=False)
+    np.testing.assert_array_equal(skipped.requests, stepped.requests)
+    assert set(stepped.pool.stretches["steps"]) <= {1}
+    assert skipped.pool.stretches["steps"].sum() == len(stepped.pool.stretches)
+    return skipped, stepped
+
+
+def check_conservation(cluster, load, records):
+    requests, settings = records.requests, cluster.pool.settings
+    times = np.array([requests[name] for name in requests.dtype.names if name.endswith("_ps")])
+    assert (np.diff(times, axis=0) >= 0).all()
+    served = requests["rejection"] == 0
+    assert ((requests["replica"] >= 0) == served).all()
+
+    for config, ran in ((cluster.pool, records.pool), (cluster.prefill, records.prefill)):
+        if config:
+            assert (ran.stretches["blocks"] <= config.settings.num_blocks * config.ranks).all()
+            assert (ran.stretches["decodes"] <= config.settings.max_seqs * config.ranks).all()
+
+    computed = (records.prefill or records.pool).prefill_tokens().sum()
+    fresh = (load.input_tokens - requests["hit_tokens"])[served].sum()
+    preempted = requests["preemptions"].any()
+    assert computed == fresh or (preempted and not cluster.prefill)
+
+    stretches = records.pool.stretches
+    decoded = (stretches["decodes"] * stretches["steps"]).sum()
+    from_prefill = 0 if cluster.prefill and cluster.pool.scheduler == "vllm" else 1
+    if settings.acceptance_length == 1:
+        sampled = (
+            records.pool.chunks["samples"].sum()
+            + bool(cluster.prefill) * from_prefill * served.sum()
+        )
+        assert decoded + sampled == load.output_tokens[served].sum()
+    elif not preempted:
+        left = load.output_tokens[served] - from_prefill
+        assert decoded == np.ceil(left / settings.acceptance_length).sum()
+
+    gap_s, weight = token_gaps(cluster, load, records)
+    stream_s = (requests["finish_ps"] - requests["first_token_ps"]).sum() / PS_PER_S
+    assert gap_s @ weight == pytest.approx(stream_s, rel=1e-8)
+    if settings.acceptance_length == 1:
+        chunks = np.ceil((load.output_tokens[served] - 1) / settings.stream_interval)
+        assert weight.sum() == pytest.approx(chunks.sum())
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_skipping_equals_stepping_and_everything_is_conserved(engine):
+    skipped_steps = preemptions = hits = 0
+    for seed in range(SEEDS):
+        cluster, load = random_case(engine, seed)
+        try:
+            skipped, stepped = check_skipping(cluster, load)
+            check_conservation(cluster, load, skipped)
+        except Exception as error:
+            error.add_note(f"seed {seed}")
+            raise
+        skipped_steps += len(stepped.pool.stretches) - len(skipped.pool.stretches)
+        preemptions += skipped.requests["preemptions"].sum()
+        hits += skipped.requests["hit_tokens"].sum()
+    assert skipped_steps > 10_000
+    assert hits > 1000
+    assert (preemptions == 0) == (engine == "trtllm")
+
+
+class TimelyRoundRobin(RoundRobin):
+    """Being of another class, it is given each request only at its time."""
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_routing_ahead_of_time_changes_nothing(engine):
+    for seed in range(60):
+        cluster, load = random_case(engine, seed)
+        results = []
+        for router in (RoundRobin, TimelyRoundRobin):
+            pools = {"pool": cluster.pool, "prefill": cluster.prefill}
+            routed = {name: replace(pool, router=router) for name, pool in pools.items() if pool}
+            results.append(serve(replace(cluster, **routed), load).requests)
+        np.testing.assert_array_equal(*results, err_msg=f"seed {seed}")

@@ -1,0 +1,90 @@
+"""Small costs, clusters and workloads whose results can be worked out by hand."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from servesim.engine import FOREVER, Cluster, FrontEnd, Pool, Settings
+from servesim.engine.simulation import Simulation
+from servesim.workload.requests import Prefixes, Workload
+
+MS = 10**9
+ENGINES = ["vllm", "sglang", "trtllm"]
+
+
+@dataclass(frozen=True)
+class ToyCost:
+    """A fixed time, plus the slowest rank's prompt tokens and contexts."""
+
+    base_ps: int = 10 * MS
+    prefill_ps: int = 0
+    context_ps: int = 0
+    spans: tuple = ()
+    rate: float = 1
+    stages: int = 1
+
+    def _rank_line(self, batch):
+        prefill_ps = self.prefill_ps * sum(tokens for tokens, _ in batch.chunks)
+        context = batch.context + sum(batch.span_context)
+        growth = batch.decodes * self.rate + sum(batch.span_growth)
+        first = self.base_ps + prefill_ps + int(self.context_ps * context)
+        return first, int(self.context_ps * growth)
+
+    def step_ps(self, batches):
+        return max(map(self._rank_line, batches))[0]
+
+    def decode_line(self, batches):
+        lines = list(map(self._rank_line, batches))
+        first, growth = max(lines)
+        overtaken = [(first - f) // (g - growth) + 1 for f, g in lines if g > growth]
+        return first, growth, min(overtaken, default=FOREVER)
+
+    def stage_lines(self, batches):
+        """Every stage takes as long as a whole step would, and the last a tenth of `base` more."""
+        first, growth, steps = self.decode_line(batches)
+        times = [first] * (self.stages - 1) + [first + self.base_ps // 10]
+        return times, [growth] * self.stages, steps
+
+
+def pool(**options):
+    """Options go to the cost, the settings or the pool, by name."""
+    defaults = {"token_budget": 2048, "max_seqs": 256, "max_model_len": 10**6, "block_size": 16}
+    options = defaults | {"num_blocks": 10**6, "overlap": False} | options
+    options["rate"] = options.get("acceptance_length", 1)
+
+    def pick(cls):
+        return {f.name: options[f.name] for f in fields(cls) if f.name in options}
+
+    assert set(options) == {*pick(ToyCost), *pick(Settings), *pick(Pool)}
+    return Pool(cost=ToyCost(**pick(ToyCost)), settings=Settings(**pick(Settings)), **pick(Pool))
+
+
+def cluster(front_end=None, **options):
+    return Cluster(pool=pool(**options), front_end=front_end or FrontEnd())
+
+
+def workload(*requests, ids=None, tokens_per_id=16, **options):
+    """Each request is (input, output) or (input, output, arrival in ms)."""
+    rows = np.array([(*request, 0)[:3] for request in requests], float).reshape(-1, 3)
+    if ids is not None:
+        flat = np.array([id_ for own in ids for id_ in own], np.int64)
+        options["prefixes"] = Prefixes(flat, np.cumsum([0, *map(len, ids)]), tokens_per_id)
+    lengths = rows[:, :2].astype(np.int64)
+    return Workload(rows[:, 2] / 1000, lengths[:, 0], lengths[:, 1], **options)
+
+
+def serve(cluster, workload, **options):
+    """Run, and check that nothing is left on any rank."""
+    simulation = Simulation(cluster, workload, **options)
+    records = simulation.run()
+    for replica in (replica for fleet in simulation.fleets for replica in fleet.replicas):
+        assert replica.load == 0
+        for rank in replica.ranks:
+            assert rank.kv.free == rank.kv.unpromised == replica.pool.settings.num_blocks
+            assert rank.running == rank.queued == rank.parked == rank.prompt_tokens == 0
+            assert not (rank.kv.cache and rank.kv.cache.references)
+    return records
+
+
+def ms(records, column):
+    return (records.requests[f"{column}_ps"] / MS).tolist()
