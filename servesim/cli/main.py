@@ -2,9 +2,26 @@
 
 import typer
 
+from servesim.cli import listing, simulate, tables, trace
+from servesim.cli.flags import command
+
 app = typer.Typer(
     help="Predict the throughput and latency of LLM serving from measured GPU kernels.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(command(simulate.simulate))
+
+calibrate = typer.Typer(help="Adapt servesim to your GPUs and your server.", no_args_is_help=True)
+calibrate.command("import")(command(tables.import_files))
+calibrate.command()(command(tables.report))
+app.add_typer(calibrate, name="calibrate")
+
+app.add_typer(trace.app, name="trace")
+
+bundled = typer.Typer(help="List the bundled models, GPUs or kernel tables.", no_args_is_help=True)
+bundled.command()(command(listing.models))
+bundled.command()(command(listing.gpus))
+bundled.command("tables")(command(tables.list_tables))
+app.add_typer(bundled, name="list")

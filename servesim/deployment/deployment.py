@@ -1,19 +1,27 @@
 """A whole deployment: one or two pools, their front ends and the link between them."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 from math import gcd
+from pathlib import Path
+from typing import Any
 
 from servesim.deployment.constants import Constants, load_constants
 from servesim.deployment.cost import PS_PER_US
 from servesim.deployment.engines import RULES
 from servesim.deployment.pool import PoolModel
 from servesim.deployment.timers import timer_for
-from servesim.engine.config import Cluster, FrontEnd, Link, Pool
+from servesim.engine.config import Cluster, FrontEnd, Link, Pool, Settings
+from servesim.engine.routers import Router
+from servesim.engine.schedulers import Scheduler
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.timing import Timer
-from servesim.model.load import load_model
+from servesim.model.load import load_model, model_files
 from servesim.options.server import PrefillPool, Server
+
+MakeRouter = Callable[[], Router]
+MakeScheduler = Callable[[Settings], Scheduler]
 
 _TRANSFER_LATENCY_US = 1000
 _LINK_EFFICIENCY = 0.8
@@ -43,36 +51,58 @@ class Deployment:
     def gpus(self) -> int:
         return sum(pool.gpus_per_replica * pool.server.replicas for pool in self.pools)
 
-    def cluster(self, typical_tokens: float) -> Cluster:
+    @property
+    def title(self) -> str:
+        pools = self.pool.title
+        if self.prefill:
+            pools = f"prefill on {self.prefill.title}; decode on {pools}"
+        return f"{self.model.name} ({self.pool.rank.quant}), {self.server.engine}, {pools}"
+
+    def settings(self) -> dict[str, Any]:
+        """Every option, with defaults resolved, as plain values."""
+        values = vars(self.server) | self.pool.resolved()
+        if self.prefill:
+            resolved = vars(self.prefill.server) | self.prefill.resolved()
+            values |= {f.name: resolved[f.name[len("prefill_") :]] for f in fields(PrefillPool)}
+        profile = self.server.profile and str(self.server.profile)
+        return values | {"tables": [*map(str, self.server.tables)], "profile": profile}
+
+    def cluster(
+        self,
+        typical_tokens: float,
+        router: MakeRouter | None = None,
+        scheduler: MakeScheduler | None = None,
+    ) -> Cluster:
         """What the engine runs, for requests of about `typical_tokens` in and out."""
-        constants = self.pool.constants
-        return Cluster(
-            pool=self._pool(self.pool, typical_tokens),
-            front_end=FrontEnd(
-                delay_ps=round(constants.front_end_ms * 1e3 * PS_PER_US),
-                request_ps=round(constants.front_end_request_us * PS_PER_US),
-                token_ps=round(constants.front_end_token_us * PS_PER_US),
-            ),
-            prefill=self._pool(self.prefill, typical_tokens) if self.prefill else None,
-            link=self._link(self.prefill, typical_tokens) if self.prefill else None,
+        main, *prefill = (
+            Pool(
+                cost=pool.cost,
+                settings=pool.settings(pool.memory(typical_tokens)),
+                scheduler=scheduler or self.server.engine,
+                router=router or self.server.router or "round-robin",
+                replicas=pool.server.replicas,
+                ranks=pool.server.attention_dp,
+                stages=pool.server.pp,
+            )
+            for pool in self.pools
         )
+        constants = self.pool.constants
+        front_end = FrontEnd(
+            delay_ps=round(constants.front_end_ms * 1e3 * PS_PER_US),
+            request_ps=round(constants.front_end_request_us * PS_PER_US),
+            token_ps=round(constants.front_end_token_us * PS_PER_US),
+        )
+        if not self.prefill:
+            return Cluster(pool=main, front_end=front_end)
+        link = self._link(self.prefill, typical_tokens)
+        return Cluster(pool=main, front_end=front_end, prefill=prefill[0], link=link)
 
     def _pool_model(self, server: Server) -> PoolModel:
         gpu = load_gpu(server.gpu)
         constants = self._constants or load_constants(server.engine, gpu, server.profile)
-        timer = self._timer or timer_for(gpu, server.engine, constants, server.tables)
+        gpus = tuple(load_gpu(name) for name in (self.server.gpu, self.server.prefill_gpu) if name)
+        timer = self._timer or timer_for(gpu, server.engine, constants, server.tables, gpus)
         return PoolModel(server, self.model, gpu, constants, timer)
-
-    def _pool(self, pool: PoolModel, typical_tokens: float) -> Pool:
-        return Pool(
-            cost=pool.cost,
-            settings=pool.settings(pool.memory(typical_tokens)),
-            scheduler=self.server.engine,
-            router=self.server.router or "round-robin",
-            replicas=pool.server.replicas,
-            ranks=pool.server.attention_dp,
-            stages=pool.server.pp,
-        )
 
     def _link(self, prefill: PoolModel, typical_tokens: float) -> Link:
         gpu, memory = self.pool.gpu, self.pool.memory(typical_tokens)
@@ -89,6 +119,13 @@ class Deployment:
             receive_bytes_per_s=gb_s * 1e9 * receivers,
             latency_ps=_TRANSFER_LATENCY_US * PS_PER_US,
         )
+
+
+def input_files(server: Server) -> list[Path]:
+    """The files that `server` names, which no output may replace."""
+    names = (server.gpu, server.prefill_gpu, server.profile)
+    tables = (file for folder in server.tables for file in folder.glob("*/*.parquet"))
+    return [*model_files(server.model), *(Path(name) for name in names if name), *tables]
 
 
 def _prefill_server(server: Server) -> Server:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 from servesim.deployment.constants import Constants
 from servesim.deployment.cost import ReplicaCost, StageCost
@@ -63,6 +64,34 @@ class PoolModel:
     @property
     def max_model_len(self) -> int:
         return self.server.max_model_len or self.model.context
+
+    @property
+    def title(self) -> str:
+        server = self.server
+        sizes = {"TP": server.tp, "EP": server.ep, "DP": server.attention_dp, "PP": server.pp}
+        layout = " ".join(f"{name}{size}" for name, size in sizes.items() if size > 1)
+        replicas = f"{server.replicas} replicas of " if server.replicas > 1 else ""
+        return f"{replicas}{self.gpus_per_replica} × {self.gpu.name} {layout}".rstrip()
+
+    def resolved(self) -> dict[str, Any]:
+        """The values of the options whose default depends on the model, GPU or engine."""
+        rules, server = self.rules, self.server
+        return {
+            "quant": self.rank.quant.value,
+            "kv_cache_dtype": self.rank.kv.value,
+            "max_num_batched_tokens": server.max_num_batched_tokens or rules.default_token_budget,
+            "max_num_seqs": server.max_num_seqs or rules.default_max_seqs,
+            "max_model_len": self.max_model_len,
+            "gpu_memory_utilization": rules.memory_fraction,
+            "block_size": rules.block_size,
+            "enable_prefix_caching": server.enable_prefix_caching is not False,
+            "enable_chunked_prefill": rules.chunked_prefill,
+            "async_scheduling": rules.overlap and server.pp == 1,
+            "graph_max_batch": max(rules.graphs.whole, default=0) // (1 + self.drafts),
+            "stream_interval": server.stream_interval or 1,
+            "draft_tokens": self.drafts,
+            "acceptance_rate": self.acceptance_rate if self.drafts else None,
+        }
 
     def memory(self, typical_tokens: float = 0) -> Memory:
         memory = plan_memory(self.stages, self.rules, typical_tokens)

@@ -1,6 +1,5 @@
 """The timings that a deployment uses: bundled, corrected to a real server, then the user's."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,16 +14,27 @@ from servesim.ops import DecodeAttention, Kind, MlaDecode, Op, PrefillAttention
 _REMEMBERED_OPS = 2**16
 
 
-def timer_for(gpu: Gpu, engine: str, constants: Constants, tables: Sequence[Path] = ()) -> Timer:
+def timer_for(
+    gpu: Gpu,
+    engine: str,
+    constants: Constants,
+    tables: tuple[Path, ...] = (),
+    beside: tuple[Gpu, ...] = (),
+) -> Timer:
     """The same arguments give the same timer, so that costs compiled with it are reused."""
     files = (file for folder in tables for file in sorted(folder.glob("*/*.parquet")))
     edition = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-    return _timer(gpu, engine, constants, tuple(tables), edition)
+    return _timer(gpu, engine, constants, tables, beside, edition)
 
 
 @lru_cache(maxsize=64)
 def _timer(
-    gpu: Gpu, engine: str, constants: Constants, tables: tuple[Path, ...], _edition: object
+    gpu: Gpu,
+    engine: str,
+    constants: Constants,
+    tables: tuple[Path, ...],
+    beside: tuple[Gpu, ...],
+    _edition: object,
 ) -> Timer:
     library = _library(gpu, engine)
 
@@ -32,7 +42,7 @@ def _timer(
         seconds, source, kernel = library(op)
         return Timing(max(_in_a_server(op, seconds, constants), *roofline(op, gpu)), source, kernel)
 
-    timer = with_user_tables(corrected, gpu, tables) if tables else corrected
+    timer = with_user_tables(corrected, gpu, tables, beside)
     return lru_cache(_REMEMBERED_OPS)(timer)
 
 

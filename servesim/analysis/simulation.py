@@ -1,0 +1,179 @@
+"""One simulated run, and what is derived from its records."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from servesim import engine
+from servesim.analysis.breakdown import Breakdown, break_down
+from servesim.analysis.latency import PERCENTILES, Latencies, statistics
+from servesim.analysis.replicas import replica_frame
+from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
+from servesim.deployment.memory import Memory
+from servesim.deployment.pool import PoolModel
+from servesim.engine import PS_PER_S, Cluster, PoolRecords, Records, Rejection
+from servesim.options.server import Server
+from servesim.options.traffic import Traffic
+from servesim.workload.load import build_trace
+from servesim.workload.requests import Workload
+from servesim.workload.trace import Measured, Trace
+
+Progress = Callable[[int, int], None]
+"""Called now and then with (done, total)."""
+
+STATUS = {
+    Rejection.NONE: "completed",
+    Rejection.NO_INPUT: "rejected: no input tokens",
+    Rejection.NO_OUTPUT: "rejected: no output tokens",
+    Rejection.CONTEXT_LIMIT: "rejected: over the context limit (--max-model-len)",
+    Rejection.KV_POOL: "rejected: larger than the KV pool",
+    Rejection.TOKEN_BUDGET: "rejected: over the token budget, without --enable-chunked-prefill",
+}
+
+
+def simulate(
+    server: Server | Deployment,
+    traffic: Traffic | Trace | Workload,
+    *,
+    router: MakeRouter | None = None,
+    scheduler: MakeScheduler | None = None,
+    progress: Progress | None = None,
+) -> "Simulation":
+    """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones."""
+    deployment = server if isinstance(server, Deployment) else Deployment(server)
+    trace = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
+    workload, measured = (
+        (trace.workload, trace.measured) if isinstance(trace, Trace) else (trace, None)
+    )
+    typical_tokens = float(workload.input_tokens.mean() + workload.output_tokens.mean())
+    cluster = deployment.cluster(typical_tokens, router, scheduler)
+    report = progress and (lambda done: progress(done, len(workload)))
+    records = engine.run(cluster, workload, progress=report)
+    memory = deployment.pool.memory(typical_tokens)
+    return Simulation(deployment, cluster, memory, workload, records, measured)
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """A finished run. Everything beyond its fields is worked out when first read."""
+
+    deployment: Deployment
+    cluster: Cluster
+    memory: Memory
+    """Of the main pool."""
+    workload: Workload
+    records: Records
+    measured: Measured | None = None
+    """What a real server did, where the trace is a benchmark's result."""
+
+    @property
+    def pools(self) -> dict[str, tuple[PoolModel, PoolRecords]]:
+        main = self.deployment.pool, self.records.pool
+        if self.deployment.prefill and self.records.prefill:
+            return {"prefill": (self.deployment.prefill, self.records.prefill), "decode": main}
+        return {"server": main}
+
+    @cached_property
+    def latencies(self) -> Latencies:
+        return Latencies.of(self.records.requests, self.workload.output_tokens)
+
+    @cached_property
+    def served(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
+        return np.equal(self.records.requests["rejection"], Rejection.NONE)
+
+    @cached_property
+    def duration_s(self) -> float:
+        """From the first request sent to the last token received."""
+        return float(self.records.requests["finish_ps"][self.served].max(initial=0)) / PS_PER_S
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return break_down(self.pools.values())
+
+    @cached_property
+    def rejections(self) -> Counter[str]:
+        counts = np.bincount(self.records.requests["rejection"], minlength=len(Rejection))
+        return +Counter({STATUS[why]: int(counts[why]) for why in Rejection if why})
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        """A row for each request, rejected ones included."""
+        rows = self.records.requests
+        columns: dict[str, Any] = {
+            "arrival_s": rows["sent_ps"] / PS_PER_S,
+            "input_tokens": self.workload.input_tokens,
+            "output_tokens": self.workload.output_tokens,
+            **vars(self.latencies),
+            "status": pd.Categorical.from_codes(rows["rejection"], pd.Index(STATUS.values())),
+            "replica": rows["replica"],
+            "prefix_hit_tokens": rows["hit_tokens"],
+            "preemptions": rows["preemptions"],
+        }
+        return pd.DataFrame(columns, copy=False)
+
+    @cached_property
+    def replicas(self) -> pd.DataFrame:
+        """A row for each replica of each pool."""
+        return replica_frame(self.cluster, self.workload, self.records, self.duration_s)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The counts, rates and latencies of a `vllm bench serve` result. None where undefined."""
+        rows, served = self.records.requests, self.served
+        completed = int(served.sum())
+        inputs = int(self.workload.input_tokens.sum(where=served))
+        outputs = int(self.workload.output_tokens.sum(where=served))
+        per_s = 1 / self.duration_s if completed else 0.0
+        gaps_s, gap_counts = engine.token_gaps(self.cluster, self.workload, self.records)
+        latencies = {
+            "ttft": statistics(self.latencies.ttft_ms),
+            "tpot": statistics(self.latencies.tpot_ms),
+            "itl": statistics(gaps_s * 1e3, gap_counts),
+            "e2el": statistics(self.latencies.e2e_ms),
+        }
+        return {
+            "completed": completed,
+            "failed": len(rows) - completed,
+            "duration": self.duration_s,
+            "total_input_tokens": inputs,
+            "total_output_tokens": outputs,
+            "request_throughput": completed * per_s,
+            "output_throughput": outputs * per_s,
+            "total_token_throughput": (inputs + outputs) * per_s,
+            **{
+                f"{statistic}_{name}_ms": values.get(statistic)
+                for name, values in latencies.items()
+                for statistic in ("mean", *PERCENTILES)
+            },
+            "kv_capacity_tokens": self.kv_capacity_tokens,
+            "preemptions": int(rows["preemptions"].sum()),
+            "prefix_hit_tokens": int(rows["hit_tokens"].sum()),
+        }
+
+    @property
+    def kv_capacity_tokens(self) -> int:
+        """Of one replica, over all its attention-DP ranks."""
+        return self.memory.blocks * self.memory.block_size * self.cluster.pool.ranks
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` writes."""
+        return self.metrics | {
+            "rejections": dict(self.rejections),
+            "timing_sources": self.breakdown.by_source,
+            "time_by_op": self.breakdown.by_op,
+            "memory_bytes": vars(self.memory) | {"unused": self.memory.unused},
+            "settings": self.deployment.settings(),
+            "replicas": self.replicas.to_dict("records"),
+        }
+
+    def plot(self, path: Path | str) -> None:
+        """Draw the run, as PNG, SVG or PDF."""
+        from servesim.analysis.run_plot import plot_run
+
+        plot_run(self, Path(path))
