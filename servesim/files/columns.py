@@ -14,7 +14,6 @@ from servesim.files.delimited import column_key
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED_BY_COMMAS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
-_THOUSAND_OR_ONE = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _BOOLEANS = dict.fromkeys(("true", "yes", "on", "1", "1.0"), True) | dict.fromkeys(
     ("false", "no", "off", "0", "0.0"), False
 )
@@ -45,6 +44,10 @@ class Table:
         """The first of these columns that the table has."""
         return next((name for name in names if name in self), None)
 
+    def spelling(self, name: str) -> str:
+        """The column's name as the file has it."""
+        return self.names[self._place(name)]
+
     def integers(
         self, name: str, *, blank: int | None = None, low: float = -np.inf, high: float = np.inf
     ) -> NDArray[np.int64]:
@@ -69,8 +72,11 @@ class Table:
         values = self.cast(name, pa.float64())
         if values is None or not np.isfinite(values).all():
             values = self._parse_numbers(name, optional=blank is not None)
-        if whole and name in self:
-            self._check_whole(name, values)
+        if self._separator and (whole or self._separator == ";"):
+            self._check_marks(name, whole)
+        if whole:
+            self.check(name, values % 1 > 0, "is not a whole number")
+            self.check(name, np.abs(values) > 2**53, "is too large")
         self._check_bounds(name, values, low, high)
         return values if blank is None else np.where(np.isnan(values), blank, values)
 
@@ -113,10 +119,8 @@ class Table:
         if name not in self or (column := self._column(name)).null_count:
             return None
         # Arrow would also turn booleans and times into numbers, and numbers into times.
-        temporal = pa.types.is_temporal
-        if pa.types.is_boolean(column.type) or (
-            column.type != pa.string() and temporal(column.type) != temporal(kind)
-        ):
+        temporal, is_text = pa.types.is_temporal, column.type in (pa.string(), pa.large_string())
+        if column.type == pa.bool_() or not (is_text or temporal(column.type) == temporal(kind)):
             return None
         values, done = np.empty(len(self), np.float64 if kind == pa.float64() else np.int64), 0
         try:
@@ -143,7 +147,7 @@ class Table:
             row = int(bad.argmax())
             cell = self.cell(row, name)
             shown = repr(cell[:40]) if cell else "the cell"
-            column = self.names[self._place(name)]
+            column = self.spelling(name)
             raise InputError(f"{self.where(row)}, column {column}: {shown} {problem}.")
 
     def missing(self, what: str, remedy: str = "") -> InputError:
@@ -182,17 +186,22 @@ class Table:
         good = matches(cells, _NUMBER)
         problem = "is not a number. Write it like 1234 or 0.5"
         self.check(name, ~good & ~matches(cells, "^$"), problem)
-        values = np.array(pc.if_else(good, cells, "nan").cast(pa.float64()))
+        values = to_numpy(pc.if_else(good, cells, "nan").cast(pa.float64()))
         self.check(name, np.isinf(values), "is too large")
         return values
 
-    def _check_whole(self, name: str, values: NDArray[np.float64]) -> None:
-        if self._separator:
-            unclear = r"^[+-]?[1-9]\d{0,2}\.\d{3}$" if self._separator == "," else _THOUSAND_OR_ONE
-            problem = "may hold a thousands mark or a decimal mark. Write it with neither"
-            self.check(name, matches(self.strings(name, optional=True), unclear), problem)
-        self.check(name, values % 1 > 0, "is not a whole number")
-        self.check(name, np.abs(values) > 2**53, "is too large")
+    def _check_marks(self, name: str, whole: bool) -> None:
+        """1.000 is a thousand in much of the world, and so may be 1.234 among whole numbers."""
+        cells = self.strings(name, optional=True)
+        mark = "[.,]" if whole and self._separator != "," else r"\."
+        unclear = matches(cells, rf"^[1-9]\d{{0,2}}{mark}\d{{3}}$")
+        among_whole = (unclear | matches(cells, r"^\d{0,3}$")).all()
+        if whole or (among_whole and matches(cells, r"^[1-9]\d*$").any()):
+            self.check(
+                name,
+                unclear,
+                "may have a thousands mark or a decimal mark. Save without thousands marks",
+            )
 
     def _check_bounds(self, name: str, values: NDArray[Any], low: float, high: float) -> None:
         self.check(name, values < low, f"should be at least {low:,.15g}")

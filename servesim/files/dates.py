@@ -38,7 +38,8 @@ def instants_ns(table: Table, name: str, day_first: bool | None = None) -> NDArr
     if year_last[0]:
         cells = _year_first(table, name, cells, day_first)
     cells = pc.replace_substring_regex(cells, r"^(\d{4})[/.](\d\d?)[/.]", r"\1-\2-")
-    cells = pc.replace_substring_regex(cells, r"([- T])(\d)\b([-: T])", r"\10\2\3")
+    for _ in range(2):  # Pad 1-5 to 01-05. Neighbours share a separator, so take two passes.
+        cells = pc.replace_substring_regex(cells, r"([- T])(\d)\b([-: T])", r"\10\2\3")
     # pandas would take a month over 12 for the day, and swap the two without a word.
     table.check(name, matches(cells, r"^\d{4}-(1[3-9]|[2-9]\d)-"), "has no such month")
     return _parse(table, name, cells, pa.timestamp("ns", "UTC" if zoned[0] else None))

@@ -58,11 +58,15 @@ class CsvFile:
         """Every cell as text, without the empty rows."""
         if next(self._rows(), None) is None:
             raise InputError(f"{self.path} has no rows below its header.")
-        self._check_line_count()
+        lines, quoted = self._survey()
         try:
             batches = [_without_empty_rows(batch) for batch in self._batches()]
         except pa.ArrowInvalid as error:
-            raise self._explain(error) from None
+            self._check_rows()
+            reason = str(error).splitlines()[0][:120]
+            raise InputError(f"Cannot read {self.path} as CSV: {reason}.") from None
+        if quoted and lines > sum(map(len, batches)):
+            self._check_rows()  # A quote left open would swallow the rows below it.
         return pa.Table.from_batches(batches).rename_columns(self.names)
 
     def line_of(self, row: int) -> int:
@@ -87,39 +91,46 @@ class CsvFile:
         with open_bytes(self.path) as stream:
             yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The rows that `read` keeps, each with the line on which it starts."""
         csv.field_size_limit(2**31 - 1)
+        line = self.header_line + 1
         with open_text(self.path) as text:
-            reader = csv.reader(islice(text, self.header_line, None), delimiter=self.separator)
-            lines_before = 0
-            for cells in reader:
-                if not self._is_filler(cells):
-                    yield self.header_line + lines_before + 1, cells
-                lines_before = reader.line_num
+            body = islice(text, self.header_line, None)
+            reader = csv.reader(body, delimiter=self.separator, strict=strict)
+            try:
+                for cells in reader:
+                    if not self._is_filler(cells):
+                        yield line, cells
+                    line = self.header_line + reader.line_num + 1
+            except csv.Error:
+                raise InputError(
+                    f"{self.path}, line {line} has a stray quote. Remove it."
+                ) from None
 
     def _is_filler(self, cells: Sequence[str]) -> bool:
         """An empty row, a comment, or the fence of a table pasted from Markdown."""
         text = "".join(cells).strip()
         return not text or (len(cells) != len(self.names) and text.startswith(("#", "```")))
 
-    def _check_line_count(self) -> None:
-        """Counting line ends is far quicker than parsing, so too long a file fails at once."""
-        lines, size_bytes = -self.header_line, 0
+    def _survey(self) -> tuple[int, bool]:
+        """Lines below the header, and whether there are quotes. Too long a file fails at once."""
+        lines, size_bytes, quoted, block = -self.header_line, 0, False, b""
         with open_bytes(self.path) as stream:
-            while block := stream.read(2**18):
+            for block in iter(lambda: stream.read(2**18), b""):
                 lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
                 size_bytes += len(block)
+                quoted = quoted or b'"' in block
                 check_size(self.path, lines, size_bytes)
+        return lines + (not block.endswith(b"\n")), quoted
 
-    def _explain(self, error: Exception) -> InputError:
-        for line, cells in self._rows():
+    def _check_rows(self) -> None:
+        for line, cells in self._rows(strict=True):
             if len(cells) != len(self.names):
-                return InputError(
+                raise InputError(
                     f"{self.path}, line {line}: {len(cells)} cells, but the header on line "
                     f"{self.header_line} has {len(self.names)}. Check its separators and quotes."
                 )
-        return InputError(f"Cannot read {self.path} as CSV: {str(error).splitlines()[0][:120]}.")
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

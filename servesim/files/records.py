@@ -28,7 +28,7 @@ def json_records(
 
 
 def _values(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    size_bytes = 0
+    size_bytes, first = 0, True
     with open_text(path) as file:
         for line, text in enumerate(file, 1):
             size_bytes += len(text)
@@ -36,8 +36,9 @@ def _values(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
             whole = text.rstrip().removesuffix(",")
             if not whole or whole.startswith(_NOT_DATA):
                 continue
-            if whole.endswith(("{", "[")) or (whole[0] == "[" and whole[-1] != "]"):
-                whole = text + file.read(MAX_BYTES)  # A value that goes on over many lines.
+            if first and whole[0] + whole[-1] not in ("{}", "[]"):
+                whole = text + file.read(MAX_BYTES)  # One value that goes on over many lines.
+            first = False
             try:
                 yield line, decoder.decode(whole)
             except (ValueError, RecursionError) as error:

@@ -17,6 +17,7 @@ from servesim.files.streams import check_size, open_bytes
 __all__ = ["Table", "is_json", "read_table"]
 
 _RECORDS_PER_BATCH = 2_000
+_MAX_KEYS = 1_000
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
@@ -65,6 +66,8 @@ def _read_json(path: Path) -> Table:
     # Batches keep few Python objects alive at a time.
     while batch := [(line, _flat(record)) for line, record in islice(records, _RECORDS_PER_BATCH)]:
         names = {name: None for _, cells in batch for name in cells}
+        if len(names) > _MAX_KEYS:
+            raise InputError(f"{path} has over {_MAX_KEYS:,} keys. Save one object for each row.")
         columns = [_strings([cells.get(name, "") for _, cells in batch]) for name in names]
         parts.append(pa.Table.from_arrays(columns, list(names)))
         lines.append(np.array([line for line, _ in batch]))

@@ -28,7 +28,7 @@ _TRACE_ONLY = (
 class Traffic(Options):
     """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
 
-    trace: str | Path | None = option(  # noqa: RUF009
+    trace: str | Path | None = option(
         None,
         panel=_LOAD,
         help="A trace file, a detailed benchmark result, or a bundled trace such as chat.",

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from servesim.files.tabular import Table, read_table
+from servesim.files.tabular import Table, is_json, read_table
 from servesim.options.base import flag
 from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
@@ -37,7 +38,9 @@ _COLUMN_FLAGS = ("time_column", "input_column", "output_column")
 
 def read_trace(path: Path, traffic: Traffic) -> Trace:
     """The whole file, in time order. `traffic` supplies only the flags that describe the file."""
-    return _read_unsorted(path, traffic).in_time_order()
+    trace = _read_unsorted(path, traffic)
+    pa.default_memory_pool().release_unused()  # Or a large file's text is held through the run.
+    return trace.in_time_order()
 
 
 def _read_unsorted(path: Path, traffic: Traffic) -> Trace:
@@ -86,10 +89,17 @@ def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str
 
 
 def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | None) -> str:
-    if columns != ("input_length", "output_length") or "hash_ids" not in table:
+    """Mooncake and Bailian share their keys but not their unit of time, so a doubt is a `table`."""
+    if columns != ("input_length", "output_length") or "timestamp" not in table:
         return _LENGTH_COLUMNS.get(columns, "table")
-    small_blocks = prefixes is not None and prefixes.tokens_per_id == BAILIAN_TOKENS_PER_ID
-    return "Qwen Bailian" if small_blocks or "parent_chat_id" in table else "Mooncake"
+    if "parent_chat_id" in table:
+        return "Qwen Bailian"
+    if prefixes is not None and prefixes.tokens_per_id != BAILIAN_TOKENS_PER_ID:
+        return "Mooncake"
+    whole_times = table.cast("timestamp", pa.int64()) is not None
+    if prefixes is not None:
+        return "table" if whole_times else "Qwen Bailian"
+    return "Mooncake" if "hash_ids" in table or (whole_times and is_json(table.path)) else "table"
 
 
 def _has_clients(table: Table) -> bool:

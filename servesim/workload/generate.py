@@ -4,7 +4,7 @@ import numpy as np
 
 from servesim.errors import InputError
 from servesim.options.traffic import DEFAULT_REQUESTS, MAX_TOKENS, Traffic
-from servesim.workload.prefixes import first_places, offsets_of, positions
+from servesim.workload.prefixes import numbered, offsets_of, positions
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
 
 MAX_PREFIX_IDS = 200_000_000
@@ -71,8 +71,6 @@ def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | N
     """Blocks within the shared prefix belong to the prefix drawn, and later ones to the chat."""
     in_chats = len(sizes) < len(total_tokens)
     shared_tokens = traffic.prefix_len or 0
-    if not in_chats and not shared_tokens:
-        return None
     tokens_per_id = _tokens_per_id(traffic, in_chats)
     covered = total_tokens if in_chats else np.full_like(total_tokens, shared_tokens)
     counts = covered // tokens_per_id
@@ -87,7 +85,7 @@ def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | N
     block = positions(counts)
     shared = block < shared_tokens // tokens_per_id
     owner = np.where(shared, drawn[chat], traffic.num_prefixes + chat)
-    return Prefixes(first_places(owner * counts.max() + block), offsets_of(counts), tokens_per_id)
+    return numbered(owner * counts.max() + block, counts, tokens_per_id)
 
 
 def _tokens_per_id(traffic: Traffic, in_chats: bool) -> int:

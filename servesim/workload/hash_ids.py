@@ -8,7 +8,7 @@ from servesim.errors import InputError
 from servesim.files.columns import matches, to_numpy
 from servesim.files.tabular import Table
 from servesim.options.traffic import MAX_TOKENS, Traffic
-from servesim.workload.prefixes import chain, positions
+from servesim.workload.prefixes import chain
 from servesim.workload.requests import Ints, Prefixes
 
 MOONCAKE_TOKENS_PER_ID = 512
@@ -32,22 +32,31 @@ def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -
         f"has more ids than the request has blocks of {size} tokens. Give --tokens-per-id",
     )
     whole_blocks = np.minimum(counts, covered // size)
-    return chain(contents[positions(counts) < np.repeat(whole_blocks, counts)], whole_blocks, size)
+    # The check above leaves at most one partial block to drop from a row.
+    contents = np.delete(contents, np.cumsum(counts)[counts > whole_blocks] - 1)
+    return chain(contents, whole_blocks, size)
 
 
 def _split(table: Table, name: str) -> tuple[Ints, Ints]:
-    """All ids, numbered by their text so that no size of id is cut short, and the count by row."""
+    """All the ids in one array, and how many each row has."""
     cells = table.strings(name, optional=True)
     if matches(cells, r"^\[|,").any():
         cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[\[\],]", " "))
     table.check(name, matches(cells, r"(?i)\b(none|null|nan)\b"), "has a missing id")
     table.check(name, matches(cells, r"\d\.\d+[eE]\+"), "has an id rounded by a spreadsheet")
-    lists = pc.utf8_split_whitespace(cells)
-    counts = to_numpy(pc.list_value_length(lists)).astype(np.int64)
-    words = pc.list_flatten(lists).dictionary_encode()
-    contents = to_numpy(pa.chunked_array([chunk.indices for chunk in words.chunks], pa.int32()))
-    filled = to_numpy(pc.binary_length(cells)) > 0  # A blank cell splits into one empty word.
-    return contents[np.repeat(filled, counts)], counts * filled
+    lengths = pc.binary_length(cells)
+    lists = pc.ascii_split_whitespace(cells.filter(lengths.cast(pa.bool_())))
+    counts = np.zeros(len(table), np.int64)
+    counts[to_numpy(lengths) > 0] = to_numpy(pc.list_value_length(lists))
+    return _as_integers(pc.list_flatten(lists)), counts
+
+
+def _as_integers(words: pa.ChunkedArray) -> Ints:
+    try:
+        words.slice(0, 100).cast(pa.int64())  # Failing is slow in proportion to the ids that fail.
+        return to_numpy(words.cast(pa.int64()))
+    except pa.ArrowInvalid:  # Text, or beyond 64 bits: number the distinct ids instead.
+        return to_numpy(pa.chunked_array(c.indices for c in words.dictionary_encode().chunks))
 
 
 def _tokens_per_id(table: Table, counts: Ints, covered: Ints) -> int:

@@ -20,38 +20,45 @@ def positions(counts: Ints) -> Ints:
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], counts)
 
 
-def chain(contents: Ints, counts: Ints, tokens_per_id: int) -> Prefixes:
+def numbered(labels: NDArray[np.integer], counts: Ints, tokens_per_id: int) -> Prefixes | None:
+    """Prefixes from any labels that are equal where prefixes are. None if there are no labels."""
+    if len(labels) == 0:
+        return None
+    return Prefixes(_first_places(labels), offsets_of(counts), tokens_per_id)
+
+
+def chain(contents: Ints, counts: Ints, tokens_per_id: int) -> Prefixes | None:
     """Prefixes from ids that name one block's content only: [1, 2] and [4, 2] share nothing.
 
     As in the engines, a hash of all blocks so far stands for a prefix. It has 64 bits, so the
     chance of any collision among 20 million ids is one in 100,000.
     """
-    offsets = offsets_of(counts)
-    terms = _mix(_mix(contents.astype(np.uint64)) + positions(counts).astype(np.uint64))
-    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-    hashes = sums[1:] - np.repeat(sums[offsets[:-1]], counts)
-    return Prefixes(first_places(hashes), offsets, tokens_per_id)
+    hashes = np.zeros(len(contents) + 1, np.uint64)
+    hashes[1:] = _mix(contents.astype(np.uint64)) + positions(counts).view(np.uint64)
+    np.cumsum(_mix(hashes), out=hashes)
+    hashes = hashes[1:] - np.repeat(hashes[offsets_of(counts)[:-1]], counts)
+    return numbered(hashes, counts, tokens_per_id)
 
 
-def take_prefixes(prefixes: Prefixes, rows: Ints) -> Prefixes:
+def take_prefixes(prefixes: Prefixes, rows: Ints) -> Prefixes | None:
     counts = np.diff(prefixes.offsets)[rows]
     ids = prefixes.ids[np.repeat(prefixes.offsets[rows], counts) + positions(counts)]
-    return Prefixes(first_places(ids), offsets_of(counts), prefixes.tokens_per_id)
+    return numbered(ids, counts, prefixes.tokens_per_id)
 
 
 def reusable_tokens(workload: Workload) -> Ints:
     """Tokens of each prompt that an earlier request has computed, if nothing is ever evicted."""
     if (prefixes := workload.prefixes) is None:
         return np.zeros(len(workload), np.int64)
-    seen = offsets_of((first_places(prefixes.ids) != np.arange(len(prefixes.ids))).astype(np.int64))
+    seen = offsets_of(
+        (_first_places(prefixes.ids) != np.arange(len(prefixes.ids))).astype(np.int64)
+    )
     whole_blocks = workload.input_tokens // prefixes.tokens_per_id
     return np.minimum(np.diff(seen[prefixes.offsets]), whole_blocks) * prefixes.tokens_per_id
 
 
-def first_places(values: NDArray[np.integer]) -> Ints:
+def _first_places(values: NDArray[np.integer]) -> Ints:
     """For each value, the index at which it first occurs."""
-    if len(values) == 0:
-        return np.zeros(0, np.int64)
     order = np.argsort(values)
     ordered = values[order]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

@@ -16,7 +16,10 @@ TIME_COLUMNS = (
     *("arrived_at", "timestamp", "arrival_time", "arrival"),
 )
 
-_HINTS_AT_TIME = r"time|date|arriv|stamp|creat|start|sent|when|clock|epoch|sec|^t?s?$|^ts?_|_at$"
+_HINTS_AT_TIME = (
+    r"time|date|arriv|stamp|creat|start|sent|when|clock|epoch|offset|elapsed|sec"
+    r"|^(t|ts|ms)$|^ts?_|_at$"
+)
 _UNIT_IN_NAME = {
     "s": "s|secs?|seconds?",
     "ms": "ms|millis|milliseconds?",
@@ -36,7 +39,7 @@ def time_column(table: Table, traffic: Traffic) -> str | None:
     if name := table.find(TIME_COLUMNS):
         return name
     for name in filter(None, table.names):
-        if re.search(_HINTS_AT_TIME, name.lower()):
+        if re.search(_HINTS_AT_TIME, name.lower()) or holds_dates(table, name):
             raise InputError(
                 f"{table.path}: is column {name} the arrival time? Name that column with "
                 "--time-column, or give --time-column none to use the lengths alone."
@@ -61,7 +64,7 @@ def arrival_seconds(table: Table, name: str, traffic: Traffic, known_unit: str |
 
 def _evident_unit(table: Table, name: str, earliest: float, known_unit: str | None) -> str:
     for unit, spellings in _UNIT_IN_NAME.items():
-        if re.search(rf"[\W_]({spellings})\W*$", name.lower()):
+        if re.search(rf"[\W_]({spellings})\W*$", table.spelling(name).lower()):
             return unit
     for unit, per_second in PER_SECOND.items():
         if _RECENT_EPOCH_S[0] < earliest / per_second < _RECENT_EPOCH_S[1]:

@@ -1,0 +1,199 @@
+"""Each flag of Traffic takes effect, or is refused."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+import pytest
+
+from servesim.errors import InputError
+from servesim.options.traffic import Traffic
+from servesim.workload.load import build_workload
+from servesim.workload.prefixes import reusable_tokens
+
+TRACE = "arrival_s,input_tokens,output_tokens\n0,10,1\n1,20,2\n1,30,3\n6,40,4\n"
+LENGTHS = "input_tokens,output_tokens\n10,1\n20,2\n30,3\n"
+
+
+def generated(**flags):
+    return build_workload(Traffic(**{"input_len": 100, "output_len": 28} | flags))
+
+
+def test_every_flag_has_a_test():
+    assert {f"test_{field.name}" for field in fields(Traffic)} <= globals().keys()
+
+
+def test_trace(read, tmp_path, monkeypatch):
+    assert len(build_workload(Traffic(trace="chat"))) == 1_000
+    read(TRACE, name="chat")
+    monkeypatch.chdir(tmp_path)
+    assert build_workload(Traffic(trace="chat")).input_tokens.tolist() == [10, 20, 30, 40]
+    with pytest.raises(InputError, match=r"no trace file chta.*agent, chat"):
+        build_workload(Traffic(trace="chta"))
+
+
+def test_input_len():
+    assert set(generated(input_len=7).input_tokens) == {7}
+    assert set(generated(input_len="7:9").input_tokens) == {7, 8, 9}
+
+
+def test_output_len():
+    assert set(generated(output_len="3:4").output_tokens) == {3, 4}
+
+
+def test_num_requests(read):
+    assert [len(generated()), len(generated(num_requests=7))] == [1_000, 7]
+    assert read(TRACE, num_requests=2).workload.input_tokens.tolist() == [10, 20]
+    assert len(read(TRACE, num_requests=99).workload) == 4
+
+
+def test_request_rate(read):
+    assert not generated().arrival_s.any()
+    assert generated(request_rate=4).arrival_s[-1] == pytest.approx(999 / 4)
+    assert read(TRACE, request_rate=1).workload.arrival_s.tolist() == [0, 0.5, 0.5, 3]
+    assert read(LENGTHS, request_rate=0.5).workload.arrival_s[-1] == pytest.approx(4)
+
+
+@pytest.mark.parametrize("shape", [0.25, 1, 4])
+def test_burstiness(shape):
+    gaps = np.diff(generated(request_rate=2, burstiness=shape, num_requests=50_000).arrival_s)
+    assert gaps.mean() ** 2 / gaps.var() == pytest.approx(shape, rel=0.05)
+
+
+def test_concurrency(read):
+    assert [generated().concurrency, generated(concurrency=8).concurrency] == [None, 8]
+    workload = read(TRACE, concurrency=2).workload
+    assert (workload.concurrency, workload.span_s) == (2, 6)
+
+
+def test_seed(plain, read):
+    first, again, other = (generated(input_len="1:999", request_rate=1, seed=s) for s in (1, 1, 2))
+    assert plain(first) == plain(again)
+    assert (first.input_tokens != other.input_tokens).any()
+    assert (first.arrival_s != other.arrival_s).any()
+    assert len({read(LENGTHS, request_rate=1, seed=s).workload.arrival_s[1] for s in (1, 2)}) == 2
+
+
+def test_length_distribution():
+    flags = {"input_len": "100:10000", "num_requests": 20_000}
+    lengths = generated(length_distribution="lognormal", **flags).input_tokens
+    assert np.median(lengths) == pytest.approx(1_000, rel=0.03)
+    assert (lengths == 10_000).mean() == pytest.approx(0.01, rel=0.3)
+    assert (lengths.min(), lengths.max()) == (100, 10_000)
+
+
+def test_prefix_len():
+    workload = generated(prefix_len=1024, num_requests=3)
+    assert workload.input_tokens.tolist() == [1124] * 3
+    assert reusable_tokens(workload).tolist() == [0, 1024, 1024]
+
+
+def test_num_prefixes():
+    assert (reusable_tokens(generated(prefix_len=64, num_prefixes=5)) == 0).sum() == 5
+
+
+def test_turns():
+    workload = generated(turns=3, num_requests=5)
+    assert workload.input_tokens.tolist() == [100, 228, 356, 100, 228]
+    assert workload.turns.previous.tolist() == [-1, 0, 1, -1, 3]
+    assert reusable_tokens(workload).tolist() == [0, 128, 256, 0, 128]
+
+
+def test_think_time_s():
+    think_s = generated(turns=2, think_time_s=7, num_requests=20_000).turns.think_s
+    assert think_s[1::2].mean() == pytest.approx(7, rel=0.05)
+    assert not think_s[::2].any()
+
+
+def test_start_s(read):
+    assert read(TRACE, start_s=1).workload.arrival_s.tolist() == [0, 0, 5]
+
+
+def test_end_s(read):
+    assert read(TRACE, end_s=6).workload.input_tokens.tolist() == [10, 20, 30]
+
+
+def test_time_column(read):
+    text = "sent (ms),input_tokens,output_tokens\n500,1,1\n2000,1,1\n"
+    assert read(text, time_column="Sent (ms)").workload.span_s == 1.5
+    assert read(text, time_column="none").workload.span_s == 0
+    with pytest.raises(InputError, match=r"sent \(ms\).*--time-column"):
+        read(text)
+
+
+def test_input_column(read):
+    assert read(TRACE, input_column="output_tokens").workload.input_tokens.tolist() == [1, 2, 3, 4]
+
+
+def test_output_column(read):
+    assert read("isl,reply\n5,6\n", output_column="reply").workload.output_tokens.tolist() == [6]
+    with pytest.raises(InputError, match=r"It has: isl, reply. Name one with --output-column"):
+        read("isl,reply\n5,6\n")
+
+
+@pytest.mark.parametrize(("unit", "span_s"), [("s", 3e3), ("ms", 3), ("us", 3e-3), ("ns", 3e-6)])
+def test_time_unit(read, unit, span_s):
+    assert read("timestamp,isl,osl\n0,1,1\n3000,1,1\n", time_unit=unit).workload.span_s == span_s
+
+
+@pytest.mark.parametrize(("day_first", "days"), [(True, 1), (False, 31)])
+def test_day_first(read, day_first, days):
+    text = "timestamp,isl,osl\n01/02/2024 10:00,1,1\n02/02/2024 10:00,1,1\n"
+    assert read(text, day_first=day_first).workload.span_s == days * 86_400
+    with pytest.raises(InputError, match=r"line 2.*--day-first or --no-day-first"):
+        read(text)
+
+
+def test_tokens_per_id(read):
+    rows = [{"timestamp": 0, "input_length": 130, "output_length": 1, "hash_ids": [1, 2, 3]}] * 2
+    assert reusable_tokens(read(rows, tokens_per_id=64).workload).tolist() == [0, 128]
+    with pytest.raises(InputError, match=r"line 1, column hash_ids.*--tokens-per-id"):
+        read(rows)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"output_len": None}, "both --input-len and --output-len"),
+        *(({"input_len": bad}, "--input-len") for bad in (0, "9:3", "1.5", "-4", "a", 10**9)),
+        *(({"request_rate": bad}, "--request-rate") for bad in (0, -1, np.nan, np.inf, 1e-9)),
+        ({"num_requests": 10**12}, "--num-requests"),
+        ({"turns": 9_000, "input_len": 10**6}, "over the limit"),
+        ({"burstiness": 0.5}, "--burstiness does not apply"),
+        ({"num_prefixes": 2}, "--num-prefixes does not apply"),
+        ({"think_time_s": 2}, "--think-time-s does not apply"),
+        ({"think_time_s": 2, "turns": 1}, "--think-time-s does not apply"),
+        ({"length_distribution": "lognormal"}, "--length-distribution does not apply"),
+        ({"start_s": 2}, "--start-s does not apply"),
+        ({"day_first": False}, "--day-first does not apply"),
+        ({"trace": "chat"}, "--input-len does not apply"),
+    ],
+)
+def test_refused_for_generated_load(flags, message):
+    with pytest.raises(InputError, match=message):
+        generated(**flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        (TRACE, {"seed": 1}, "--seed does not apply"),
+        (TRACE, {"request_rate": 1, "burstiness": 2}, "--burstiness does not apply"),
+        (TRACE, {"day_first": True}, "--day-first does not apply"),
+        (TRACE, {"tokens_per_id": 16}, "--tokens-per-id does not apply"),
+        (TRACE, {"start_s": 7}, "runs from 0 to 6 s"),
+        (TRACE, {"start_s": 2, "end_s": 2}, "--end-s must be later"),
+        (TRACE, {"time_column": "when"}, "no column when"),
+        (LENGTHS, {"end_s": 2}, "--end-s does not apply"),
+        (LENGTHS, {"time_unit": "s"}, "--time-unit does not apply"),
+        (LENGTHS, {"seed": 1}, "--seed does not apply"),
+        ("timestamp,isl,osl\n2024-01-01 10:00,1,1", {"time_unit": "s"}, "does not apply to dates"),
+    ],
+)
+def test_refused_for_a_trace(read, text, flags, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **flags)
+
+
+def test_a_search_can_vary_rate_count_and_seed():
+    traffic = replace(Traffic(input_len=5, output_len=5), request_rate=2, num_requests=9, seed=3)
+    assert build_workload(traffic).span_s == pytest.approx(4)
