@@ -27,7 +27,7 @@ def break_down(pools: Iterable[tuple[PoolModel, PoolRecords]]) -> Breakdown:
     by_source = {source.value: 0.0 for source in Source}
     stepping = 0.0
     for pool, records in pools:
-        weights = records.duration_ps() * float(pool.rank.stage_gpus)
+        weights = records.duration_ps().astype(float) * pool.rank.stage_gpus
         stepping += float(weights.sum())
         for weight, batches in sample_steps(pool, records, weights, SAMPLED_STEPS):
             steps = weight / pool.cost.seconds(batches)

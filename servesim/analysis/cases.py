@@ -54,7 +54,7 @@ class Case:
 
     @property
     def group(self) -> tuple[str, str, str, str]:
-        """Runs of one model, format, GPU and engine share their errors, so they are held out whole."""
+        """Runs with one model, format, GPU and engine err alike, so they are held out together."""
         options = self.server_options
         return (
             options["model"],

@@ -62,7 +62,7 @@ def _throughput(axes: Axes, run: Simulation, edges: Floats) -> None:
     rows = run.records.requests[run.served]
     first_s, finish_s = rows["first_token_ps"] / PS_PER_S, rows["finish_ps"] / PS_PER_S
     tokens = run.workload.output_tokens[run.served]
-    axes.stairs(_spread(first_s, finish_s - first_s, tokens * 1.0, edges), edges, linewidth=1.6)
+    axes.stairs(_spread(first_s, finish_s - first_s, tokens.astype(float), edges), edges, linewidth=1.6)
     axes.set(title="Output throughput", xlabel="Time (s)", ylabel="Tokens/s", ylim=(0, None))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from servesim import engine
 from servesim.analysis.breakdown import Breakdown, break_down
@@ -53,7 +54,7 @@ def simulate(
     )
     typical_tokens = float(workload.input_tokens.mean() + workload.output_tokens.mean())
     cluster = deployment.cluster(typical_tokens, router, scheduler)
-    report = progress and (lambda done: progress(done, len(workload)))
+    report = (lambda done: progress(done, len(workload))) if progress else None
     records = engine.run(cluster, workload, progress=report)
     memory = deployment.pool.memory(typical_tokens)
     return Simulation(deployment, cluster, memory, workload, records, measured)
@@ -84,8 +85,8 @@ class Simulation:
         return Latencies.of(self.records.requests, self.workload.output_tokens)
 
     @cached_property
-    def served(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        return np.equal(self.records.requests["rejection"], Rejection.NONE)
+    def served(self) -> NDArray[np.bool_]:
+        return ~self.records.requests["rejection"].astype(np.bool_)
 
     @cached_property
     def duration_s(self) -> float:
