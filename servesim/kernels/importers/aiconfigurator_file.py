@@ -68,4 +68,7 @@ def _typed(cells: Table) -> pd.DataFrame:
         columns[name] = pd.Series(cells.texts(name)).str.lower()
     for name in filter(cells.__contains__, (*_SIZES, *_COUNTS)):
         columns[name] = cells.integers(name, low=name in _SIZES, high=2**40)
+    for whole, part in (("inter_size", "moe_tp_size"), ("num_experts", "topk")):
+        if whole in columns and part in columns:
+            cells.check(whole, columns[whole] < columns[part], f"is less than {part}")
     return pd.DataFrame(columns)

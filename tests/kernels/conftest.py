@@ -1,0 +1,40 @@
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from servesim.cli import tables
+from servesim.cli.flags import command
+from servesim.kernels.importers.files import read_timings
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """Save text under a name, and give its path."""
+    folder = tmp_path_factory.mktemp("files")
+
+    def save(text, name="timings.txt"):
+        (folder / name).write_text(text, encoding="utf-8", newline="")
+        return folder / name
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def read(saved):
+    """Import text, and check that each row is accounted for."""
+
+    def read_text(text, gpu=None, name="timings.txt"):
+        intake = read_timings(saved(text, name), gpu)
+        assert intake.rows == intake.kept + intake.ledger.dropped.total()
+        return intake
+
+    return read_text
+
+
+@pytest.fixture(scope="session")
+def run():
+    app = typer.Typer()
+    app.command("import")(command(tables.import_files))
+    app.command("report")(command(tables.report))
+    app.command("list")(command(tables.list_tables))
+    return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

@@ -1,0 +1,71 @@
+"""Real files from FlashInfer, AIConfigurator and nccl-tests."""
+
+import pytest
+
+from servesim.analysis.table_report import TableReport, score
+from servesim.kernels.importers.files import import_timings, read_timings
+from servesim.kernels.importers.flashinfer_cases import ROUTINES, read_testlist
+from servesim.kernels.library import Library
+from servesim.kernels.overlay import with_user_tables
+from servesim.ops import AllReduce, ComputeScale, PrefillAttention, Quant
+from tests.kernels.makers import B200, H200, times_of
+
+
+@pytest.fixture
+def samples(shared):
+    return shared / "samples"
+
+
+@pytest.mark.parametrize(
+    ("name", "cases", "rows", "kept"),
+    [
+        ("flashinfer_b200.log", 26, 52, 51),
+        ("moe_h200.csv", 0, 20_857, 20_856),
+        ("compute_scale_b200.csv", 0, 441, 438),
+        ("nccl/all_reduce_8xA100_old_layout.log", 0, 34, 32),
+        ("nccl/all_reduce_2xK80_two_nodes.txt", 0, 11, 11),
+    ],
+)
+def test_each_row_is_accounted_for(samples, name, cases, rows, kept):
+    intake = read_timings(samples / name)
+    assert (intake.cases, intake.rows, intake.kept) == (cases, rows, kept)
+    assert (intake.ledger.dropped.total(), intake.ledger.suspect.total()) == (rows - kept, 0)
+
+
+def test_the_log_has_all_routines_at_full_precision(samples):
+    times = times_of(*read_timings(samples / "flashinfer_b200.log").tables)
+    assert {kernel.split()[0] for _, kernel in times} == set(ROUTINES)
+    first = PrefillAttention(1, 103, Quant.BF16, 64, 8, 128, 128)
+    assert times[first, "BatchPrefillWithPagedKVCacheWrapper fa2"] == pytest.approx(12.448e-6, 1e-4)
+
+
+def test_the_test_list_has_12_cases(samples):
+    cases, skipped = read_testlist(samples / "flashinfer_testlist.txt")
+    assert (len(cases), skipped) == (12, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "op", "seconds"),
+    [
+        ("all_reduce_8xA100_old_layout.log", AllReduce(2**33, 8), 63896e-6),
+        ("all_reduce_2xK80_two_nodes.txt", AllReduce(2**20, 2), 2410e-6),
+    ],
+)
+def test_both_nccl_layouts(samples, name, op, seconds):
+    assert times_of(*read_timings(samples / "nccl" / name).tables)[op, "NCCL"] == seconds
+
+
+def test_the_zero_and_the_spikes_of_compute_scale_do_no_harm(samples, tmp_path):
+    import_timings([samples / "compute_scale_b200.csv"], tmp_path)
+    timer = with_user_tables(Library(B200), B200, [tmp_path])
+    for width, counts in (7168, (512, 768, 1024)), (65536, (1024, 2048, 4096, 8192)):
+        seconds = [timer(ComputeScale(tokens, width)).seconds for tokens in counts]
+        assert seconds == sorted(seconds)
+
+
+def test_cross_validation_on_the_moe_table(samples):
+    (table,) = read_timings(samples / "moe_h200.csv").tables
+    summary = TableReport(table, score(table, H200)).summary()
+    assert summary["median_point_error"] <= 0.017
+    assert summary["p90_point_error"] < 0.088
+    assert summary["median_shape_error"] < 0.09
