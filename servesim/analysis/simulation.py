@@ -11,14 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from servesim import engine
 from servesim.analysis.breakdown import Breakdown, break_down
 from servesim.analysis.latency import PERCENTILES, Latencies, statistics
 from servesim.analysis.replicas import replica_frame
 from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
 from servesim.deployment.memory import Memory
 from servesim.deployment.pool import PoolModel
-from servesim.engine import PS_PER_S, Cluster, PoolRecords, Records, Rejection
+from servesim.engine import PS_PER_S, Cluster, PoolRecords, Records, Rejection, run, token_gaps
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_trace
@@ -55,7 +54,7 @@ def simulate(
     typical_tokens = float(workload.input_tokens.mean() + workload.output_tokens.mean())
     cluster = deployment.cluster(typical_tokens, router, scheduler)
     report = (lambda done: progress(done, len(workload))) if progress else None
-    records = engine.run(cluster, workload, progress=report)
+    records = run(cluster, workload, progress=report)
     memory = deployment.pool.memory(typical_tokens)
     return Simulation(deployment, cluster, memory, workload, records, measured)
 
@@ -131,7 +130,7 @@ class Simulation:
         inputs = int(self.workload.input_tokens.sum(where=served))
         outputs = int(self.workload.output_tokens.sum(where=served))
         per_s = 1 / self.duration_s if completed else 0.0
-        gaps_s, gap_counts = engine.token_gaps(self.cluster, self.workload, self.records)
+        gaps_s, gap_counts = token_gaps(self.cluster, self.workload, self.records)
         latencies = {
             "ttft": statistics(self.latencies.ttft_ms),
             "tpot": statistics(self.latencies.tpot_ms),
