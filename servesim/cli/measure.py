@@ -1,0 +1,71 @@
+"""`servesim calibrate measure`."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from servesim.cli.terminal import console, figure, progress_bar
+from servesim.options.measuring import Measuring
+
+if TYPE_CHECKING:
+    from servesim.measure.campaign import Outcome
+
+_LOG_EVERY_S = 10
+
+
+def measure(options: Measuring) -> None:
+    """Time a deployment's kernels, or a test list's, on this machine. Run it again to resume."""
+    from servesim.deployment.measuring import measure
+
+    if options.dry_run:
+        _print_plan(options)
+        return
+    with progress_bar("Measuring") as bar:
+        outcome = measure(options, bar if sys.stderr.isatty() else _log_lines())
+    _print_outcome(outcome)
+
+
+def _print_plan(options: Measuring) -> None:
+    from servesim.deployment.measuring import planned
+
+    gpu, spans = planned(options)
+    if options.testlist:
+        total = f"{len(spans)} cases."
+    else:
+        loads = sum(len(span.points({}, gpu)) for span in spans)
+        total = (
+            f"{len(spans)} shapes on {gpu.name}, at {loads} loads to begin with, "
+            "and more where interpolation does badly."
+        )
+    console().print("\n".join([*map(str, spans), total]), soft_wrap=True)
+
+
+def _log_lines() -> Callable[[int, int], None]:
+    """Progress for a log file, which cannot show a bar."""
+    due = 0.0
+
+    def progress(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            print(f"Measuring: {done} of {total} ops done", file=sys.stderr)
+            due = time.monotonic() + _LOG_EVERY_S
+
+    return progress
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    lines = []
+    for row in outcome.shapes.to_dict("records"):
+        lines.append(row["shape"])
+        if row["loads"]:
+            times = dict.fromkeys(figure(row[end] * 1e6) for end in ("least_s", "most_s"))
+            loads = f" over {row['loads']} loads" * (row["loads"] > 1)
+            lines.append(f"  {' to '.join(times)} µs{loads}; fastest: {row['fastest']}")
+        lines += [f"  not timed: {failure}" for failure in row["failures"]]
+    lines.append(f"\nMeasured {outcome.measured} new ops on {outcome.gpu.name}.")
+    if outcome.left:
+        lines.append(f"The time budget left {outcome.left} or more. Run this again to resume.")
+    if outcome.shapes["loads"].any():
+        lines.append(f"Simulate from them with --tables {outcome.folder}")
+    console().print(*lines, sep="\n", soft_wrap=True)

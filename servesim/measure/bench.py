@@ -1,0 +1,117 @@
+"""Checks and times kernels in this process. `python -m` on this module serves a `Worker`."""
+
+import os
+import sys
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from servesim.measure.cpu import cpu_model
+from servesim.measure.records import Device, Result
+from servesim.measure.runner import PROBLEMS, Call, format_of, load_runners, runners_for
+from servesim.measure.stopwatch import samples_s
+from servesim.ops import Op
+
+CHECK_LOADS = {1: (40,), 2: (2, 100)}
+"""By an op's number of axes: small enough for a plain reference, and no multiple of a tile."""
+TOLERANCES = {"bf16": 0.03, "fp8": 0.12, "fp4": 0.4}
+"""The error of a right output, in norm, is well below these. That of a wrong one is 1 or more."""
+MOST_CPU_RANKS = 16
+
+
+class WrongOutputError(Exception):
+    pass
+
+
+class Bench:
+    def __init__(self, kind: str, rank: int = 0) -> None:
+        self.where = torch.device("cuda", rank) if kind == "cuda" else torch.device("cpu")
+        self.device = _open_gpu(rank) if kind == "cuda" else _open_cpu()
+        self._checked: set[tuple[Op, str]] = set()
+
+    def kernels(self, op: Op) -> list[str]:
+        return list(runners_for(op, self.device.sm))
+
+    def prepare(self, op: Op, kernel: str) -> Call:
+        return runners_for(op, self.device.sm)[kernel].prepare(op, *self._inputs(op))
+
+    def check(self, op: Op, kernel: str) -> Result:
+        """Compare the kernel with the plain reference at a small load, once for each shape."""
+        small = op.at(*CHECK_LOADS[op.axes])
+        if (small, kernel) not in self._checked:
+            call = self.prepare(small, kernel)
+            error = self._error(small, call.decode(call.run()))
+            weight_bytes = format_of(op).weight_bytes
+            precision = "bf16" if weight_bytes >= 2 else "fp8" if weight_bytes >= 1 else "fp4"
+            if not error <= TOLERANCES[precision]:
+                raise WrongOutputError(f"{error:.0%} away from the reference")
+            self._checked.add((small, kernel))
+        return Result(op, kernel)
+
+    def time(self, op: Op, kernel: str) -> Result:
+        self.check(op, kernel)
+        call = self.prepare(op, kernel)
+        low, seconds, high = np.percentile(samples_s(call.run, self.where), [25, 50, 75]).tolist()
+        if call.baseline:
+            seconds -= float(np.median(samples_s(call.baseline, self.where)))
+        if seconds <= 0:
+            return Result(op, kernel, failure="its time is lost in the noise")
+        return Result(op, kernel, seconds, (high - low) / seconds)
+
+    def _inputs(self, op: Op) -> list[torch.Tensor]:
+        torch.manual_seed(0)
+        return list(PROBLEMS[type(op)].inputs(op, self.where))
+
+    def _error(self, op: Op, output: torch.Tensor) -> float:
+        expected = PROBLEMS[type(op)].reference(op, *self._inputs(op)).float().flatten()
+        return float((output.float().flatten() - expected).norm() / expected.norm())
+
+
+def _open_gpu(rank: int) -> Device:
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} finds no CUDA GPU")
+    torch.cuda.set_device(rank)
+    # The default stream cannot be captured.
+    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+    load_runners("torch", "flashinfer")
+    gpu = torch.cuda.get_device_properties(rank)
+    libraries = f"torch {torch.__version__}, flashinfer {version('flashinfer-python')}"
+    sm = 10 * gpu.major + gpu.minor
+    return Device(gpu.name, sm, gpu.total_memory, torch.cuda.device_count(), libraries)
+
+
+def _open_cpu() -> Device:
+    load_runners("torch")
+    name = f"{cpu_model()}, threads: {torch.get_num_threads()}"
+    memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return Device(name, 0, memory_bytes, MOST_CPU_RANKS, f"torch {torch.__version__}")
+
+
+def serve() -> None:
+    """Send the device, and then answer each (method, arguments). An error ends the process."""
+    descriptor, kind, rank, ranks, meeting = sys.argv[1:]
+    parent, bench = Connection(int(descriptor)), Bench(kind, int(rank))
+    if int(ranks) > 1:
+        backend, gpu = ("nccl", bench.where) if kind == "cuda" else ("gloo", None)
+        dist.init_process_group(
+            backend, f"file://{meeting}", rank=int(rank), world_size=int(ranks), device_id=gpu
+        )
+    parent.send(bench.device)
+    while True:
+        try:
+            method, arguments = parent.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            parent.send(getattr(bench, method)(*arguments))
+        except Exception as error:
+            parent.send(RuntimeError(f"{type(error).__name__}: {error}"))
+            raise
+
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    serve()

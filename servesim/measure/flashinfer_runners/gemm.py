@@ -1,0 +1,107 @@
+"""FP8 and FP4 matrix products."""
+
+import flashinfer
+from torch import Tensor
+
+from servesim.measure.flashinfer_runners.tuning import tuned
+from servesim.measure.runner import BLACKWELL, FP8_CUDA, HOPPER, SM100, Call, runner
+from servesim.measure.tensors import (
+    BF16,
+    FP8_MAX,
+    fp8_blocks,
+    fp8_groups,
+    fp8_tensor,
+    offsets,
+    padded,
+)
+from servesim.ops import BatchedGemm, Gemm, Quant
+
+FP8, FP8_BLOCK = [Quant.FP8], [Quant.FP8_BLOCK]
+FP4_MAX = 6.0
+
+
+@runner(Gemm, "bmm_fp8 cublas", FP8, FP8_CUDA, backend="cublas")
+@runner(Gemm, "bmm_fp8 cudnn", FP8, FP8_CUDA, needs="cudnn", backend="cudnn")
+@runner(Gemm, "bmm_fp8 cutlass", FP8, BLACKWELL, backend="cutlass")
+@runner(BatchedGemm, "bmm_fp8 cublas", FP8, FP8_CUDA, backend="cublas")
+@runner(BatchedGemm, "bmm_fp8 cudnn", FP8, FP8_CUDA, needs="cudnn", backend="cudnn")
+@runner(BatchedGemm, "bmm_fp8 cutlass", FP8, BLACKWELL, backend="cutlass")
+def _per_tensor(op: Gemm, x: Tensor, w: Tensor, backend: str) -> Call:
+    a, a_scale = fp8_tensor(x.view(-1, op.m, op.k))
+    b, b_scale = fp8_tensor(w.view(-1, op.n, op.k))
+    return tuned(Call(lambda: flashinfer.bmm_fp8(a, b.mT, a_scale, b_scale, BF16, backend=backend)))
+
+
+def _column_major(scales: Tensor) -> Tensor:
+    return scales.mT.contiguous().mT
+
+
+def _mma_sms(op: Gemm) -> int:
+    return 2 if op.m >= 256 else 1  # The library's own advice.
+
+
+@runner(Gemm, "gemm_fp8_nt_groupwise cutlass", FP8_BLOCK, BLACKWELL)
+def _groupwise(op: Gemm, x: Tensor, w: Tensor) -> Call:
+    (a, a_scale), (b, b_scale) = fp8_groups(padded(x, -2, 4)), fp8_blocks(w)
+    scales = a_scale.mT.contiguous(), b_scale.mT.contiguous()
+    return Call(
+        lambda: flashinfer.gemm.gemm_fp8_nt_groupwise(a, b, *scales, "MN", _mma_sms(op)),
+        lambda output: output[: op.m],
+    )
+
+
+@runner(Gemm, "gemm_fp8_nt_groupwise trtllm", FP8_BLOCK, SM100, lambda op: op.k % 256 == 0)
+def _groupwise_trtllm(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    (a, a_scale), (b, b_scale) = fp8_groups(x), fp8_blocks(w)
+    scales = _column_major(a_scale), b_scale.mT
+    return Call(lambda: flashinfer.gemm.gemm_fp8_nt_groupwise(a, b, *scales, backend="trtllm"))
+
+
+def _fits_deepgemm(op: Gemm) -> bool:
+    return op.k % 128 == 0 and op.n % 64 == 0
+
+
+@runner(Gemm, "fp8_blockscale_gemm_sm90", FP8_BLOCK, HOPPER, _fits_deepgemm)
+def _deepgemm(op: Gemm, x: Tensor, w: Tensor) -> Call:
+    # It reads the input's scales by column, with the rows padded to a multiple of 4.
+    (a, a_scale), (b, b_scale) = fp8_groups(padded(x, -2, 4)), fp8_blocks(w)
+    a, a_scale = a[: op.m], a_scale.mT.contiguous()
+    return Call(lambda: flashinfer.gemm.fp8_blockscale_gemm_sm90(a, b, a_scale, b_scale))
+
+
+@runner(BatchedGemm, "group_gemm_fp8_nt_groupwise cutlass", FP8_BLOCK, SM100)
+def _grouped(op: BatchedGemm, x: Tensor, w: Tensor) -> Call:
+    x = padded(x, -2, 4)
+    (a, a_scale), (b, b_scale) = fp8_groups(x.flatten(0, 1)), fp8_blocks(w)
+    starts = offsets(op.batch, x.shape[1], x.device)
+    return Call(
+        lambda: flashinfer.gemm.group_gemm_fp8_nt_groupwise(
+            a, b, a_scale, b_scale, starts, scale_major_mode="K", mma_sm=_mma_sms(op)
+        ),
+        lambda output: output.view(op.batch, -1, op.n)[:, : op.m],
+    )
+
+
+def nvfp4_global_scale(x: Tensor) -> Tensor:
+    """The multiplier that makes the largest block's scale the largest FP8 value."""
+    return (FP8_MAX * FP4_MAX / x.abs().amax().float()).reshape(1)
+
+
+@runner(Gemm, "mm_fp4 cutlass", [Quant.NVFP4], BLACKWELL, backend="cutlass")
+@runner(Gemm, "mm_fp4 cudnn", [Quant.NVFP4], BLACKWELL, needs="cudnn", backend="cudnn")
+@runner(Gemm, "mm_fp4 trtllm", [Quant.NVFP4], SM100, backend="trtllm")
+def _nvfp4(_op: Gemm, x: Tensor, w: Tensor, backend: str) -> Call:
+    x_global, w_global = nvfp4_global_scale(x), nvfp4_global_scale(w)
+    a, a_scale = flashinfer.nvfp4_quantize(x, x_global)
+    b, b_scale = flashinfer.nvfp4_quantize(w, w_global, do_shuffle=backend == "trtllm")
+    operands = a, b.mT, a_scale, b_scale.mT, 1 / (x_global * w_global)
+    return tuned(Call(lambda: flashinfer.mm_fp4(*operands, backend=backend)))
+
+
+@runner(Gemm, "mm_fp4 cudnn", [Quant.MXFP4], BLACKWELL, needs="cudnn")
+def _mxfp4(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    (a, a_scale), (b, b_scale) = flashinfer.mxfp4_quantize(x), flashinfer.mxfp4_quantize(w)
+    operands = a, b.mT, a_scale, b_scale.mT
+    return tuned(
+        Call(lambda: flashinfer.mm_fp4(*operands, block_size=32, backend="cudnn", use_nvfp4=False))
+    )

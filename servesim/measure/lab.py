@@ -1,0 +1,103 @@
+"""The local device, which tries every suitable kernel on an op."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from math import inf
+from typing import Self
+
+from servesim.errors import InputError
+from servesim.hardware.gpu import Gpu, gpu_of_device, load_gpu
+from servesim.measure.plan import reaches
+from servesim.measure.records import Device, Result
+from servesim.measure.worker import BENCH, Worker, WorkerError
+from servesim.ops import Collective, Op, Send
+
+KERNEL_TIMEOUT_S = 1800
+MEMORY_PER_BYTE_MOVED = 6
+"""Room for an op's inputs in bf16, in the kernel's format, and on the way between."""
+
+
+class OutOfTimeError(Exception):
+    pass
+
+
+class Lab:
+    """Starts a worker on `kind`, `cuda` or `cpu`. Leaving its `with` block stops all of them."""
+
+    def __init__(
+        self, kind: str, kernel_timeout_s: float = KERNEL_TIMEOUT_S, module: str = BENCH
+    ) -> None:
+        self._kind, self._timeout_s, self._module = kind, kernel_timeout_s, module
+        self._workers: dict[int, Worker] = {}
+        self._failures: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+        try:
+            self.device: Device = self._worker(1).start()
+        except WorkerError as error:
+            remedy = "" if kind == "cpu" else " on a machine with an NVIDIA GPU"
+            raise InputError(
+                f"Cannot measure on {kind}: {str(error).split(': ', 1)[-1]}. In servesim's folder, run "
+                f'pip install ".[measure]"{remedy}. Or go on with the bundled tables: '
+                "'servesim simulate' without --measure needs neither."
+            ) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        for worker in self._workers.values():
+            worker.stop()
+
+    def gpu(self, name: str | None = None) -> Gpu:
+        """The spec of this device. If `name` is given, it must be of this device."""
+        device = self.device
+        local = gpu_of_device(device.name) if device.sm else load_gpu("cpu")
+        gpu = local if name is None else load_gpu(name)
+        if gpu and (device.name.lower() in map(str.lower, gpu.devices) or gpu.sm == device.sm == 0):
+            return gpu
+        spec = f"a spec that has 'devices: [{device.name}]'"
+        problem = f"not {gpu.name}" if gpu else "which has no bundled spec"
+        raise InputError(
+            f"The local device is {device.name}, {problem}. To measure it, give --gpu "
+            f"{local.name if local else spec}. Or simulate from the bundled tables."
+        )
+
+    def run(self, op: Op, method: str = "time", deadline: float = inf) -> Iterator[Result]:
+        """`time` or `check` each kernel. With none to try, the one result says why."""
+        ranks = 2 if isinstance(op, Send) else op.ranks if isinstance(op, Collective) else 1
+        if ranks > self.device.most_ranks:
+            yield Result(op, "", failure=f"unsupported: it needs {ranks} devices")
+        elif op.bytes_moved * ranks * MEMORY_PER_BYTE_MOVED > self.device.memory_bytes:
+            yield Result(op, "", failure="unsupported: too large for the device's memory")
+        elif kernels := self.kernels(op):
+            yield from (self._attempt(ranks, method, op, each, deadline) for each in kernels)
+        else:
+            yield Result(op, "", failure="unsupported: no kernel for this format and device")
+
+    def kernels(self, op: Op) -> list[str]:
+        try:
+            return list(self._worker(1).ask("kernels", op))
+        except WorkerError as error:
+            raise InputError(
+                f"{self.device.name} stopped working: {error}. Run this again to resume."
+            ) from None
+
+    def _attempt(self, ranks: int, method: str, op: Op, kernel: str, deadline: float) -> Result:
+        # A failure costs a new process and perhaps a build, and more load seldom cures one.
+        failures = self._failures[type(op), op.shape, kernel]
+        for earlier in failures:
+            if reaches(op.point, earlier.op.point):
+                return earlier._replace(op=op)
+        timeout_s = min(self._timeout_s, deadline - time.monotonic())
+        if timeout_s <= 0:
+            raise OutOfTimeError
+        try:
+            return Result(*self._worker(ranks).ask(method, op, kernel, timeout_s=timeout_s))
+        except WorkerError as error:
+            if time.monotonic() >= deadline:
+                raise OutOfTimeError from None
+            failures.append(Result(op, kernel, failure=str(error)))
+            return failures[-1]
+
+    def _worker(self, ranks: int) -> Worker:
+        return self._workers.setdefault(ranks, Worker(self._kind, ranks, self._module))

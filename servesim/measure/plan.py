@@ -1,0 +1,124 @@
+"""Which loads of a shape to time: a coarse ladder, then more where interpolation does badly."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from math import inf, isnan, log
+from statistics import fmean
+
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.roofline import ideal_s, roofline
+from servesim.kernels.surface import Point, Reading, Surface
+from servesim.kernels.timing import Source
+from servesim.ops import Op
+
+Times = Mapping[Point, float]
+"""The best seconds at each load of one shape that was tried. NaN where no kernel worked."""
+
+LADDER = [4**power for power in range(32)]
+TOLERANCE = 0.05
+"""How far a load's time may lie from what its neighbours predict."""
+FINEST_RATIO = {1: 1.25, 2: 2.0}
+"""By an op's number of axes: how close two loads may get."""
+LINEAR_S = 0.05
+"""A call this long has outgrown tiles and fixed costs, so its neighbours need nothing between."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """One shape of op, from its smallest load to its largest."""
+
+    low: Op
+    high: Op
+    most_tokens: float = inf
+    """The largest batch × length that attention meets, when the batch is over 1."""
+    routine: str = ""
+    """For a case of a test list, the routine that it names."""
+
+    def points(self, times: Times, gpu: Gpu) -> list[Point]:
+        """The loads that `times` call for. Timing them may call for more."""
+        timed = {point: seconds for point, seconds in times.items() if not isnan(seconds)}
+        return list(_Picker(self, timed, gpu).points(()))
+
+    def ladder(self, fixed: Point) -> list[int]:
+        """The coarse loads on the axis after `fixed`. Round ends let workloads share timings."""
+        low, high = self.low.point[len(fixed)], self.high.point[len(fixed)]
+        if low == high:
+            return [low]
+        if fixed and fixed[0] > 1:
+            # This batch also serves the smaller ones, down to the rung below, and their lengths.
+            below = max(rung for rung in LADDER if rung < fixed[0])
+            high = max(low, int(min(high, self.most_tokens / below)))
+        low, high = 1 << low.bit_length() - 1, 1 << (high - 1).bit_length()
+        return sorted({low, high, *(rung for rung in LADDER if low < rung < high)})
+
+    def __str__(self) -> str:
+        low, high = vars(self.low), vars(self.high)
+        ranges = (f"{k}={v}" + f"..{high[k]}" * (v != high[k]) for k, v in low.items())
+        return f"{self.routine}: " * bool(self.routine) + " ".join([self.low.table, *ranges])
+
+
+def work(op: Op, gpu: Gpu) -> float:
+    return sum(roofline(op, gpu))
+
+
+def likely_s(op: Op, times: Times, gpu: Gpu) -> float:
+    """A guess from the smaller loads that were timed, or 0 if there are none."""
+    below = (p for p, seconds in times.items() if not isnan(seconds) and reaches(op.point, p))
+    guesses = (times[p] * work(op, gpu) / (work(op.at(*p), gpu) or inf) for p in below)
+    return min(guesses, default=0.0)
+
+
+def reaches(point: Point, other: Point) -> bool:
+    """Whether `point` is at least `other` on every axis."""
+    return all(mine >= theirs for mine, theirs in zip(point, other, strict=True))
+
+
+@dataclass(frozen=True)
+class _Picker:
+    """Picks from the times alone, so that a run which resumes makes the same choices."""
+
+    span: Span
+    times: Times
+    gpu: Gpu
+
+    def points(self, fixed: Point) -> Iterator[Point]:
+        if len(fixed) == self.span.low.axes:
+            yield fixed
+            return
+        rungs = self.span.ladder(fixed)
+        trios = list(zip(rungs, rungs[1:], rungs[2:], strict=False))
+        rough = {trio[1] for trio in trios if self._mispredicted(fixed, *trio)}
+        loads = list(rungs)
+        for low, high in pairwise(rungs):
+            if {low, high} & rough or not trios:
+                loads += self._between(fixed, low, high)
+        for load in loads:
+            yield from self.points((*fixed, load))
+
+    def _between(self, fixed: Point, low: int, high: int) -> Iterator[int]:
+        close = high <= max(low + 1, low * FINEST_RATIO[self.span.low.axes])
+        if close or self.times.get((*fixed, low), 0) > LINEAR_S:
+            return
+        middle = min(2 * low, (low + high) // 2)
+        yield middle
+        if self._mispredicted(fixed, low, middle, high):
+            yield from self._between(fixed, low, middle)
+            yield from self._between(fixed, middle, high)
+
+    def _mispredicted(self, fixed: Point, low: int, middle: int, high: int) -> bool:
+        """Whether a look-up between `low` and `high` misses what was timed at `middle`."""
+        sides, targets = self._under((*fixed, low)) + self._under((*fixed, high)), (*fixed, middle)
+        if not sides:
+            return False
+        surface = Surface(sides, self._reading, lambda p: roofline(self.span.low.at(*p), self.gpu))
+        readings = ((surface.read(p), self._reading(p)) for p in self._under(targets))
+        errors = [abs(a.slowdown - b.slowdown) for a, b in readings if a.source != Source.ESTIMATED]
+        return bool(errors) and fmean(errors) > TOLERANCE
+
+    def _under(self, prefix: Point) -> list[Point]:
+        return [point for point in self.times if point[: len(prefix)] == prefix]
+
+    def _reading(self, point: Point) -> Reading:
+        slowdown = log(self.times[point] / ideal_s(self.span.low.at(*point), self.gpu))
+        return Reading(slowdown, Source.MEASURED, "")

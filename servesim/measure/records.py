@@ -1,0 +1,26 @@
+"""What a worker process reports."""
+
+from math import nan
+from typing import NamedTuple
+
+from servesim.ops import Op
+
+
+class Device(NamedTuple):
+    name: str
+    """The driver's name of a GPU, or a CPU's model and thread count."""
+    sm: int
+    """Compute capability, or 0 for a CPU."""
+    memory_bytes: int
+    most_ranks: int
+    libraries: str
+
+
+class Result(NamedTuple):
+    """One kernel's time for one op, or else why it has none."""
+
+    op: Op
+    kernel: str
+    seconds: float = nan
+    spread: float = nan
+    failure: str = ""

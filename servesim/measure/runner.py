@@ -1,0 +1,116 @@
+"""The interface of a runner, and the register of all of them.
+
+A *problem* gives an op type its random bf16 inputs and its answer in plain torch. A *runner* lays
+those inputs out for one kernel, and returns the call to time. Both register themselves, from any
+module in `torch_runners` or `flashinfer_runners`.
+"""
+
+import pkgutil
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from servesim.ops import Op, Quant
+
+# Sets of compute capabilities.
+CPU = (0,)
+ANY_DEVICE = range(1000)
+CUDA = range(80, 1000)
+FP8_CUDA = range(89, 1000)
+HOPPER = (90,)
+SM100 = range(100, 110)
+BLACKWELL = range(100, 130)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Inputs = Callable[[Any, torch.device], Sequence[Tensor]]
+
+
+@dataclass(frozen=True)
+class Call:
+    run: Callable[[], Any]
+    """What is timed. On CUDA it must not wait for the device, since a graph captures it."""
+    decode: Callable[[Any], Tensor] = lambda output: output
+    """Turns what `run` returns into the values of the reference, in the same order."""
+    baseline: Callable[[], Any] | None = None
+    """For an op that is a difference of two times, the call to subtract."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    inputs: Inputs
+    reference: Callable[..., Tensor]
+
+
+@dataclass(frozen=True)
+class Runner:
+    kernel: str
+    prepare: Callable[..., Call]
+    formats: Container[Quant]
+    sm: Container[int]
+    when: Callable[[Any], object]
+    needs: str
+
+    def accepts(self, op: Op, sm: int) -> bool:
+        return sm in self.sm and format_of(op) in self.formats and bool(self.when(op))
+
+
+PROBLEMS: dict[type[Op], Problem] = {}
+RUNNERS: dict[type[Op], list[Runner]] = {}
+
+
+def problem(*op_types: type[Op], inputs: Inputs) -> Callable[[Function], Function]:
+    """Register `reference(op, *inputs)`, which computes in fp32."""
+
+    def register(reference: Function) -> Function:
+        PROBLEMS.update(dict.fromkeys(op_types, Problem(inputs, reference)))
+        return reference
+
+    return register
+
+
+def runner(
+    op_type: type[Op],
+    kernel: str,
+    formats: Container[Quant] = (Quant.BF16,),
+    sm: Container[int] = ANY_DEVICE,
+    when: Callable[[Any], object] = lambda _op: True,
+    needs: str = "torch",
+    **variant: object,
+) -> Callable[[Function], Function]:
+    """Register `prepare(op, *inputs, **variant)`. Stack it to register several back ends.
+
+    `when` tests the op's shape, and `needs` names a package that the kernel cannot do without.
+    """
+
+    def register(prepare: Function) -> Function:
+        def bound(op: Op, *inputs: Tensor) -> Call:
+            call: Call = prepare(op, *inputs, **variant)
+            return call
+
+        RUNNERS.setdefault(op_type, []).append(Runner(kernel, bound, formats, sm, when, needs))
+        return prepare
+
+    return register
+
+
+def load_runners(*libraries: str) -> None:
+    for library in libraries:
+        package = import_module(f"servesim.measure.{library}_runners")
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+
+
+def runners_for(op: Op, sm: int) -> dict[str, Runner]:
+    """By kernel name, those that can run `op` on a device of this compute capability."""
+    suited = (each for each in RUNNERS.get(type(op), ()) if each.accepts(op, sm))
+    return {each.kernel: each for each in suited if find_spec(each.needs)}
+
+
+def format_of(op: Op) -> Quant:
+    """That of its weights, or of its KV cache."""
+    return next((value for value in op.shape if isinstance(value, Quant)), Quant.BF16)

@@ -1,0 +1,1 @@
+"""Each op's problem, and its runners in torch."""

@@ -1,0 +1,127 @@
+"""Routed experts on the busiest rank, which is rank 0.
+
+The inputs are tokens, router logits, `w1 [experts, linear then gate, hidden]` and
+`w2 [experts, hidden, width]`. Experts without a gate square a ReLU instead.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from servesim.measure.runner import CPU, HOPPER, SM100, Call, problem, runner
+from servesim.measure.tensors import BF16, fp8_groups, fp8_tensor, fused, noise, weights
+from servesim.ops import Moe, Quant, Routing
+
+GroupedProduct = Callable[[Tensor, Tensor], Tensor]
+"""Multiplies rows sorted by expert, given where each expert's rows end."""
+
+
+def chosen_experts(op: Moe) -> Tensor:
+    """`[tokens, top_k]` distinct experts for each token, by the op's routing distribution."""
+    local = op.experts // op.ep
+    if op.routing == Routing.BALANCED:
+        turn = torch.arange(op.tokens * op.top_k).view(op.tokens, op.top_k)
+        return turn % op.ep * local + turn // op.ep % local
+    # As in AIConfigurator's tables, popularity follows a power law from 1 to 0.8 × tokens.
+    power = 1 - float(op.routing.rpartition("_")[2])
+    quantiles = (torch.randperm(op.experts) + 0.5) / op.experts
+    popularity = (1 + quantiles * (max(2, 0.8 * op.tokens) ** power - 1)) ** (1 / power)
+    clocks = torch.empty(op.tokens, op.experts).exponential_()
+    chosen = (popularity / clocks).topk(op.top_k).indices
+    busiest = (chosen // local).flatten().bincount().argmax()
+    return (chosen - busiest * local) % op.experts
+
+
+def _layer(op: Moe, device: torch.device) -> list[Tensor]:
+    local, chosen = op.experts // op.ep, chosen_experts(op).to(device)
+    logits = torch.rand(op.tokens, op.experts, device=device)
+    logits = logits.scatter_add(1, chosen, torch.full_like(logits, 2)).to(BF16)
+    w1 = weights(device, local, (op.matrices - 1) * op.width, op.hidden)
+    w2 = weights(device, local, op.hidden, op.width)
+    return [noise(device, op.tokens, op.hidden), logits, w1, w2]
+
+
+def route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    """Each token's experts, and their fp32 shares."""
+    best = logits.topk(top_k, sorted=False)
+    return best.indices, best.values.softmax(-1, dtype=torch.float32)
+
+
+def _activate(h: Tensor, gated: bool) -> Tensor:
+    if not gated:
+        return h.relu().square()
+    linear, gate = h.chunk(2, -1)
+    return linear * F.silu(gate)
+
+
+@problem(Moe, inputs=_layer)
+def _expert_by_expert(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+    experts, shares = route(logits, op.top_k)
+    total = torch.zeros_like(x, dtype=torch.float32)
+    for expert, (up, down) in enumerate(zip(w1, w2, strict=True)):
+        token, place = torch.where(experts == expert)
+        if len(token):
+            h = _activate(x[token].float() @ up.float().mT, op.matrices == 3)
+            total[token] += shares[token, place, None] * (h @ down.float().mT)
+    return total
+
+
+def _bf16_product(w: Tensor) -> GroupedProduct:
+    return lambda rows, ends: torch._grouped_mm(rows, w.mT, ends)
+
+
+def _fp8_product(w: Tensor) -> GroupedProduct:
+    b, b_scale = fp8_tensor(w)
+    b_scales = b_scale.expand(w.shape[:2]).contiguous()
+
+    def product(rows: Tensor, ends: Tensor) -> Tensor:
+        a, a_scales = fused(fp8_groups, rows)(rows, rows.shape[1])
+        return torch._scaled_grouped_mm(a, b.mT, a_scales.flatten(), b_scales, ends, out_dtype=BF16)
+
+    return product
+
+
+def _fp8_loop(w: Tensor) -> GroupedProduct:
+    b, b_scale = fp8_tensor(w)
+
+    def product(rows: Tensor, ends: Tensor) -> Tensor:
+        a, a_scale = fp8_tensor(rows)
+        groups = zip(a.tensor_split(ends[:-1].tolist()), b.mT, strict=True)
+        scales = {"scale_a": a_scale, "scale_b": b_scale}
+        return torch.cat(
+            [torch._scaled_mm(x, y, **scales, out_dtype=BF16) for x, y in groups if len(x)]
+        )
+
+    return product
+
+
+# On other GPUs, a grouped product is a loop that waits for the device.
+@runner(Moe, "torch grouped_mm", sm=[*CPU, *HOPPER, *SM100], product=_bf16_product)
+@runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], [*HOPPER, *SM100], product=_fp8_product)
+@runner(Moe, "torch scaled_mm", [Quant.FP8], CPU, product=_fp8_loop)
+def _grouped(
+    op: Moe,
+    x: Tensor,
+    logits: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    product: Callable[[Tensor], GroupedProduct],
+) -> Call:
+    up, down, activate = product(w1), product(w2), fused(_activate, x)
+    local_experts = torch.arange(len(w1), device=x.device)
+    # Known beforehand, since a graph cannot wait for a count.
+    local_rows = int((route(logits, op.top_k)[0] < len(w1)).sum())
+
+    def run() -> Tensor:
+        experts, shares = route(logits, op.top_k)
+        ordered, order = experts.flatten().sort()
+        ends = torch.searchsorted(ordered, local_experts, right=True, out_int32=True)
+        order = order[:local_rows]
+        tokens = order // op.top_k
+        rows = down(activate(up(x[tokens], ends), op.matrices == 3), ends)
+        rows *= shares.flatten()[order, None]
+        return torch.zeros_like(x).index_add_(0, tokens, rows)
+
+    return Call(run)
