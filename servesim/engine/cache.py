@@ -73,6 +73,14 @@ class PrefixCache:
         on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
         return on_gpu * self.block_size, anywhere * self.block_size
 
+    def holds(self, request: Request, tokens: int) -> bool:
+        """Whether the id that covers the request's first `tokens` is in either tier."""
+        depth = (tokens - 1) // self.tokens_per_id
+        if not 0 <= depth < len(request.prefix_ids):
+            return False
+        id_ = request.prefix_ids[depth]
+        return id_ in self.references or id_ in self.idle.sizes or id_ in self.cpu.sizes
+
     def blocks_in_use(self, request: Request) -> int:
         """The blocks that admitting the request would share with running ones."""
         return self._blocks(_leading(self._known_ids(request), self.references))

@@ -1,6 +1,7 @@
 """Sends a workload's requests, in an open or a closed loop, and records how each one ends."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,10 +84,9 @@ class Clients:
         if self._ahead and not self._rejections[index]:
             self._dispatch(self._request(index, at_ps))
         else:
-            Alarm(self._env, at_ps, SEND + index, self._send_now)
+            Alarm(self._env, at_ps, SEND + index, partial(self._send_now, index, at_ps))
 
-    def _send_now(self, alarm: Event) -> None:
-        index, now_ps = alarm.value - SEND, int(self._env.now)
+    def _send_now(self, index: int, now_ps: int, _alarm: Event) -> None:
         if rejection := self._rejections[index]:
             _write_row(self._bytes, index * _ROW_BYTES, *[now_ps] * 7, -1, -1, 0, 0, 0, rejection)
             self._follow(index, now_ps)

@@ -30,5 +30,5 @@ class Alarm(Event):
         self.env = env
         self.callbacks = [callback]
         self._ok = True
-        self._value = order
+        self._value = None
         env.schedule(self, EventPriority(order), at_ps - env.now)

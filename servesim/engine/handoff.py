@@ -14,12 +14,11 @@ from servesim.engine.replica import Replica
 from servesim.engine.request import NOT_YET, Request
 
 
-def split(request: Request, decoder: Replica) -> Request:
+def split(request: Request) -> Request:
     """Make a request's twin, to be sent to the decode pool, which keeps no prefix cache."""
     twin = Request(request.index, request.prompt, request.output, request.prompt, request.sent_ps)
-    twin.replica, twin.twin, twin.seen_ps = decoder, request, request.seen_ps
+    twin.twin, twin.seen_ps = request, request.seen_ps
     request.twin, request.output = twin, 1
-    decoder.load += 1
     return twin
 
 
@@ -57,7 +56,7 @@ class PrefillRank(Rank):
         self.prompt_tokens -= request.prompt
         self.replica.load -= 1
         twin = _twin(request)
-        twin.prefilled_ps = now_ps
+        request.prefilled_ps = twin.prefilled_ps = now_ps
         if twin.blocks:
             cast(DecodeRank, twin.rank).pull(twin, twin.prompt, now_ps)
         else:

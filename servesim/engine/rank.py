@@ -86,11 +86,16 @@ class Rank:
         self._paused = True
 
     def begin(self, now_ps: int) -> bool:
-        """Find blocks for the decodes' next tokens. Returns whether prompts are pending."""
+        """Start forming a step. Returns whether prompts are pending."""
         self.now_ps = now_ps
         self.limit = 0
+        self.grow()
+        return bool(self.waiting or self.prefilling)
+
+    def grow(self) -> None:
+        """Give the decodes the blocks of their next step, preempting as needed."""
         decodes, kv = self.decodes, self.kv
-        while decodes.count or decodes.blocks:
+        while decodes.blocks:
             blocks = decodes.blocks_at(0)
             kv.free -= blocks - decodes.blocks
             decodes.blocks = blocks
@@ -99,7 +104,6 @@ class Rank:
             self._preempt(self.scheduler.victim(self))
         if kv.cache:
             kv.cache.idle.trim(kv.free)
-        return bool(self.waiting or self.prefilling)
 
     def _preempt(self, request: Request) -> None:
         if request.blocks:

@@ -11,6 +11,7 @@ from simpy import Environment, Event
 
 from servesim.engine.clock import LAST_PS, NEVER_PS, STEP_END, WAKE, Alarm, too_long
 from servesim.engine.config import Pool
+from servesim.engine.cost import FOREVER
 from servesim.engine.log import Log
 from servesim.engine.rank import Rank
 from servesim.engine.request import Request
@@ -57,6 +58,7 @@ class Replica:
         self._alarm: Event | None = None
         self._next_ps = NEVER_PS  # the end of the stretch, or the time to wake
         self._step = 0  # steps before this stretch
+        self._policy_steps = FOREVER  # how long the policy's latest decision stands
         self._recv_step = 0  # the inbox is read every recv_interval steps from this one
         # The stretch in progress. It has no steps while the replica is idle.
         self._start_ps = self._first_ps = self._growth_ps = self._steps = 0
@@ -68,18 +70,29 @@ class Replica:
 
     def cached_tokens(self, request: Request) -> int:
         """How much of the request's prompt is cached here now, on the rank that has most."""
-        tokens = 0
+        tokens, steps = 0, self._catch_up()
         for rank in self.ranks:
             if rank.kv.cache:
-                rank.evict_through(self._steps_started(int(self.env.now)))
+                rank.evict_through(steps)
                 tokens = max(tokens, rank.kv.cache.match(request)[1])
         return tokens
 
+    def may_cache(self, request: Request, tokens: int) -> bool:
+        """A quick test, false only if `cached_tokens` is less than `tokens`."""
+        for rank in self.ranks:
+            if rank.kv.cache and rank.kv.cache.holds(request, tokens):
+                return True
+        return tokens <= 0
+
     def kv_use(self) -> float:
         """The share of KV blocks that requests hold now."""
-        steps = self._steps_started(int(self.env.now))
+        steps = self._catch_up()
         free = sum(rank.free_through(steps) for rank in self.ranks)
         return 1 - free / (self.pool.settings.num_blocks * len(self.ranks))
+
+    def _catch_up(self) -> int:
+        """Bring the ranks' view up to now, but for the steps whose number is returned."""
+        return self._steps_started(int(self.env.now))
 
     def post(self, request: Request, due_ps: int) -> None:
         """Announce a new request, or the end of one's KV transfer. The time may be ahead."""
@@ -160,9 +173,11 @@ class Replica:
         for rank in self.ranks:
             if rank.begin(now_ps):
                 pending = True
-        steps = self._most_steps
-        if pending:
-            steps = min(steps, self.scheduler.plan(self.ranks, self._step))
+        steps = self._policy_steps = (
+            self.scheduler.plan(self.ranks, self._step) if pending else FOREVER
+        )
+        if steps > self._most_steps:
+            steps = self._most_steps
         decodes = prefills = False
         for rank in self.ranks:
             if (holds := rank.seal()) < steps:

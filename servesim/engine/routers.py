@@ -1,12 +1,13 @@
 """Routers choose a replica for each request. A new one is a class and an entry in `ROUTERS`."""
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Protocol
 
 from servesim.engine.config import Pool
 from servesim.engine.replica import Replica
-from servesim.engine.request import Request
+from servesim.engine.request import NOT_YET, Request
 from servesim.errors import unknown
 
 _load = attrgetter("load")
@@ -34,20 +35,42 @@ class LeastLoaded:
 
 
 class PrefixAware:
-    """The replica that has most of the prompt cached, unless it is far busier than the least."""
+    """The replica with the least prefill to do: what it was sent earlier, and what it lacks.
 
+    Ties go to the least loaded, and a replica far busier than that one is passed over.
+    """
+
+    MISS_WEIGHT = 4  # a recomputed token also delays the requests that come later
     LOAD_FACTOR, LOAD_SLACK = 1.5, 8
 
+    def __init__(self) -> None:
+        self._sent: defaultdict[Replica, deque[tuple[Request, int]]] = defaultdict(deque)
+        self._unfinished_tokens: defaultdict[Replica, int] = defaultdict(int)
+
     def route(self, request: Request, replicas: Sequence[Replica]) -> Replica:
-        by_load = sorted(replicas, key=_load)
-        best, most_tokens = by_load[0], 0
+        best, *others = sorted(replicas, key=_load)
+        if not request.prefix_ids:
+            return best
         too_busy = self.LOAD_FACTOR * best.load + self.LOAD_SLACK
-        for replica in by_load if request.prefix_ids else ():
+        best_backlog, best_cached = self._backlog(best), best.cached_tokens(request)
+        for replica in others:
             if replica.load > too_busy:
                 break
-            if (tokens := replica.cached_tokens(request)) > most_tokens:
-                best, most_tokens = replica, tokens
+            backlog = self._backlog(replica)
+            to_beat = best_cached + (backlog - best_backlog) // self.MISS_WEIGHT
+            if replica.may_cache(request, to_beat + 1) and (
+                (cached := replica.cached_tokens(request)) > to_beat
+            ):
+                best, best_backlog, best_cached = replica, backlog, cached
+        self._sent[best].append((request, request.prompt - best_cached))
+        self._unfinished_tokens[best] += request.prompt - best_cached
         return best
+
+    def _backlog(self, replica: Replica) -> int:
+        sent = self._sent[replica]
+        while sent and sent[0][0].prefilled_ps != NOT_YET:
+            self._unfinished_tokens[replica] -= sent.popleft()[1]
+        return self._unfinished_tokens[replica]
 
 
 ROUTERS: dict[str, type[Router]] = {

@@ -51,6 +51,11 @@ class _Fleet:
         kind = Pipeline if pool.stages > 1 else Replica
         self.replicas = [kind(index, pool, self.log, wiring) for index in range(pool.replicas)]
 
+    def assign(self, request: Request) -> Replica:
+        request.replica = replica = self.router.route(request, self.replicas)
+        replica.load += 1
+        return replica
+
 
 class Simulation:
     def __init__(
@@ -108,8 +113,7 @@ class Simulation:
     def _dispatch(self, request: Request) -> None:
         """Route a request and pass it through its replica's front end."""
         front_end = self._front_end
-        request.replica = replica = self.entry.router.route(request, self.entry.replicas)
-        replica.load += 1
+        replica = self.entry.assign(request)
         replica.front_end_ps = (
             max(replica.front_end_ps, request.sent_ps)
             + front_end.request_ps
@@ -117,7 +121,7 @@ class Simulation:
         )
         request.seen_ps = replica.front_end_ps + front_end.delay_ps
         if self.decoders:
-            twin = split(request, self.decoders.router.route(request, self.decoders.replicas))
-            if twin.replica.scheduler.pushes_kv:
+            twin = split(request)
+            if self.decoders.assign(twin).scheduler.pushes_kv:
                 request = twin
         request.replica.post(request, request.seen_ps)

@@ -11,7 +11,9 @@ from servesim.engine.routers import RoundRobin
 from servesim.workload.requests import Turns
 from tests.engine.toys import ENGINES, MS, pool, serve, workload
 
-SEEDS = 250
+import os
+
+SEEDS = int(os.environ.get("SEEDS", 250))
 
 
 class EmptiestKv:

@@ -27,13 +27,16 @@ class TensorRtLlm(Scheduler):
 
     def plan(self, ranks: Sequence[Rank], step: int) -> int:
         if len(ranks) == 1 and self.settings.batch_wait_steps:
+            period = self.settings.batch_wait_steps
             wait = self._batch_wait(ranks[0], step)
         elif len(ranks) > 1 and self.settings.dp_balance_timeout is not None:
-            wait = self._balance_wait(ranks, step, max(self.settings.dp_balance_timeout, 1))
+            period = max(self.settings.dp_balance_timeout, 1)
+            wait = self._balance_wait(ranks, step, period)
         else:
-            wait = 0
-        if not wait:
             return super().plan(ranks, step)
+        if not wait:
+            super().plan(ranks, step)
+            return period
         for rank in ranks:
             rank.limit = rank.limit or Limit.BATCH_WAIT
         # Evictions change what the withheld prompts would cost, so a cache needs watching.
