@@ -3,7 +3,9 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, Field, fields
+from contextlib import contextmanager
+from dataclasses import MISSING, fields
+from os.path import expanduser
 from pathlib import Path
 from types import GenericAlias, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
@@ -12,10 +14,6 @@ import typer
 
 from servesim.errors import InputError, unknown
 from servesim.options.base import Options, flag
-
-_CONFIG = Annotated[
-    Path | None, typer.Option(help="A YAML file of these flags. A flag given here beats the file.")
-]
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -32,57 +30,102 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     plain = [p for name, p in parameters.items() if name not in groups and name != "config"]
 
     def run(**flags: Any) -> None:
-        try:
-            arguments = {parameter.name: flags.pop(parameter.name) for parameter in plain}
-            config = flags.pop("config", None)
+        config = flags.get("config")
+        with _exit_on_bad_input():
+            arguments = {parameter.name: flags[parameter.name] for parameter in plain}
+            _protect(config, arguments)
             if "config" in parameters:
                 arguments["config"] = config
-            function(**arguments, **_gather(groups, flags, config))
-        except InputError as error:
-            print(f"error: {error}", file=sys.stderr)
-            raise typer.Exit(2) from None
+            function(**arguments, **{name: _gather(group, flags) for name, group in groups.items()})
 
     spread = [parameter for group in groups.values() for parameter in _flags_of(group)]
-    if groups:
+    if parameters:
         spread.append(_keyword("config", _CONFIG))
     run.__signature__ = inspect.Signature([*plain, *spread])  # type: ignore[attr-defined]
     run.__name__, run.__doc__ = function.__name__, function.__doc__
     return run
 
 
-def _gather(
-    groups: Mapping[str, type[Options]], flags: Mapping[str, Any], config: Path | None
-) -> dict[str, Options]:
-    specs = {spec.name: spec for group in groups.values() for spec in fields(group)}
-    values = _read_config(config, specs) if config else {}
-    values |= {name: value for name, value in flags.items() if value not in (None, [])}
-    return {
-        name: group.from_mapping(
-            {f.name: values[f.name] for f in fields(group) if f.name in values}
-        )
-        for name, group in groups.items()
-    }
+def output(name: str, help: str) -> Any:
+    """The annotation of a flag that names a file to write."""
+    return typer.Option(name, help=help, rich_help_panel="Output", show_default=False)
 
 
-def _read_config(path: Path, specs: Mapping[str, Field[Any]]) -> dict[str, Any]:
+@contextmanager
+def _exit_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
+    values = {spec.name: flags[spec.name] for spec in fields(group)}
+    return group.from_mapping({name: v for name, v in values.items() if v not in (None, [])})
+
+
+def _protect(config: Path | None, arguments: Mapping[str, Any]) -> None:
+    for path in arguments.values():
+        if config and isinstance(path, Path) and path.exists() and path.samefile(config):
+            raise InputError(f"{path} is an input of this command. Choose another output path.")
+
+
+def _use_config(context: typer.Context, path: Path | None) -> Path | None:
+    """The file's values become the flags' defaults, so a flag that is given beats them."""
+    if path is not None:
+        with _exit_on_bad_input():
+            context.default_map = _read_config(context, path)
+    return path
+
+
+_CONFIG = Annotated[
+    Path | None,
+    typer.Option(
+        help="A YAML file of these flags. A flag given here beats the file.",
+        callback=_use_config,
+        is_eager=True,
+    ),
+]
+
+
+def _read_config(context: typer.Context, path: Path) -> dict[str, Any]:
     from servesim.files.documents import read_document
 
+    options = {
+        name[2:]: option
+        for option in context.command.params
+        for name in (*option.opts, *option.secondary_opts)
+        if name.startswith("--") and name != "--config"
+    }
     values: dict[str, Any] = {}
-    for key, value in read_document(path).items():
-        name = str(key).strip().lower().lstrip("-").replace("-", "_")
-        if name.removeprefix("no_") in specs and name not in specs and isinstance(value, bool):
-            name, value = name.removeprefix("no_"), not value
-        if name not in specs:
-            raise unknown(f"key in {path}:", key, (flag(known)[2:] for known in specs))
-        if name in values:
-            raise InputError(f"{path} sets {flag(name)[2:]} twice. Keep one.")
-        repeatable = get_origin(specs[name].type) is tuple
-        values[name] = [value] if repeatable and not isinstance(value, list | None) else value
-    return {name: value for name, value in values.items() if value is not None}
+    for key, value in read_document(path, numbers_as_text=True).items():
+        name = "-".join(str(key).lower().replace("_", " ").split()).lstrip("-")
+        if name not in options:
+            raise unknown(f"key in {path}:", key, options)
+        option = options[name]
+        if option.name in values:
+            raise InputError(f"{path} sets {option.opts[0][2:]} twice. Keep one.")
+        if value is not None:
+            value = _parsed(context, option, value, f"{path}: {key}")
+            values[str(option.name)] = not value if f"--{name}" in option.secondary_opts else value
+    return values
+
+
+def _parsed(context: typer.Context, option: Any, value: object, where: str) -> Any:
+    """A value means what it would mean on the command line."""
+    items = value if option.multiple and isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        raise InputError(f"{where} holds several values. Give one.")
+    words = [expanduser(str(item).strip()) for item in items]  # noqa: PTH111 - it may be no path
+    try:
+        return option.type_cast_value(context, words if option.multiple else words[0])
+    except typer.BadParameter as error:
+        raise InputError(f"{where}: {error.message}") from None
 
 
 def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
-    """Every flag defaults to None, so that one left out does not beat the config file."""
+    """Every flag defaults to None, which leaves the field its own default."""
     hints = get_type_hints(group)
     for spec in fields(group):
         kind = hints[spec.name]
@@ -100,6 +143,7 @@ def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
             help=spec.metadata["help"] + ("" if silent else f" Default: {spec.default}."),
             rich_help_panel=spec.metadata["panel"],
             show_default=False,
+            case_sensitive=False,
         )
         yield _keyword(spec.name, Annotated[kind | None, declaration])
 

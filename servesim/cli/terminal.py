@@ -1,19 +1,46 @@
 """What every command needs to talk to a terminal."""
 
-from collections.abc import Callable, Iterable, Iterator
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import isnan
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderHook
+from rich.segment import Segment
 from rich.table import Column, Table
+
+GIB = 2**30
 
 
 def console() -> Console:
     """Standard output. Markup is off, so that names from users' files stay text."""
     output = Console(markup=False, highlight=False, emoji=False)
-    if not output.is_terminal:
+    if not (output.is_terminal or "COLUMNS" in os.environ):
         output.width = 120
+    output.push_render_hook(_TrimLines())
     return output
+
+
+class _TrimLines(RenderHook):
+    def process_renderables(self, renderables: list[ConsoleRenderable]) -> list[ConsoleRenderable]:
+        return [_Trimmed(renderable) for renderable in renderables]
+
+
+@dataclass(frozen=True)
+class _Trimmed:
+    """Without the spaces with which rich pads the ends of lines."""
+
+    renderable: ConsoleRenderable
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        held = ""
+        for text, style, control in console.render(self.renderable, options):
+            text = re.sub(" +\n", "\n", held + text)
+            shown = text.rstrip(" ")
+            held = text[len(shown) :]
+            yield Segment(shown, style, control)
 
 
 def table(label: str, *numbers: str) -> Table:
@@ -23,7 +50,7 @@ def table(label: str, *numbers: str) -> Table:
 
 
 def facts(pairs: Iterable[tuple[str, str]]) -> Table:
-    grid = Table.grid(Column(style="bold", no_wrap=True), Column(), padding=(0, 2))
+    grid = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for pair in pairs:
         grid.add_row(*pair)
     return grid
@@ -33,7 +60,17 @@ def figure(value: float | None) -> str:
     """About three digits, never in powers of ten, and a dash for what is absent."""
     if value is None or isnan(value):
         return "-"
-    return f"{value:,.{sum(abs(value) < edge for edge in (1, 10, 100))}f}"
+    return f"{value:,.{sum(0 < abs(value) < edge for edge in (1, 10, 100))}f}"
+
+
+def shares(parts: Mapping[str, float]) -> str:
+    """Largest first, leaving out those that are zero."""
+    ranked = sorted(parts.items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{name} {percent(share)}" for name, share in ranked if share)
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
 
 
 @contextmanager

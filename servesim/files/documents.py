@@ -34,13 +34,22 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_document(path: Path) -> dict[str, Any]:
+class _TextLoader(_Loader):
+    """Keeps numbers as they were typed. YAML reads 10:50 as 650, 010 as 8 and 0.10 as 0.1."""
+
+
+for _tag in ("int", "float"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_scalar)
+
+
+def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
     """The mapping in a JSON file, or in a YAML file under any other suffix."""
+    loader = _TextLoader if numbers_as_text else _Loader
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
         data = path.read_bytes()
-        document = json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, _Loader)
+        document = json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, loader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
