@@ -106,22 +106,22 @@ def _read_config(context: typer.Context, path: Path) -> dict[str, Any]:
         option = options[name]
         if option.name in values:
             raise InputError(f"{path} sets {option.opts[0][2:]} twice. Keep one.")
+        if f"--{name}" in option.secondary_opts and value is not None:
+            if not isinstance(value, bool):
+                raise InputError(f"{path}: {key} is {value}. Give true or false.")
+            value = not value
         if value is not None:
-            value = _parsed(context, option, value, f"{path}: {key}")
-            values[str(option.name)] = not value if f"--{name}" in option.secondary_opts else value
+            values[str(option.name)] = _words(value, option.multiple, f"{path}: {key}")
     return values
 
 
-def _parsed(context: typer.Context, option: Any, value: object, where: str) -> Any:
-    """A value means what it would mean on the command line."""
-    items = value if option.multiple and isinstance(value, list) else [value]
+def _words(value: object, repeatable: bool, where: str) -> str | list[str]:
+    """A value as it would be typed, so that it means what it means on the command line."""
+    items = value if repeatable and isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) for item in items):
         raise InputError(f"{where} holds several values. Give one.")
     words = [expanduser(str(item).strip()) for item in items]  # noqa: PTH111 - it may be no path
-    try:
-        return option.type_cast_value(context, words if option.multiple else words[0])
-    except typer.BadParameter as error:
-        raise InputError(f"{where}: {error.message}") from None
+    return words if repeatable else words[0]
 
 
 def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
