@@ -17,6 +17,8 @@ class Decodes:
         self.rate = int(rate) if rate == 1 else rate
         self.count = 0
         self.step = 0
+        self.emitted: float = 0
+        """step × rate"""
         self.members: dict[int, Request] = {}
         """By index, in order of joining."""
         self.endings: list[tuple[int, int, Request]] = []
@@ -26,20 +28,20 @@ class Decodes:
         self.blocks = 0
         """What the rank has given them."""
         self._padding = padding
-        self._blocks = Quotients(block_size)
+        self.block_counts = Quotients(block_size)
         self.token_ps = NOT_YET
         """When the members last got a token, apart from the `newcomers`."""
         self.newcomers: list[Request] = []
 
     def add(self, request: Request) -> None:
-        request.origin = origin = request.tokens - self.step * self.rate
+        request.origin = origin = request.tokens - self.emitted
         tokens_left = request.prompt + request.output - request.tokens
         request.last_step = self.step + ceil(tokens_left / self.rate)
         insort(self.endings, (request.last_step, request.index, request))
         self.members[request.index] = request
         self.count += 1
         self.origins += origin
-        self._blocks.add(origin + self._padding)
+        self.block_counts.add(origin + self._padding)
         for span in self.spans:
             span.add(origin)
         if request.token_ps != self.token_ps or request.token_ps == NOT_YET:
@@ -65,13 +67,13 @@ class Decodes:
         del self.members[request.index]
         self.count -= 1
         self.origins -= request.origin
-        self._blocks.remove(request.origin + self._padding)
+        self.block_counts.remove(request.origin + self._padding)
         for span in self.spans:
             span.remove(request.origin)
 
     def tokens(self, request: Request) -> int:
         """A member's prompt and output so far."""
-        return int(request.origin + self.step * self.rate)
+        return int(request.origin + self.emitted)
 
     def tokens_left_beyond(self, tokens: int) -> float:
         """The output still to come, not counting each member's next `tokens`."""
@@ -81,19 +83,20 @@ class Decodes:
 
     def blocks_at(self, steps: int) -> int:
         """The blocks needed by the step that many from now."""
-        return self._blocks.total((self.step + steps) * self.rate)
+        return self.block_counts.total((self.step + steps) * self.rate)
 
     def describe(self, batch: Batch, free_blocks: int) -> int:
         """Put the next step into `batch`, and return for how many steps only contexts change."""
-        emitted = self.step * self.rate
-        batch.decodes = self.count
-        batch.context = self.origins + self.count * emitted
+        emitted, count = self.emitted, self.count
+        batch.decodes = count
+        batch.context = self.origins + count * emitted
         steps = self.endings[0][0] - self.step
         if self.spans:
             lines = [span.line(emitted) for span in self.spans]
             batch.span_context = [total for total, _, _ in lines]
             batch.span_growth = [growing * self.rate for _, growing, _ in lines]
             steps = min(steps, ceil(min(to_edge for _, _, to_edge in lines) / self.rate))
-        if self.count * (steps * self.rate / self._blocks.size + 1) > free_blocks:
+        size = self.block_counts.size
+        if count * (steps * self.rate + size) > free_blocks * size:
             steps = bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)
         return steps

@@ -53,6 +53,7 @@ class PrefillRank(Rank):
     def _prefilled(self, request: Request, now_ps: int) -> None:
         self.running -= 1
         self.parked += 1
+        self.placed -= 1
         self.prompt_tokens -= request.prompt
         self.replica.load -= 1
         twin = _twin(request)
@@ -62,7 +63,7 @@ class PrefillRank(Rank):
         else:
             twin.replica.post(twin, now_ps)
 
-    def transferred(self, request: Request, now_ps: int) -> None:
+    def transferred(self, request: Request) -> None:
         self.parked -= 1
         self.kv.release(request, request.prompt)
 
@@ -80,15 +81,11 @@ class DecodeRank(Rank):
         self._incoming: deque[Request] = deque()
         self._landed: deque[Request] = deque()
 
-    @property
-    def queued(self) -> int:
-        return len(self.waiting) + len(self._incoming) + self.parked
-
     def enqueue(self, request: Request) -> None:
         super().enqueue(request)
         self._incoming.append(self.waiting.pop())
 
-    def transferred(self, request: Request, now_ps: int) -> None:
+    def transferred(self, request: Request) -> None:
         self._landed.append(request)
 
     def begin(self, now_ps: int) -> bool:

@@ -2,6 +2,7 @@
 
 from servesim.engine.cache import PrefixCache
 from servesim.engine.config import Settings
+from servesim.engine.decodes import Decodes
 from servesim.engine.request import Request
 
 
@@ -65,6 +66,18 @@ class KvPool:
         self._share(cache.acquire(request))
         if not (self._lasting_cache or cache.left_behind):
             self.cache = None
+
+    def fit(self, decodes: Decodes) -> bool:
+        """Charge for the decodes' next step, and return whether the pool can bear it."""
+        if decodes.blocks:
+            blocks = decodes.block_counts.total(decodes.emitted)
+            self.free -= blocks - decodes.blocks
+            decodes.blocks = blocks
+            if self.free < 0:
+                return False
+        if self.cache:
+            self.cache.idle.trim(self.free)
+        return True
 
     def publish(self, request: Request) -> None:
         """Let others match what the request has computed."""

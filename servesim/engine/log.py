@@ -50,7 +50,7 @@ class Log:
             batch = rank.batch
             decodes += batch.decodes
             context += batch.context
-            waiting += rank.queued
+            waiting += rank.placed - rank.running
             blocks -= rank.kv.free
             if rank.limit > limit:
                 limit = rank.limit

@@ -61,7 +61,7 @@ class Pipeline(Replica):
             self._end(flight.start_ps, 1, now_ps - flight.start_ps, 0, now_ps)
             self._empty_lanes.append(flight.lane)
         if self.inbox and self.inbox[0].due_ps < before_ps:
-            self._receive(before_ps, now_ps)
+            self._receive(before_ps)
             self._queues = []
         # Only the lane that has just landed can hold decodes, so if it has no work none has.
         while self._empty_lanes and self._launch(self._empty_lanes[-1], now_ps):
@@ -79,16 +79,16 @@ class Pipeline(Replica):
         for rank in self.ranks:
             room = self._lane_slots - rank.decodes.count - len(rank.prefilling)
             rank.max_running = min(self.pool.settings.max_seqs, rank.running + room)
-        steps, _ = self._form(now_ps)
+        steps = self._form(now_ps)
         if not steps:
             return False
-        stage_ps, growth_ps, holds = self.pool.cost.stage_lines([r.batch for r in self.ranks])
+        stage_ps, growth_ps, holds = self._cost.stage_lines([r.batch for r in self.ranks])
         # A newcomer's first gap needs its lap's own time, which coasting does not keep.
         last_lap = 0 if any([r.decodes.newcomers for r in self.ranks]) else min(steps, holds) - 1
         stages = list(zip(range(len(stage_ps)), stage_ps, growth_ps, strict=True))
         least_ps = sum(stage_ps) + min(sum(growth_ps), 0) * last_lap
         flight = _Flight(lane, stages, last_lap, least_ps, now_ps)
-        self._fly(flight, now_ps + self._load_ps())
+        self._fly(flight, now_ps + (self._load_ps() if self._offloads else 0))
         return True
 
     def _fly(self, flight: _Flight, at_ps: int) -> None:
@@ -132,7 +132,7 @@ class Pipeline(Replica):
                 self._end(start_ps, laps, (end_ps - start_ps) // laps, 0, end_ps)
                 flight.first_lap, flight.start_ps = flight.lap, end_ps
                 for rank in self.ranks:
-                    rank.grow()
+                    rank.kv.fit(rank.decodes)
                     rank.seal()
 
     def _aim(self, now_ps: int) -> None:

@@ -29,6 +29,8 @@ class Rank:
         self.waiting: deque[Request] = deque()
         self.prefilling: list[Request] = []
         """Admitted, with part of the prompt still to run."""
+        self.placed = 0
+        """Requests that have been given to this rank and have not left it."""
         self.running = 0
         """Requests that hold a slot: prefilling or decoding."""
         self.max_running = min(settings.max_seqs, self.scheduler.max_batch)
@@ -50,10 +52,11 @@ class Rank:
     @property
     def queued(self) -> int:
         """Requests placed here that are not running."""
-        return len(self.waiting)
+        return self.placed - self.running
 
     def enqueue(self, request: Request) -> None:
         request.rank = self
+        self.placed += 1
         self.prompt_tokens += request.prompt
         self.waiting.append(request)
 
@@ -86,24 +89,12 @@ class Rank:
         self._paused = True
 
     def begin(self, now_ps: int) -> bool:
-        """Start forming a step. Returns whether prompts are pending."""
+        """Give the decodes their next step's blocks. Returns whether prompts are pending."""
         self.now_ps = now_ps
         self.limit = 0
-        self.grow()
-        return bool(self.waiting or self.prefilling)
-
-    def grow(self) -> None:
-        """Give the decodes the blocks of their next step, preempting as needed."""
-        decodes, kv = self.decodes, self.kv
-        while decodes.blocks:
-            blocks = decodes.blocks_at(0)
-            kv.free -= blocks - decodes.blocks
-            decodes.blocks = blocks
-            if kv.free >= 0:
-                break
+        while not self.kv.fit(self.decodes):
             self._preempt(self.scheduler.victim(self))
-        if kv.cache:
-            kv.cache.idle.trim(kv.free)
+        return bool(self.waiting or self.prefilling)
 
     def _preempt(self, request: Request) -> None:
         if request.blocks:
@@ -121,14 +112,15 @@ class Rank:
         self.scheduler.requeue(self, request)
 
     def seal(self) -> int:
-        """Complete `batch`, and return for how many steps its decodes can go on unchanged."""
+        """Complete `batch`, and return for how many steps it holds: `FOREVER` if it is empty."""
         batch = self.batch
         if self.decodes.count and not self._paused:
-            return self.decodes.describe(batch, self.kv.free)
+            steps = self.decodes.describe(batch, self.kv.free)
+            return 1 if batch.chunks else steps
         self._paused = False
         batch.decodes = batch.context = 0
         batch.span_context = batch.span_growth = self._no_sums
-        return FOREVER
+        return 1 if batch.chunks else FOREVER
 
     def free_through(self, steps: int) -> int:
         """The free blocks once the stretch's first `steps` have taken theirs."""
@@ -150,6 +142,7 @@ class Rank:
                 self._note_odd_gaps(start_ps, first_ps)
             decodes.token_ps = now_ps
             decodes.step += steps
+            decodes.emitted = decodes.step * decodes.rate
             while decodes.count and decodes.endings[0][0] == decodes.step:
                 self._finish(decodes.pop_finished(), now_ps)
         elif not decodes.count:
@@ -195,11 +188,12 @@ class Rank:
 
     def _finish(self, request: Request, now_ps: int) -> None:
         self.running -= 1
+        self.placed -= 1
         self.prompt_tokens -= request.prompt
         self.kv.release(request, request.tokens - 1)
         self.replica.load -= 1
         self.replica.deliver(request, now_ps)
 
-    def transferred(self, request: Request, now_ps: int) -> None:
+    def transferred(self, request: Request) -> None:
         """Hear that the request's KV has moved. Only the ranks of disaggregated pools do."""
         raise NotImplementedError

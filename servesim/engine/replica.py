@@ -4,7 +4,7 @@ from bisect import insort
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import sqrt
+from math import floor, sqrt
 from operator import attrgetter
 
 from simpy import Environment, Event
@@ -25,7 +25,7 @@ class Wiring:
     env: Environment
     deliver: Callable[[Request, int], None]
     """Takes a request's last token, and the time at which it was sampled."""
-    most_steps: int
+    skip_steps: bool
     make_rank: "Callable[[Replica], Rank]"
     tokens_per_id: int | None
     first_order: int = 0
@@ -52,7 +52,9 @@ class Replica:
         """When its front end is next free."""
         self._batches = [rank.batch for rank in self.ranks]
         self._order = wiring.first_order + index
-        self._most_steps = wiring.most_steps
+        self._skip_steps = wiring.skip_steps
+        self._cost = pool.cost
+        self._offloads = pool.settings.offload is not None
         self._lag = int(pool.settings.overlap)
         self._recv_interval = pool.settings.recv_interval
         self._alarm: Event | None = None
@@ -62,6 +64,7 @@ class Replica:
         self._recv_step = 0  # the inbox is read every recv_interval steps from this one
         # The stretch in progress. It has no steps while the replica is idle.
         self._start_ps = self._first_ps = self._growth_ps = self._steps = 0
+        self._prefills = False
 
     @property
     def waiting(self) -> int:
@@ -92,7 +95,7 @@ class Replica:
 
     def _catch_up(self) -> int:
         """Bring the ranks' view up to now, but for the steps whose number is returned."""
-        return self._steps_started(int(self.env.now))
+        return self._steps and self._steps_started(int(self.env.now))
 
     def post(self, request: Request, due_ps: int) -> None:
         """Announce a new request, or the end of one's KV transfer. The time may be ahead."""
@@ -116,50 +119,48 @@ class Replica:
         """Work on, ahead of simpy's clock, until something else is due."""
         if alarm is not self._alarm:
             return
-        peek = self.env.peek
-        while True:
-            now_ps = self._next_ps
+        now_ps, peek = self._next_ps, self.env.peek
+        while now_ps < LAST_PS:
             self._advance(now_ps)
             self._aim(now_ps)
-            if self._next_ps > LAST_PS:
-                if self._next_ps == NEVER_PS:
-                    return
-                raise too_long()
-            if self._next_ps >= peek():
+            now_ps = self._next_ps
+            if now_ps >= peek() and now_ps != NEVER_PS:
                 self._set_alarm()
                 return
+        if now_ps != NEVER_PS:
+            raise too_long()
 
     def _advance(self, now_ps: int) -> None:
         """End the stretch in progress, if any, and start the next, if there is work."""
+        inbox = self.inbox
         if steps := self._steps:
-            formed_ps = now_ps - self._lag * (self._first_ps + self._growth_ps * (steps - 1))
             self._end(self._start_ps, steps, self._first_ps, self._growth_ps, now_ps)
             self._step += steps
+            if inbox and inbox[0].due_ps < now_ps and not self._steps_to_read(0):
+                self._receive(self._step_start_ps(steps - self._lag))
         else:
-            formed_ps = now_ps + 1
             self._recv_step = self._step
-        inbox = self.inbox
-        reads = (self._step - self._recv_step) % self._recv_interval == 0
-        if reads and inbox and inbox[0].due_ps < formed_ps:
-            self._receive(formed_ps, now_ps)
+            self._receive(now_ps + 1)
         self._start_ps = now_ps
-        steps, prefills = self._form(now_ps)
-        if prefills:
-            self._first_ps = self.pool.cost.step_ps(self._batches) + self._load_ps()
+        steps = self._form(now_ps)
+        if self._prefills:
+            self._first_ps = self._cost.step_ps(self._batches)
             self._growth_ps = 0
             self._recv_step = self._step + 1
+            if self._offloads:
+                self._first_ps += self._load_ps()
         elif steps:
-            self._first_ps, self._growth_ps, holds = self.pool.cost.decode_line(self._batches)
+            self._first_ps, self._growth_ps, holds = self._cost.decode_line(self._batches)
             if holds < steps:
                 steps = holds
         self._steps = steps
 
-    def _receive(self, before_ps: int, now_ps: int) -> None:
+    def _receive(self, before_ps: int) -> None:
         inbox, arrivals = self.inbox, []
         while inbox and inbox[0].due_ps < before_ps:
             request = inbox.popleft()
             if request.rank:
-                request.rank.transferred(request, now_ps)
+                request.rank.transferred(request)
             elif len(self.ranks) == 1:
                 self.ranks[0].enqueue(request)
             else:
@@ -167,34 +168,30 @@ class Replica:
         if arrivals:
             self.scheduler.place(arrivals, self.ranks)
 
-    def _form(self, now_ps: int) -> tuple[int, bool]:
-        """Fill the batches. Returns for how many steps they hold, and whether any has a prefill."""
-        pending = False
+    def _form(self, now_ps: int) -> int:
+        """Fill the batches, and return for how many steps they hold: 0 if they are empty."""
+        pending = self._prefills = False
         for rank in self.ranks:
             if rank.begin(now_ps):
                 pending = True
-        steps = self._policy_steps = (
-            self.scheduler.plan(self.ranks, self._step) if pending else FOREVER
-        )
-        if steps > self._most_steps:
-            steps = self._most_steps
-        decodes = prefills = False
+        self._policy_steps = self.scheduler.plan(self.ranks, self._step) if pending else FOREVER
+        steps = FOREVER
         for rank in self.ranks:
             if (holds := rank.seal()) < steps:
                 steps = holds
-            if rank.batch.chunks:
-                prefills = True
-            elif rank.batch.decodes:
-                decodes = True
-        return (1 if prefills else steps if decodes else 0), prefills
+            if pending and rank.batch.chunks:
+                self._prefills = True
+        if steps == FOREVER:
+            return 0
+        if not self._skip_steps:
+            return 1
+        return steps if steps < self._policy_steps else self._policy_steps
 
     def _load_ps(self) -> int:
         """How long the step waits for KV from CPU memory."""
-        slowest = 0
-        if self.pool.settings.offload:
-            for rank in self.ranks:
-                slowest = max(slowest, rank.kv.load_ps)
-                rank.kv.load_ps = 0
+        slowest = max([rank.kv.load_ps for rank in self.ranks])
+        for rank in self.ranks:
+            rank.kv.load_ps = 0
         return slowest
 
     def _end(self, start_ps: int, steps: int, first_ps: int, growth_ps: int, now_ps: int) -> None:
@@ -205,31 +202,35 @@ class Replica:
     def _aim(self, now_ps: int) -> None:
         """Set `_next_ps`, cutting the stretch short at the first step that would see new mail."""
         steps, inbox = self._steps, self.inbox
-        if not steps:
+        if steps == 1:
+            self._next_ps = self._start_ps + self._first_ps
+        elif steps:
+            self._next_ps = self._step_start_ps(steps)
+            if inbox and inbox[0].due_ps < self._next_ps:
+                sees = self._steps_started(inbox[0].due_ps) + self._lag or 1
+                sees += self._steps_to_read(sees)
+                if sees < steps:
+                    self._steps = sees
+                    self._next_ps = self._step_start_ps(sees)
+        else:
             self._next_ps = max(now_ps, inbox[0].due_ps) if inbox else NEVER_PS
-            return
-        self._next_ps = self._step_start_ps(steps)
-        if steps > 1 and inbox and inbox[0].due_ps < self._next_ps:
-            sees = self._steps_started(inbox[0].due_ps) + self._lag or 1
-            sees += (self._recv_step - self._step - sees) % self._recv_interval
-            if sees < steps:
-                self._steps = sees
-                self._next_ps = self._step_start_ps(sees)
+
+    def _steps_to_read(self, step: int) -> int:
+        """How long after one of the stretch's steps the inbox is next read."""
+        return (self._recv_step - self._step - step) % self._recv_interval
 
     def _step_start_ps(self, step: int) -> int:
         return self._start_ps + step * self._first_ps + step * (step - 1) // 2 * self._growth_ps
 
     def _steps_started(self, at_ps: int) -> int:
         """How many of the stretch's steps start at or before a time within it."""
-        elapsed = at_ps - self._start_ps
-        if elapsed < 0 or not self._steps:
+        elapsed = at_ps - self._start_ps + 0.5
+        if elapsed < 0.0:
             return 0
-        # The root of the quadratic, in its stable form, then corrected for rounding.
-        slope = self._first_ps - self._growth_ps / 2
-        root = sqrt(abs(slope * slope + 2 * self._growth_ps * elapsed))
-        steps = int(2 * elapsed / (slope + root or 1))
-        while self._step_start_ps(steps) > at_ps:
-            steps -= 1
-        while self._step_start_ps(steps + 1) <= at_ps:
-            steps += 1
-        return steps + 1
+        # The quadratic's root in its stable form, pushed past any rounding error and walked back.
+        slope = self._first_ps - 0.5 * self._growth_ps
+        root = 2.0 * elapsed / (slope + sqrt(slope * slope + 2.0 * elapsed * self._growth_ps))
+        step = floor(root + 0.001)
+        while self._step_start_ps(step) > at_ps:
+            step -= 1
+        return step + 1

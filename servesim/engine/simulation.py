@@ -9,7 +9,6 @@ from simpy import Environment
 from servesim.engine.checks import check_cluster, rejections
 from servesim.engine.clients import Clients
 from servesim.engine.config import Cluster, Pool
-from servesim.engine.cost import FOREVER
 from servesim.engine.handoff import DecodeRank, PrefillRank, split
 from servesim.engine.log import Log
 from servesim.engine.pipeline import Pipeline
@@ -78,7 +77,7 @@ class Simulation:
             cluster.front_end.delivery_ps,
             progress,
         )
-        wiring = partial(Wiring, env, self._clients.receive, FOREVER if skip_steps else 1)
+        wiring = partial(Wiring, env, self._clients.receive, skip_steps)
         tokens_per_id = workload.prefixes.tokens_per_id if workload.prefixes else None
         self.decoders: _Fleet | None = None
         if cluster.prefill and cluster.link:
@@ -114,11 +113,9 @@ class Simulation:
         """Route a request and pass it through its replica's front end."""
         front_end = self._front_end
         replica = self.entry.assign(request)
-        replica.front_end_ps = (
-            max(replica.front_end_ps, request.sent_ps)
-            + front_end.request_ps
-            + front_end.token_ps * request.prompt
-        )
+        if replica.front_end_ps < request.sent_ps:
+            replica.front_end_ps = request.sent_ps
+        replica.front_end_ps += front_end.request_ps + front_end.token_ps * request.prompt
         request.seen_ps = replica.front_end_ps + front_end.delay_ps
         if self.decoders:
             twin = split(request)

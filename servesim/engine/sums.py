@@ -5,6 +5,7 @@ Methods take and give numbers of tokens, which are dyadic and so exact as floats
 """
 
 from bisect import bisect_left, insort
+from math import floor
 
 from servesim.engine.cost import FOREVER, Span
 
@@ -20,17 +21,17 @@ class Quotients:
         self.remainders: list[float] = []
 
     def add(self, origin: float) -> None:
-        self.wholes += int(origin // self.size)
+        self.wholes += floor(origin // self.size)
         insort(self.remainders, origin % self.size)
 
     def remove(self, origin: float) -> None:
-        self.wholes -= int(origin // self.size)
+        self.wholes -= floor(origin // self.size)
         del self.remainders[bisect_left(self.remainders, origin % self.size)]
 
     def total(self, emitted: float) -> int:
         size, remainders = self.size, self.remainders
         without_carry = bisect_left(remainders, size - emitted % size)
-        return self.wholes + len(remainders) * (int(emitted // size) + 1) - without_carry
+        return self.wholes + len(remainders) * (floor(emitted // size) + 1) - without_carry
 
 
 class ChunkedSum:

@@ -116,7 +116,7 @@ class SGLang(Scheduler):
         decodes, estimate = rank.decodes, self._estimates[rank]
         prompts = sum(member.prompt for member in decodes.members.values())
         outputs = sum(member.output for member in decodes.members.values())
-        soon = decodes.origins + decodes.count * (decodes.step * decodes.rate + RETRACTION_STEPS)
+        soon = decodes.origins + decodes.count * (decodes.emitted + RETRACTION_STEPS)
         estimate.ratio = min(1, (soon - prompts) / (outputs + 1))
         estimate.since_step = _decode_steps(rank)
 
@@ -142,9 +142,8 @@ def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
     helds: list[float] = []
     for decodes, _, sampling in rank.lanes:
         starting += sampling
-        emitted = decodes.step * decodes.rate
         totals += [r.prompt + r.output for _, _, r in decodes.endings]
-        helds += [r.origin + emitted for _, _, r in decodes.endings]
+        helds += [r.origin + decodes.emitted for _, _, r in decodes.endings]
     held = np.array(helds + [r.tokens for r in starting], float)
     left = np.array(totals + [r.prompt + r.output for r in starting], float) - held
     order = left.argsort(kind="stable")
