@@ -97,7 +97,12 @@ def test_tflops_that_contradict_the_time_are_not_trusted(read):
 
 
 @pytest.mark.parametrize(
-    "text", [FLASHINFER_CSV, "My run\n\n" + FLASHINFER_CSV.replace(",", ";").replace(".", ",")]
+    "text",
+    [
+        FLASHINFER_CSV,
+        FLASHINFER_CSV.replace(",a\n", ',"a\n'),
+        "My run\n\n" + FLASHINFER_CSV.replace(",", ";").replace(".", ","),
+    ],
 )
 def test_the_csv_gives_the_same_ops_as_the_log(read, text):
     intake = read(text, B200)
@@ -125,7 +130,7 @@ def moe(quant, ep=1):
 
 SIZES = ATTENTION | {"m": 8, "n": 256, "k": 512, "head_dim_ckv": 512, "head_dim_kpe": 64}
 SIZES |= {"num_tokens": 32, "hidden_size": 1024, "intermediate_size": 512}
-SIZES |= {"num_experts": 64, "top_k": 4}
+SIZES |= {"num_experts": 64, "top_k": 4, "batch_size": 1}
 
 
 @pytest.mark.parametrize(
@@ -162,8 +167,11 @@ def test_prefill_that_is_not_a_whole_causal_prompt_is_not_taken_for_one(argument
         op_of(arguments_of(SIZES | arguments | {"routine": "BatchPrefillWithPagedKVCacheWrapper"}))
 
 
-def test_a_test_list_keeps_routines_and_back_ends(saved):
-    cases, skipped = read_testlist(saved(TESTLIST))
+@pytest.mark.parametrize(
+    "text", [TESTLIST, TESTLIST.replace(" --", "\xa0--").replace("\n", "\r\n")]
+)
+def test_a_test_list_keeps_routines_and_back_ends(saved, text):
+    cases, skipped = read_testlist(saved(text))
     assert cases == [
         Case("bmm_fp8", ("cudnn", "cublas"), BatchedGemm(8, 4096, 1024, Quant.FP8, 4)),
         Case("BatchMLAPagedAttentionWrapper", (), MlaDecode(16, 1024, Quant.FP8, 128)),
@@ -178,6 +186,7 @@ def test_a_test_list_keeps_routines_and_back_ends(saved):
         ("--m 8", "--m -5", "line 2: --m is -5"),
         ("--m 8", "--m 1.5", "line 2: --m is 1.5"),
         ("--m 8", "", "line 2: --m is required"),
+        ("--batch_size 16", "", "line 4: --batch_size is required"),
         ("--kv_dtype", "--kv-dtype", "line 4: .* Did you mean --kv_dtype"),
         ("Seek'", "Seek", "line 4: no closing quotation"),
         ("--routine bmm_fp8", "", "line 2: --routine is required"),

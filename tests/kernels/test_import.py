@@ -166,7 +166,7 @@ def test_importing_twice_changes_nothing(saved, tmp_path):
     [
         (TESTLIST, "holds no timings.*measure --testlist"),
         ("a,b\n1,2\n", "is not a"),
-        ("", "is not a"),
+        ("", "is empty"),
     ],
 )
 def test_one_bad_file_stops_the_import_before_any_write(saved, tmp_path, text, message):

@@ -75,6 +75,8 @@ def _read_text(path: Path) -> str:
         data = stream.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
     if data is None or len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
+    if not data.strip():
+        raise InputError(f"{path} is empty.")
     # A log may be cut in the middle of a character.
     return data.decode("utf-8-sig", errors="replace")
 

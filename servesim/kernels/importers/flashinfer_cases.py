@@ -64,7 +64,7 @@ class Arguments(BaseModel):
 
     def sizes(self, *names: str) -> list[int]:
         for name in names:
-            if not getattr(self, name):
+            if name not in self.model_fields_set:
                 raise InputError(f"--{name} is required.")
         return [getattr(self, name) for name in names]
 
@@ -101,7 +101,8 @@ def read_testlist(path: Path) -> CaseList:
     """The cases of a test list: one line of benchmark flags each."""
     found, parser = CaseList([], []), _Parser()
     with open_text(path) as text:
-        lines = text.read(MAX_TESTLIST_CHARACTERS).split("\n")
+        # A line copied from a web page may have no-break spaces.
+        lines = text.read(MAX_TESTLIST_CHARACTERS).replace("\xa0", " ").split("\n")
         if text.read(1):
             raise InputError(f"{path} is too long for a test list. Split it.")
     for number, line in enumerate(lines, 1):
@@ -161,22 +162,22 @@ def _kv(a: Arguments) -> Quant:
 
 
 def _prefill(a: Arguments) -> Op:
-    length, heads, kv_heads, dim = a.sizes("s_kv", "num_qo_heads", "num_kv_heads", "head_dim_qk")
+    heads, kv_heads, dim = a.sizes("num_qo_heads", "num_kv_heads", "head_dim_qk")
+    batch, length = a.sizes("batch_size", "s_kv")
     if not a.causal or a.s_qo != a.s_kv:
         raise Unsupported("servesim's prefill op is causal, with no cached prefix")
-    return ops.PrefillAttention(
-        a.batch_size, length, _kv(a), heads, kv_heads, dim, a.head_dim_vo or dim
-    )
+    return ops.PrefillAttention(batch, length, _kv(a), heads, kv_heads, dim, a.head_dim_vo or dim)
 
 
 def _decode(a: Arguments) -> Op:
     if a.s_qo > 1:
         raise Unsupported("servesim's decode op has one new token for each request")
+    batch, length = a.sizes("batch_size", "s_kv")
     if "MLA" in a.routine:
-        length, *shape = a.sizes("s_kv", "num_qo_heads", "head_dim_ckv", "head_dim_kpe")
-        return ops.MlaDecode(a.batch_size, length, _kv(a), *shape)
-    length, *shape = a.sizes("s_kv", "num_qo_heads", "num_kv_heads", "head_dim_qk")
-    return ops.DecodeAttention(a.batch_size, length, _kv(a), *shape)
+        shape = a.sizes("num_qo_heads", "head_dim_ckv", "head_dim_kpe")
+        return ops.MlaDecode(batch, length, _kv(a), *shape)
+    shape = a.sizes("num_qo_heads", "num_kv_heads", "head_dim_qk")
+    return ops.DecodeAttention(batch, length, _kv(a), *shape)
 
 
 def _gemm(a: Arguments, quant: Quant, batch: int = 1) -> Op:

@@ -24,6 +24,7 @@ from servesim.kernels.importers.flashinfer_results import (
 from servesim.kernels.importers.intake import Intake
 
 COLUMNS = ("routine", "median_time", "std_time", "tflops", "backend")
+_MAX_LINE = 2**16
 
 
 def read_csv(intake: Intake) -> None:
@@ -36,9 +37,10 @@ def _read_cells(intake: Intake) -> Table:
     keys = [column_key(name) for name in file.names]
     records, lines = [], []
     with open_text(intake.path) as text:
-        reader = csv.reader(islice(text, file.header_line, None), delimiter=file.separator)
-        for cells in reader:
-            line, start = file.header_line + reader.line_num, "".join(cells).strip()
+        for line, written in islice(enumerate(text, 1), file.header_line, None):
+            # Line by line, so that a stray quote in a case's tag cannot swallow the next rows.
+            cells = next(csv.reader([written[:_MAX_LINE]], delimiter=file.separator))
+            start = "".join(cells).strip()
             if not start or start.startswith(("#", "```")) or cells == file.names:
                 continue
             intake.rows += 1

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -57,6 +57,7 @@ class Run:
 
 
 def read_nccl(text: str, intake: Intake) -> None:
+    groups: dict[tuple[Gpu, type[ops.Collective]], list[dict[str, Any]]] = {}
     for run in _runs(text, intake):
         if not run.hosts:
             raise InputError(f"{intake.path} has no 'Rank' lines. Keep the output's header.")
@@ -71,12 +72,13 @@ def read_nccl(text: str, intake: Intake) -> None:
             intake.ledger.dropped[reason] += len(run.rows)
         else:
             provenance = f"{intake.path.name}; NCCL {run.version}".strip() + f"; {device}"
-            rows = pd.DataFrame(run.rows).assign(
-                ranks=len(run.hosts), engine="nccl", kernel="NCCL", provenance=provenance
-            )
-            rows = intake.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
-            rows = intake.ledger.drop(rows, rows["wrong"], "a wrong output")
-            intake.keep(Table.of(gpu.name, op, rows), gpu)
+            notes = {"ranks": len(run.hosts), "provenance": provenance}
+            groups.setdefault((gpu, op), []).extend(row._asdict() | notes for row in run.rows)
+    for (gpu, op), records in groups.items():
+        rows = pd.DataFrame(records).assign(engine="nccl", kernel="NCCL")
+        rows = intake.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
+        rows = intake.ledger.drop(rows, rows["wrong"], "a wrong output")
+        intake.keep(Table.of(gpu.name, op, rows), gpu)
 
 
 def _runs(text: str, intake: Intake) -> Iterator[Run]:
