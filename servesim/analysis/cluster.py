@@ -1,0 +1,95 @@
+"""The executor for a Dask cluster, and the shipping of the user's files to its workers."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+import distributed
+
+from servesim.analysis.executor import COPY_OF, Executor
+from servesim.errors import InputError
+
+CONNECT_TIMEOUT_S = 10
+
+dask: Any = distributed  # Most of its functions have no types.
+
+
+class _Files(distributed.WorkerPlugin):
+    """Mirrors files on every worker, those that join later included, until it is removed."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self.name = f"servesim-{uuid4().hex}"
+        self._home, self._folder = Path.home(), Path.cwd()
+        self._contents = {self._place(file): file.read_bytes() for file in files}
+
+    def setup(self, worker: Any) -> None:
+        self._mirror = TemporaryDirectory(dir=worker.local_directory)
+        for place, content in self._contents.items():
+            copy = self._mirror.name / place
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+
+    def teardown(self, worker: Any) -> None:
+        self._mirror.cleanup()
+
+    def copy_of(self, path: str | Path) -> Path | None:
+        copy = self._mirror.name / self._place(Path(path))
+        return copy if copy.exists() else None
+
+    def _place(self, path: Path) -> Path:
+        """Worked out from the name alone, so that the user's machine and the workers agree."""
+        if path.parts[:1] == ("~",):
+            path = self._home.joinpath(*path.parts[1:])
+        return Path(*Path(os.path.normpath(self._folder / path)).parts[1:])
+
+
+@contextmanager
+def on_cluster(address: str, files: Iterable[Path]) -> Iterator[Executor]:
+    """Dask runs the tasks of a worker that dies again elsewhere."""
+    shipment = _Files(files)
+    try:
+        client = dask.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}: {error}. Check --scheduler."
+        ) from None
+
+    def execute(function: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        run = partial(_run, shipment.name, function)
+        # Dask would search plain lists, tuples and dataclasses for tasks of its own.
+        futures = client.map(run, [*map(_Sealed, tasks)], pure=False, key="servesim")
+        indices = {future: index for index, future in enumerate(futures)}
+        for future in dask.as_completed(futures, loop=client.loop):
+            yield indices[future], future.result()
+
+    with client:
+        client.register_plugin(shipment)
+        try:
+            yield execute
+        except dask.KilledWorker:
+            raise InputError(
+                "A task killed several workers in turn. Give the workers more memory."
+            ) from None
+        except dask.client.FutureCancelledError:
+            raise InputError(f"The Dask scheduler at {address} went away. Run again.") from None
+        finally:
+            if client.status == "running":
+                client.unregister_worker_plugin(shipment.name)
+
+
+class _Sealed:
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+
+def _run(shipment: str, function: Callable[[Any], Any], sealed: _Sealed) -> Any:
+    token = COPY_OF.set(dask.get_worker().plugins[shipment].copy_of)
+    try:
+        return function(sealed.task)
+    finally:
+        COPY_OF.reset(token)
