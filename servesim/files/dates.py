@@ -13,6 +13,7 @@ from servesim.files.columns import Table, matches, to_numpy
 # 2024-01-31, 31/01/24, 31 Jan 2024 or Jan 31, 2024.
 _DATE = r"\d[-/.]\d\d?[-/.]\d|\d[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4}"
 _YEAR_LAST = r"^(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)\b"
+_SECONDS = r"(\d:\d\d):([0-5]\d(?:\.\d+)?)"
 _ZONE = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
 
 
@@ -71,6 +72,11 @@ def _parse(table: Table, name: str, cells: pa.ChunkedArray, kind: pa.DataType) -
     except pa.ArrowInvalid:
         import pandas as pd  # It knows month names and AM and PM, but is far slower.
 
-    times = pd.to_datetime(cells.to_pandas(), format="mixed", utc=True, errors="coerce")
-    table.check(name, ~times.dt.year.between(1700, 2200).to_numpy(), "is not a date and time")
-    return np.array(times.dt.as_unit("ns").astype("int64"))
+    # So it is given each distinct minute once, and the seconds are added afterwards.
+    place, minutes = pd.factorize(pc.replace_substring_regex(cells, _SECONDS, r"\1").to_pandas())
+    times = pd.to_datetime(pd.Index(minutes), format="mixed", utc=True, errors="coerce")
+    known = np.asarray((times.year > 1700) & (times.year < 2200))
+    table.check(name, ~known[place], "is not a date and time")
+    seconds = pc.replace_substring_regex(cells, f"^.*?{_SECONDS}.*|.*", r"0\2").cast(pa.float64())
+    minutes_ns = np.asarray(times.as_unit("ns").astype("int64"))
+    return np.asarray(minutes_ns[place] + np.rint(to_numpy(seconds) * 1e9).astype(np.int64))

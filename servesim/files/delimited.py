@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from servesim.errors import InputError
-from servesim.files.streams import check_size, open_bytes, open_text
+from servesim.files.streams import check_size, open_bytes, open_for_arrow, open_text
 
 _SEPARATORS = ",;\t|"
 _HEAD_CHARACTERS = 2**16
@@ -60,7 +60,7 @@ class CsvFile:
             raise InputError(f"{self.path} has no rows below its header.")
         lines, quoted = self._survey()
         try:
-            batches = [_without_empty_rows(batch) for batch in self._batches()]
+            batches = [_without_empty_rows(batch) for batch in self._parse().to_batches()]
         except pa.ArrowInvalid as error:
             self._check_rows()
             reason = str(error).splitlines()[0][:120]
@@ -73,7 +73,7 @@ class CsvFile:
         """Found by reading again, since only an error needs it and a cell may span lines."""
         return next(islice(self._rows(), row, None))[0]
 
-    def _batches(self) -> Iterator[pa.RecordBatch]:
+    def _parse(self) -> pa.Table:
         def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
             return "skip" if self._is_filler(row.text.split(self.separator)) else "error"
 
@@ -88,8 +88,8 @@ class CsvFile:
             delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged
         )
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string()))
-        with open_bytes(self.path) as stream:
-            yield from pyarrow.csv.open_csv(stream, reading, parsing, as_text)
+        with open_for_arrow(self.path) as stream:
+            return pyarrow.csv.read_csv(stream, reading, parsing, as_text)
 
     def _rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The rows that `read` keeps, each with the line on which it starts."""

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+import pyarrow as pa
+
 from servesim.errors import InputError
 
 MAX_BYTES = 2 * 2**30
@@ -29,6 +31,15 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"Cannot read {path}: {reason}.") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV or JSON.") from None
+
+
+@contextmanager
+def open_for_arrow(path: Path) -> Iterator[pa.NativeFile]:
+    """Arrow reads ahead in a thread, which aborts the process if it holds a Python file at exit."""
+    with open_bytes(path) as stream:
+        compression = "gzip" if isinstance(stream, gzip.GzipFile) else None
+        with pa.input_stream(path, compression=compression) as native:
+            yield native
 
 
 @contextmanager

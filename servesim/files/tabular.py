@@ -1,4 +1,4 @@
-"""The one reader of tables: CSV, JSON Lines or parquet, gzipped or not."""
+"""The one reader of tables: CSV or JSON Lines, gzipped or not, and parquet."""
 
 from collections.abc import Collection, Mapping
 from itertools import islice
@@ -12,7 +12,7 @@ from servesim.errors import InputError
 from servesim.files.columns import Table
 from servesim.files.delimited import CsvFile
 from servesim.files.records import json_records
-from servesim.files.streams import check_size, open_bytes
+from servesim.files.streams import check_size, open_bytes, open_for_arrow
 
 __all__ = ["Table", "is_json", "read_table"]
 
@@ -51,7 +51,7 @@ def _start(path: Path) -> bytes:
 def _read_parquet(path: Path) -> pa.Table:
     import pyarrow.parquet
 
-    with open_bytes(path) as stream:
+    with open_for_arrow(path) as stream:
         try:
             file = pyarrow.parquet.ParquetFile(stream)
             check_size(path, rows=file.metadata.num_rows)

@@ -7,7 +7,7 @@ from servesim.options.traffic import DEFAULT_REQUESTS, MAX_TOKENS, Traffic
 from servesim.workload.prefixes import numbered, offsets_of, positions
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
 
-MAX_PREFIX_IDS = 200_000_000
+MAX_PREFIX_IDS = 100_000_000
 
 _Z_99 = 2.326  # Standard deviations from the median to the 99th percentile.
 # Each property has its own random stream, so that setting one leaves the others as they were.

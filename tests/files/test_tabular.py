@@ -157,6 +157,12 @@ def test_spellings_of_one_instant(read, cell):
     assert instants_ns(read(f"at,x\n{cell},1\n"), "at").tolist() == [1_706_713_445_500_000_000]
 
 
+def test_a_twelve_hour_clock_with_and_without_seconds(read):
+    cells = "1/31/2024\n1/31/2024 12:00:01.25 AM\n1/31/2024 11:59 AM\n1/31/2024 1:00:30 PM"
+    instants = instants_ns(read(f"at\n{cells}\n"), "at")
+    assert ((instants - instants[0]) / 1e9).tolist() == [0, 1.25, 43_140, 46_830]
+
+
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
