@@ -1,9 +1,21 @@
 """The public Python names, which `servesim` itself gives out."""
 
+from servesim.analysis.explanation import Explanation, explain
 from servesim.analysis.simulation import Simulation, simulate
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
 from servesim.options.server import Server
+from servesim.options.step import Step
 from servesim.options.traffic import Traffic
 
-__all__ = ["Deployment", "InputError", "Server", "Simulation", "Traffic", "simulate"]
+__all__ = [
+    "Deployment",
+    "Explanation",
+    "InputError",
+    "Server",
+    "Simulation",
+    "Step",
+    "Traffic",
+    "explain",
+    "simulate",
+]

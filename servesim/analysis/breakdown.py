@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from servesim.analysis.steps import sample_steps
+from servesim.analysis.stretches import thinned
 from servesim.deployment.pool import PoolModel
 from servesim.engine import PoolRecords
 from servesim.kernels.timing import Source
@@ -26,8 +27,9 @@ def break_down(pools: Iterable[tuple[PoolModel, PoolRecords]]) -> Breakdown:
     by_op = {kind.value: 0.0 for kind in Kind}
     by_source = {source.value: 0.0 for source in Source}
     stepping = 0.0
-    for pool, records in pools:
-        weights = records.duration_ps().astype(float) * pool.rank.stage_gpus
+    for pool, ran in pools:
+        records, scale = thinned(ran)
+        weights = records.duration_ps() * (scale * pool.rank.stage_gpus)
         stepping += float(weights.sum())
         for weight, batches in sample_steps(pool, records, weights, SAMPLED_STEPS):
             steps = weight / pool.cost.seconds(batches)

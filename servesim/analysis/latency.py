@@ -1,11 +1,15 @@
 """Latencies and their statistics, as `vllm bench serve` defines them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
+from servesim.analysis.stretches import slices
 from servesim.engine.records import Table
 from servesim.workload.requests import Floats, Ints
+from servesim.workload.trace import Measured
 
 PS_PER_MS = 1e9
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
@@ -21,12 +25,16 @@ class Latencies:
 
     @classmethod
     def of(cls, requests: Table, output_tokens: Ints) -> "Latencies":
-        served = np.where(requests["rejection"] == 0, 1 / PS_PER_MS, np.nan)
-        gaps = np.where(output_tokens > 1, output_tokens - 1, np.nan)
-        sent, first, finish = (requests[f"{at}_ps"] for at in ("sent", "first_token", "finish"))
-        return cls(
-            (first - sent) * served, (finish - first) * served / gaps, (finish - sent) * served
-        )
+        ttft_ms, tpot_ms, e2e_ms = np.empty((3, len(requests)))
+        for some in slices(len(requests)):
+            rows, outputs = requests[some], output_tokens[some]
+            served = np.where(rows["rejection"] == 0, 1 / PS_PER_MS, np.nan)
+            gaps = np.where(outputs > 1, outputs - 1, np.nan)
+            sent, first, finish = (rows[f"{at}_ps"] for at in ("sent", "first_token", "finish"))
+            ttft_ms[some] = (first - sent) * served
+            tpot_ms[some] = (finish - first) * served / gaps
+            e2e_ms[some] = (finish - sent) * served
+        return cls(ttft_ms, tpot_ms, e2e_ms)
 
 
 def statistics(values: Floats, weights: Floats | Ints | None = None) -> dict[str, float]:
@@ -35,11 +43,46 @@ def statistics(values: Floats, weights: Floats | Ints | None = None) -> dict[str
     if not present.any():
         return {}
     if weights is None:
-        quantiles = np.percentile(values[present], list(PERCENTILES.values()))
-        mean = values[present].mean()
+        values = values[present]
+        mean = values.mean()
+        quantiles = np.percentile(values, list(PERCENTILES.values()), overwrite_input=True)
     else:
         quantiles = np.percentile(
             values, list(PERCENTILES.values()), weights=weights, method="inverted_cdf"
         )
         mean = np.average(values, weights=weights)
     return {"mean": float(mean)} | dict(zip(PERCENTILES, quantiles.tolist(), strict=True))
+
+
+def ttft_split_ms(requests: Table, delivery_ps: int) -> dict[str, float]:
+    """The parts of the mean TTFT. Empty if no request completed.
+
+    `transfer` lasts from the end of the prefill until the decode pool gives the first token.
+    """
+    marks = ("sent_ps", "seen_ps", "scheduled_ps", "prefilled_ps", "first_token_ps")
+    total_ps, completed = np.zeros(4), 0
+    for some in slices(len(requests)):
+        rows = requests[some]
+        total_ps += [(rows[end] - rows[start]).sum(dtype=float) for start, end in pairwise(marks)]
+        completed += np.count_nonzero(rows["rejection"] == 0)
+    if not completed:
+        return {}
+    mean_ps = total_ps / completed + [delivery_ps, 0, 0, -delivery_ps]
+    parts = ("front_end", "queue", "prefill", "transfer")
+    return dict(zip(parts, (mean_ps / PS_PER_MS).tolist(), strict=True))
+
+
+def beside_measured(predicted: Latencies, measured: Measured) -> pd.DataFrame:
+    """A row for each statistic, over the requests that have both a prediction and a measurement."""
+    pairs = {
+        "ttft": (predicted.ttft_ms, measured.ttft_s * 1e3),
+        "tpot": (predicted.tpot_ms, measured.tpot_s * 1e3),
+        "e2el": (predicted.e2e_ms, measured.e2e_s * 1e3),
+    }
+    rows = {}
+    for name, pair in pairs.items():
+        both = ~np.isnan(pair).any(axis=0)
+        ours, theirs = (statistics(values[both]) for values in pair)
+        rows |= {f"{key}_{name}_ms": (ours[key], theirs[key]) for key in ours}
+    frame = pd.DataFrame.from_dict(rows, "index", float, ["predicted", "measured"])
+    return frame.assign(error=frame["predicted"] / frame["measured"].replace(0, np.nan) - 1)

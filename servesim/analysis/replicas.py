@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 
 from servesim.analysis.latency import PS_PER_MS
+from servesim.analysis.stretches import held, slices
 from servesim.engine import PS_PER_S, Cluster, Pool, PoolRecords, Records
+from servesim.engine.records import Table
 from servesim.workload.requests import Floats, Workload
 
 
@@ -32,49 +34,37 @@ def replica_frame(
 def _of_requests(
     workload: Workload, records: Records, column: str, replicas: int
 ) -> dict[str, np.ndarray]:
-    rows = records.requests
-    places = rows[column] + 1  # A rejected request has replica -1.
-
-    def total(values: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(places, values, replicas + 1)[1:]
-
-    transfer_ms = (rows["transferred_ps"] - rows["prefilled_ps"]) / PS_PER_MS
-    requests = total()
+    totals = np.zeros((4, replicas + 1))
+    for some in slices(len(workload)):
+        rows = records.requests[some]
+        places = rows[column] + 1  # A rejected request has replica -1.
+        transfer_ms = (rows["transferred_ps"] - rows["prefilled_ps"]) / PS_PER_MS
+        amounts = (None, rows["hit_tokens"], workload.input_tokens[some], transfer_ms)
+        totals += [np.bincount(places, values, replicas + 1) for values in amounts]
+    requests, hits, inputs, transfer_ms = totals[:, 1:]
     return {
-        "requests": requests,
-        "hit_rate": total(rows["hit_tokens"]) / total(workload.input_tokens).clip(1),
-        "mean_transfer_ms": total(transfer_ms) / requests.clip(1),
+        "requests": requests.astype(np.int64),
+        "hit_rate": hits / inputs.clip(1),
+        "mean_transfer_ms": transfer_ms / requests.clip(1),
     }
 
 
 def _of_stretches(pool: Pool, ran: PoolRecords, duration_s: float) -> dict[str, np.ndarray]:
-    rows = ran.stretches
-    run_share = held_ps(pool, ran) / (duration_s * PS_PER_S or 1)
-
-    def mean(values: Floats | float) -> np.ndarray:
-        return np.bincount(rows["replica"], run_share * values, pool.replicas)
-
-    kv_use = rows["blocks"] / (pool.settings.num_blocks * pool.ranks)
-    peak_kv_use = np.zeros(pool.replicas)
-    np.maximum.at(peak_kv_use, rows["replica"], kv_use)
+    means, peak_kv_use = np.zeros((3, pool.replicas)), np.zeros(pool.replicas)
+    for rows, held_ps in held(pool, ran):
+        run_share, kv_use = held_ps / (duration_s * PS_PER_S), kv_share(pool, rows)
+        for mean, level in zip(means, (1, rows["waiting"], kv_use), strict=True):
+            mean += np.bincount(rows["replica"], run_share * level, pool.replicas)
+        np.maximum.at(peak_kv_use, rows["replica"], kv_use)
+    busy, queue, mean_kv_use = means
     return {
-        "busy": mean(1.0),
-        "mean_queue": mean(rows["waiting"]),
-        "mean_kv_use": mean(kv_use),
+        "busy": busy.clip(max=1),
+        "mean_queue": queue,
+        "mean_kv_use": mean_kv_use,
         "peak_kv_use": peak_kv_use,
     }
 
 
-def held_ps(pool: Pool, ran: PoolRecords) -> Floats:
-    """How long each stretch was its replica's newest. In a pipeline, the next starts sooner."""
-    duration_ps = ran.duration_ps().astype(np.float64)
-    if pool.stages > 1:
-        rows = ran.stretches
-        order = np.lexsort((rows["start_ps"], rows["replica"]))
-        earlier, later = order[:-1], order[1:]
-        apart_ps = rows["start_ps"][later] - rows["start_ps"][earlier]
-        until_next_ps = np.where(
-            rows["replica"][later] == rows["replica"][earlier], apart_ps, np.inf
-        )
-        duration_ps[earlier] = np.minimum(duration_ps[earlier], until_next_ps)
-    return duration_ps
+def kv_share(pool: Pool, stretches: Table) -> Floats:
+    """The share of its replica's KV blocks that requests held as each stretch began."""
+    return stretches["blocks"] / float(pool.settings.num_blocks * pool.ranks)

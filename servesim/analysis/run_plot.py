@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from servesim.analysis import figures
-from servesim.analysis.replicas import held_ps
+from servesim.analysis.replicas import kv_share
 from servesim.analysis.simulation import Simulation
-from servesim.engine import PS_PER_S
+from servesim.analysis.stretches import held, slices
+from servesim.engine import PS_PER_S, Pool, PoolRecords
 from servesim.workload.requests import Floats
 
 BINS = 120
@@ -18,17 +20,38 @@ MOST_LINES = 16
 
 
 def plot_run(run: Simulation, path: Path) -> None:
-    with figures.new_figure(12, 7.5) as figure:
-        figure.suptitle(run.deployment.title)
-        (ttft, tpot, ops), (throughput, queue, kv) = figure.subplots(2, 3)
-        measured = run.measured
-        _distribution(ttft, "TTFT", run.latencies.ttft_ms, measured.ttft_s if measured else None)
-        _distribution(tpot, "TPOT", run.latencies.tpot_ms, measured.tpot_s if measured else None)
-        _time_by_op(ops, run)
-        edges = np.linspace(0, run.duration_s or 1, BINS + 1)
-        _throughput(throughput, run, edges)
-        _replicas(queue, kv, run, edges)
+    completed = run.metrics["completed"]
+    with figures.new_figure(12, 8 if completed else 2.5) as figure:
+        figure.suptitle(run.deployment.title, wrap=True)
+        if completed:
+            _panels(figure, run)
+        else:
+            reasons = list(run.rejections)
+            _bars(figure.subplots(), "No request completed", reasons, [*run.rejections.values()])
         figures.save_figure(figure, path)
+
+
+def _panels(figure: Figure, run: Simulation) -> None:
+    axes = figure.subplot_mosaic("abc;abd;efg", height_ratios=(0.8, 1.2, 2.4))
+    measured, split, by_op = run.measured, run.ttft_split_ms, run.breakdown.by_op
+    _distribution(axes["a"], "TTFT", run.latencies.ttft_ms, measured.ttft_s if measured else None)
+    _distribution(axes["b"], "TPOT", run.latencies.tpot_ms, measured.tpot_s if measured else None)
+    parts = [name.replace("_", " ") for name in split]
+    _bars(axes["c"], "Mean TTFT, in ms", parts, [*split.values()])
+    _bars(axes["d"], "Kernel time", list(by_op), [*by_op.values()], "{:.0%}")
+    edges = np.linspace(0, run.duration_s, BINS + 1)
+    _throughput(axes["e"], run, edges)
+    _replicas(axes["f"], axes["g"], run, edges)
+
+
+def _bars(
+    axes: Axes, title: str, labels: list[str], values: list[float], form: str = "{:,.0f}"
+) -> None:
+    axes.bar_label(axes.barh(labels, values), fmt=form, padding=3)
+    axes.set(title=title, xlim=(0, 1.25 * max(values)), xticks=[])
+    axes.spines["bottom"].set_visible(False)
+    axes.invert_yaxis()
+    axes.grid(visible=False)
 
 
 def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Floats | None) -> None:
@@ -45,50 +68,53 @@ def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Float
     if axes.lines and high > 10 * low:
         figures.log_axis(axes.xaxis)
     if len(axes.lines) > 1:
-        axes.legend()
-
-
-def _time_by_op(axes: Axes, run: Simulation) -> None:
-    shares = run.breakdown.by_op
-    bars = axes.barh(list(shares), list(shares.values()))
-    axes.bar_label(bars, fmt="{:.0%}", padding=3)
-    axes.set(title="Kernel time by kind of op", xlim=(0, 1.15 * max(shares.values()) or 1))
-    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.invert_yaxis()
-    axes.grid(visible=False, axis="y")
+        axes.legend(loc="lower right")
+    if not axes.lines:
+        axes.text(0.5, 0.5, "No reply had a second token", ha="center")
 
 
 def _throughput(axes: Axes, run: Simulation, edges: Floats) -> None:
-    rows = run.records.requests[run.served]
-    first_s, finish_s = rows["first_token_ps"] / PS_PER_S, rows["finish_ps"] / PS_PER_S
-    tokens = run.workload.output_tokens[run.served]
-    axes.stairs(_spread(first_s, finish_s - first_s, tokens.astype(float), edges), edges, linewidth=1.6)
+    rate = np.zeros(BINS)
+    for some in slices(len(run.workload)):
+        rows, tokens = run.records.requests[some], run.workload.output_tokens[some]
+        first_s, finish_s = rows["first_token_ps"] / PS_PER_S, rows["finish_ps"] / PS_PER_S
+        rate += _spread(first_s, finish_s - first_s, 1.0 * tokens * run.served[some], edges)
+    axes.stairs(rate, edges, baseline=None, linewidth=1.6)
     axes.set(title="Output throughput", xlabel="Time (s)", ylabel="Tokens/s", ylim=(0, None))
+    axes.yaxis.set_major_formatter("{x:,.10g}")
 
 
 def _replicas(queue: Axes, kv: Axes, run: Simulation, edges: Floats) -> None:
-    pools = [pool for pool in (run.cluster.prefill, run.cluster.pool) if pool]
     styles = zip(figures.COLORS, figures.DASHES, strict=False)
-    for pool, (name, (_, ran)), (color, dashes) in zip(
-        pools, run.pools.items(), styles, strict=False
-    ):
-        rows, held_s = ran.stretches, held_ps(pool, ran) / PS_PER_S
-        start_s, capacity = rows["start_ps"] / PS_PER_S, pool.settings.num_blocks * pool.ranks
-        for axes, level in ((queue, rows["waiting"]), (kv, rows["blocks"] / capacity)):
-            amounts = level * held_s
-            for replica in range(min(pool.replicas, MOST_LINES) * (pool.replicas > 1)):
-                own = rows["replica"] == replica
-                line = _spread(start_s[own], held_s[own], amounts[own], edges)
-                axes.stairs(line, edges, baseline=None, color=color, alpha=0.3, linewidth=0.7)
-            mean = _spread(start_s, held_s, amounts, edges) / pool.replicas
-            label = f"{name}, mean of {pool.replicas}" if pool.replicas > 1 else name
-            style = {"color": color, "linestyle": dashes, "linewidth": 1.6, "label": label}
-            axes.stairs(mean, edges, baseline=None, **style)  # type: ignore[arg-type]
-    queue.set(title="Queue per replica", xlabel="Time (s)", ylabel="Requests", ylim=(0, None))
-    kv.set(title="KV pool in use", xlabel="Time (s)", ylim=(0, 1.02))
+    for (name, (_, ran)), (color, dashes) in zip(run.pools.items(), styles, strict=False):
+        pool = run.engine_pool(name)
+        label = f"{name}, mean of {pool.replicas}" if pool.replicas > 1 else name
+        for axes, (mean, *each) in zip((queue, kv), _levels(pool, ran, edges), strict=True):
+            for line in each:
+                axes.stairs(line, edges, baseline=None, color=color, alpha=0.25, linewidth=0.6)
+            axes.stairs(mean, edges, baseline=None, color=color, ls=dashes, lw=1.6, label=label)
+    top = max(queue.get_ylim()[1], 1)
+    queue.set(title="Queue per replica", xlabel="Time (s)", ylabel="Requests")
+    queue.set_ylim(-0.01 * top, top)
+    kv.set(title="KV pool in use", xlabel="Time (s)", ylim=(-0.01, 1.02))
     kv.yaxis.set_major_formatter(PercentFormatter(1))
     if len(run.replicas) > 1:
         queue.legend()
+
+
+def _levels(pool: Pool, ran: PoolRecords, edges: Floats) -> Floats:
+    """[queue or KV use, the pool's mean and then some of its replicas, bin]."""
+    drawn = min(pool.replicas, MOST_LINES) if pool.replicas > 1 else 0
+    levels = np.zeros((2, 1 + drawn, BINS))
+    for rows, held_ps in held(pool, ran):
+        start_s, held_s = rows["start_ps"] / PS_PER_S, held_ps / PS_PER_S
+        for lines, level in zip(levels, (rows["waiting"], kv_share(pool, rows)), strict=True):
+            amounts = level * held_s
+            lines[0] += _spread(start_s, held_s, amounts, edges) / pool.replicas
+            for replica in range(drawn):
+                own = rows["replica"] == replica
+                lines[1 + replica] += _spread(start_s[own], held_s[own], amounts[own], edges)
+    return levels
 
 
 def _spread(start_s: Floats, length_s: Floats, amounts: Floats, edges: Floats) -> Floats:

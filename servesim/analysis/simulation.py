@@ -1,5 +1,6 @@
 """One simulated run, and what is derived from its records."""
 
+import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,13 +12,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from servesim.analysis.bottleneck import Bottleneck, find_bottleneck
 from servesim.analysis.breakdown import Breakdown, break_down
-from servesim.analysis.latency import PERCENTILES, Latencies, statistics
+from servesim.analysis.latency import (
+    PERCENTILES,
+    Latencies,
+    beside_measured,
+    statistics,
+    ttft_split_ms,
+)
 from servesim.analysis.replicas import replica_frame
 from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
 from servesim.deployment.memory import Memory
 from servesim.deployment.pool import PoolModel
-from servesim.engine import PS_PER_S, Cluster, PoolRecords, Records, Rejection, run, token_gaps
+from servesim.engine import (
+    PS_PER_S,
+    Cluster,
+    Pool,
+    PoolRecords,
+    Records,
+    Rejection,
+    run,
+    token_gaps,
+)
+from servesim.errors import InputError
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_trace
@@ -43,20 +61,36 @@ def simulate(
     *,
     router: MakeRouter | None = None,
     scheduler: MakeScheduler | None = None,
+    measure: bool = False,
     progress: Progress | None = None,
 ) -> "Simulation":
-    """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones."""
+    """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones.
+
+    With `measure`, the kernels that the run needs are first timed on this machine's device.
+    """
+    if measure and isinstance(server, Deployment):
+        raise InputError("A Deployment already has its timings. To measure, give its Server.")
     deployment = server if isinstance(server, Deployment) else Deployment(server)
     trace = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
     workload, measured = (
         (trace.workload, trace.measured) if isinstance(trace, Trace) else (trace, None)
     )
+    if measure:
+        deployment = _with_measured_kernels(deployment.server, workload, progress)
     typical_tokens = float(workload.input_tokens.mean() + workload.output_tokens.mean())
     cluster = deployment.cluster(typical_tokens, router, scheduler)
     report = (lambda done: progress(done, len(workload))) if progress else None
     records = run(cluster, workload, progress=report)
     memory = deployment.pool.memory(typical_tokens)
     return Simulation(deployment, cluster, memory, workload, records, measured)
+
+
+def _with_measured_kernels(
+    server: Server, workload: Workload, progress: Progress | None
+) -> Deployment:
+    from servesim.deployment.measuring import measured
+
+    return Deployment(measured(server, workload, progress))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +113,11 @@ class Simulation:
             return {"prefill": (self.deployment.prefill, self.records.prefill), "decode": main}
         return {"server": main}
 
+    def engine_pool(self, name: str) -> Pool:
+        """What the engine was given for one of `pools`."""
+        prefill = self.cluster.prefill
+        return prefill if prefill and name == "prefill" else self.cluster.pool
+
     @cached_property
     def latencies(self) -> Latencies:
         return Latencies.of(self.records.requests, self.workload.output_tokens)
@@ -90,15 +129,33 @@ class Simulation:
     @cached_property
     def duration_s(self) -> float:
         """From the first request sent to the last token received."""
-        return float(self.records.requests["finish_ps"][self.served].max(initial=0)) / PS_PER_S
+        return (
+            float(self.records.requests["finish_ps"].max(initial=0, where=self.served)) / PS_PER_S
+        )
 
     @cached_property
     def breakdown(self) -> Breakdown:
         return break_down(self.pools.values())
 
     @cached_property
+    def ttft_split_ms(self) -> dict[str, float]:
+        """`front_end`, `queue`, `prefill` and `transfer`, which add up to the mean TTFT."""
+        return ttft_split_ms(self.records.requests, self.cluster.front_end.delivery_ps)
+
+    @cached_property
+    def bottleneck(self) -> Bottleneck | None:
+        """The limit for which requests waited longest. None if they hardly waited."""
+        return find_bottleneck(self)
+
+    @cached_property
+    def versus_measured(self) -> pd.DataFrame | None:
+        """`predicted`, `measured` and `error` by statistic, where the trace has measurements."""
+        return beside_measured(self.latencies, self.measured) if self.measured else None
+
+    @cached_property
     def rejections(self) -> Counter[str]:
-        counts = np.bincount(self.records.requests["rejection"], minlength=len(Rejection))
+        reasons = self.records.requests["rejection"][~self.served]
+        counts = np.bincount(reasons, minlength=len(Rejection))
         return +Counter({STATUS[why]: int(counts[why]) for why in Rejection if why})
 
     @cached_property
@@ -163,8 +220,14 @@ class Simulation:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` writes."""
+        versus = self.versus_measured
         return self.metrics | {
             "rejections": dict(self.rejections),
+            "ttft_split_ms": self.ttft_split_ms,
+            "bottleneck": self.bottleneck and vars(self.bottleneck),
+            "versus_measured": None
+            if versus is None
+            else json.loads(versus.to_json(orient="index")),
             "timing_sources": self.breakdown.by_source,
             "time_by_op": self.breakdown.by_op,
             "memory_bytes": vars(self.memory) | {"unused": self.memory.unused},
@@ -177,3 +240,9 @@ class Simulation:
         from servesim.analysis.run_plot import plot_run
 
         plot_run(self, Path(path))
+
+    def timeline(self, path: Path | str) -> list[str]:
+        """Write a trace for Perfetto. Returns a sentence on each thing that it leaves out."""
+        from servesim.analysis.timeline import write_timeline
+
+        return write_timeline(self, Path(path))

@@ -1,92 +1,142 @@
 """The terminal report of one run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
+import pandas as pd
 from rich.table import Table
 
 from servesim.analysis.latency import PERCENTILES
 from servesim.analysis.simulation import Simulation
-from servesim.cli.terminal import console, facts, figure, table
+from servesim.cli.terminal import GIB, console, facts, figure, percent, shares, table
 
-GIB = 2**30
 MOST_REPLICAS = 16
+_STATISTICS = ("mean", *PERCENTILES)
 _LATENCIES = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "E2E": "e2el"}
+_LIMITS = {
+    "token_budget": "the token budget",
+    "compute": "GPU compute",
+    "request_slots": "request slots",
+    "kv_pool": "KV memory",
+    "link": "the KV link",
+    "batch_wait": "batching of prefills",
+    "front_end": "the front end",
+}
+_LABEL_WIDTH = 11
+
+Facts = Iterator[tuple[str, str]]
 
 
-def print_report(run: Simulation) -> None:
+def print_report(run: Simulation, left_out_of_timeline: Sequence[str] = ()) -> None:
+    sections = [_facts(_load(run))]
+    if run.metrics["completed"]:
+        sections += [_latencies(run), _facts(_waiting(run))]
+    sections.append(_facts(_resources(run)))
+    if run.metrics["completed"] and len(run.replicas) > 1:
+        sections.append(_replicas(run))
+    if left_out_of_timeline:
+        sections.append(_facts(iter([("Timeline", " ".join(left_out_of_timeline))])))
     output = console()
     output.print(run.deployment.title, style="bold")
-    output.print("", facts(_load(run)))
-    if run.metrics["completed"]:
-        output.print("", _latencies(run))
-    output.print("", facts(_resources(run)))
-    if len(run.replicas) > 1:
-        output.print("", _replicas(run))
+    for section in sections:
+        output.print("", section)
 
 
-def _load(run: Simulation) -> Iterator[tuple[str, str]]:
+def _facts(pairs: Facts) -> Table:
+    return facts((label.ljust(_LABEL_WIDTH), text) for label, text in pairs)
+
+
+def _load(run: Simulation) -> Facts:
     metrics = run.metrics
-    yield "Requests", f"{metrics['completed']:,} completed in {figure(run.duration_s)} s"
+    completed, rate = metrics["completed"], metrics["output_throughput"]
+    if completed:
+        pace = f"{figure(run.duration_s)} s, {figure(metrics['request_throughput'])} per second"
+        yield "Requests", f"{completed:,} completed in {pace}"
+    else:
+        yield "Requests", "none completed"
     for status, count in run.rejections.items():
         yield "", f"{count:,} {status}"
-    yield "Tokens", f"{metrics['total_input_tokens']:,} in, {metrics['total_output_tokens']:,} out"
-    rate = metrics["output_throughput"]
-    yield (
-        "Throughput",
-        f"{figure(metrics['request_throughput'])} requests/s, {figure(rate)} output tokens/s "
-        f"({figure(rate / run.deployment.gpus)} per GPU)",
-    )
+    if completed:
+        inputs, outputs = metrics["total_input_tokens"], metrics["total_output_tokens"]
+        yield "Tokens", f"{inputs:,} in, {outputs:,} out"
+        gpus = run.deployment.gpus
+        per_gpu = f", {figure(rate / gpus)} on each of {gpus:,} GPUs" * (gpus > 1)
+        yield "Throughput", f"{figure(rate)} output tokens/s{per_gpu}"
 
 
 def _latencies(run: Simulation) -> Table:
-    statistics = ("mean", *PERCENTILES)
-    rows = table("Latency (ms)", *statistics)
+    rows = table("Latency, ms", *_STATISTICS)
     for label, name in _LATENCIES.items():
-        rows.add_row(label, *(figure(run.metrics[f"{s}_{name}_ms"]) for s in statistics))
+        keys = [f"{statistic}_{name}_ms" for statistic in _STATISTICS]
+        versus = run.versus_measured
+        if versus is None or keys[0] not in versus.index:
+            rows.add_row(label, *(figure(run.metrics[key]) for key in keys))
+            continue
+        rows.add_row(label, *map(figure, versus.loc[keys, "predicted"]))
+        rows.add_row("  measured", *map(figure, versus.loc[keys, "measured"]))
+        errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus.loc[keys, "error"])
+        rows.add_row("  error", *errors, style="dim")
     return rows
 
 
-def _resources(run: Simulation) -> Iterator[tuple[str, str]]:
+def _waiting(run: Simulation) -> Facts:
+    parts = {name.replace("_", " "): ms for name, ms in run.ttft_split_ms.items()}
+    if not run.cluster.prefill:
+        del parts["transfer"]
+    yield "Mean TTFT", " + ".join(f"{name} {figure(ms)}" for name, ms in parts.items()) + " ms"
+    if found := run.bottleneck:
+        where = f" of the {found.pool} pool" * (found.pool != "server" and found.limit != "link")
+        wait = f"{figure(found.mean_wait_ms)} ms"
+        yield "Limit", f"{_LIMITS[found.limit]}{where}: requests waited {wait} on average"
+        yield "", found.remedy
+    else:
+        yield "Limit", "none: requests hardly waited"
+
+
+def _resources(run: Simulation) -> Facts:
     metrics, memory = run.metrics, run.memory
     parts = {"weights": memory.weights, "KV": memory.kv_pool}
     parts |= {"activations": memory.activations + memory.runtime, "unused": memory.unused}
     sizes = ", ".join(f"{name} {size / GIB:,.1f}" for name, size in parts.items() if size > 0)
     yield "GPU memory", f"{memory.total / GIB:.1f} GiB: {sizes}"
-    yield (
-        "KV capacity",
-        f"{run.kv_capacity_tokens:,} tokens per replica, {run.replicas['peak_kv_use'].max():.0%} "
-        f"used at peak, {metrics['preemptions']:,} preemptions",
-    )
+    main = run.replicas[run.replicas["pool"] != "prefill"]
+    replica = "decode replica" if run.cluster.prefill else "replica"
+    use = f", {percent(main['peak_kv_use'].max())} used at peak" if metrics["completed"] else ""
+    yield "KV capacity", f"{run.kv_capacity_tokens:,} tokens per {replica}{use}"
+    if not metrics["completed"]:
+        yield "Context", f"at most {run.cluster.pool.settings.max_model_len:,} tokens"
+        return
+    if metrics["preemptions"]:
+        yield "Preemptions", f"{metrics['preemptions']:,}"
     if hits := metrics["prefix_hit_tokens"]:
-        yield "Prefix hits", f"{hits:,} tokens, {hits / metrics['total_input_tokens']:.1%} of input"
-    if metrics["completed"]:
-        yield "Kernel time", _shares(run.breakdown.by_op)
-        yield "Timings", _shares(run.breakdown.by_source)
-        yield "Host time", f"{run.breakdown.host_share:.0%} of step time, with the GPU waiting"
+        text = f"{hits:,} tokens, {hits / metrics['total_input_tokens']:.1%} of input"
+        if loaded := run.records.requests["offload_hit_tokens"].sum():
+            text += f"; {percent(loaded / hits)} of them from CPU memory"
+        yield "Prefix hits", text
+    yield "Kernel time", shares(run.breakdown.by_op)
+    yield "Timings", shares(run.breakdown.by_source)
+    yield "Host time", f"{percent(run.breakdown.host_share)} of step time, with the GPU waiting"
 
 
 def _replicas(run: Simulation) -> Table:
-    rows = table("Replica", "requests", "busy", "queue", "KV use", "hit rate", "transfer ms")
+    columns = {
+        "requests": lambda row: f"{row['requests']:,.0f}",
+        "busy": lambda row: percent(row["busy"]),
+        "queue": lambda row: f"{row['mean_queue']:,.1f}",
+        "KV use": lambda row: percent(row["mean_kv_use"]),
+    }
+    if run.metrics["prefix_hit_tokens"]:
+        columns["hit rate"] = lambda row: percent(row["hit_rate"])
+    if run.cluster.prefill:
+        columns["transfer ms"] = lambda row: figure(row["mean_transfer_ms"])
+    rows = table("Replica".ljust(_LABEL_WIDTH), *columns)
     for pool, replicas in run.replicas.groupby("pool", sort=False):
-        named = {f"{pool} {row['replica']}": row for _, row in replicas.iterrows()}
-        if len(named) > MOST_REPLICAS:
+        if len(replicas) > MOST_REPLICAS:
             named = {
-                f"{pool}, {name} of {len(named)}": replicas.agg(name, numeric_only=True)
+                f"{pool}, {name} of {len(replicas)}": replicas.agg(name, numeric_only=True)
                 for name in ("min", "mean", "max")
             }
+        else:
+            named = {f"{pool} {row['replica']}": row for _, row in replicas.iterrows()}
         for name, row in named.items():
-            rows.add_row(
-                name,
-                f"{row['requests']:,.0f}",
-                f"{row['busy']:.0%}",
-                f"{row['mean_queue']:,.1f}",
-                f"{row['mean_kv_use']:.0%}",
-                f"{row['hit_rate']:.0%}",
-                figure(row["mean_transfer_ms"] or None),
-            )
+            rows.add_row(name, *(cell(row) for cell in columns.values()))
     return rows
-
-
-def _shares(shares: Mapping[str, float]) -> str:
-    ranked = sorted(shares.items(), key=lambda pair: -pair[1])
-    return ", ".join(f"{name} {share:.0%}" for name, share in ranked if share)

@@ -1,0 +1,105 @@
+"""The terminal report of one step."""
+
+import re
+from collections.abc import Iterator
+
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from servesim.analysis.explanation import HOST, Explanation
+from servesim.cli.terminal import GIB, console, facts, figure, percent, shares, table
+from servesim.options.base import flag
+
+# These are accepted so that one --config file, or one line of flags, describes a server everywhere.
+_BETWEEN_STEPS = (
+    *("replicas", "prefill_replicas", "router", "kv_transfer_gb_s", "kv_offload_gib"),
+    *("enable_prefix_caching", "enable_chunked_prefill", "stream_interval", "recv_interval"),
+    *("batch_wait_steps", "batch_wait_ratio", "dp_balance_timeout", "dp_balance_wait"),
+)
+
+
+def print_explanation(explanation: Explanation) -> None:
+    output = console()
+    output.print(explanation.deployment.title, style="bold")
+    output.print("", facts(_summary(explanation)))
+    output.print("", _ops(explanation))
+    output.print("", _memory(explanation))
+    output.print("", facts(_capacity(explanation)))
+
+
+def _summary(explanation: Explanation) -> Iterator[tuple[str, str]]:
+    pool, step, ops = explanation.pool, explanation.step, explanation.ops
+    where = ", in the prefill pool" if pool is explanation.deployment.prefill else ""
+    yield "Step", step.title + where
+    stages = f", through {pool.server.pp} stages" if pool.server.pp > 1 else ""
+    yield "Time", f"{figure(explanation.step_ms)} ms{stages}"
+    if pool.drafts and step.decode_count:
+        per_token_ms = figure(explanation.step_ms / pool.acceptance_length)
+        yield "Drafts", f"{pool.acceptance_length:.2f} tokens per decode, at {per_token_ms} ms each"
+    for label, column in (("Kinds", "kind"), ("Bound by", "bound"), ("Timings", "source")):
+        yield label, shares({str(k): v for k, v in ops.groupby(column)["share"].sum().items()})
+    if idle := [flag(n) for n in explanation.deployment.server.given() if n in _BETWEEN_STEPS]:
+        yield "Not shown", f"{', '.join(idle)}, which only simulate can show"
+
+
+def _ops(explanation: Explanation) -> Table:
+    numbers = (Column(name, justify="right", no_wrap=True) for name in ("calls", "ms", "share"))
+    words = (Column(name, no_wrap=True) for name in ("bound", "source"))
+    rows = Table(
+        Column("Op, shape [kernel]", overflow="fold"),
+        *numbers,
+        *words,
+        box=None,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for layer, ops in explanation.ops.groupby("layer", sort=False):
+        ms, share = f"{ops['ms'].sum():,.3f}", percent(ops["share"].sum())
+        if layer == HOST:
+            rows.add_row("host (the GPU waits)", "", ms, share, HOST, "fitted", style="bold")
+            continue
+        rows.add_row(str(layer), "", ms, share, style="bold")
+        for op in ops.to_dict("records"):
+            # A format or a rule says what it is without its field's name.
+            shape = re.sub(r"\w+=(?=[a-z])", "", op["shape"])
+            rows.add_row(
+                _indented(Text.assemble(f"{op['op']} {shape} ", (f"[{op['kernel']}]", "dim"))),
+                f"{op['calls']:.4g}",
+                f"{op['ms']:,.3f}",
+                percent(op["share"]),
+                op["bound"],
+                op["source"],
+            )
+    rows.add_row("step", "", f"{explanation.step_ms:,.3f}", "100%", style="bold")
+    return rows
+
+
+def _indented(text: Text) -> Padding:
+    return Padding(text, (0, 0, 0, 2), expand=False)
+
+
+def _memory(explanation: Explanation) -> Table:
+    memory = explanation.memory
+    parts = {
+        "weights": memory.weights,
+        "activations": memory.activations,
+        "CUDA and NCCL": memory.runtime,
+        "KV pool": memory.kv_pool,
+        "unused" if memory.unused >= 0 else "more than the GPU has": memory.unused,
+        "total": memory.total,
+    }
+    rows = table("Memory per GPU", "GiB", "share")
+    for name, size in parts.items():
+        rows.add_row(name, f"{size / GIB:,.2f}", percent(size / memory.total))
+    return rows
+
+
+def _capacity(explanation: Explanation) -> Iterator[tuple[str, str]]:
+    memory, ranks = explanation.memory, len(explanation.batches)
+    yield "KV per token", f"{figure(memory.kv_per_token / 1024)} KiB on each GPU"
+    if memory.state_per_request:
+        size = figure(memory.state_per_request / 2**20)
+        yield "State", f"{size} MiB per request, from the KV pool (windows and recurrent layers)"
+    blocks = f"{memory.blocks:,} blocks of {memory.block_size}" + f" × {ranks} ranks" * (ranks > 1)
+    yield "KV capacity", f"{blocks} = {explanation.kv_capacity_tokens:,} tokens per replica"
