@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 PS_PER_S = 10**12
-FOREVER = 1 << 62  # as a number of steps or tokens: no limit
+FOREVER = 2**30 - 1  # no limit on steps or tokens; CPython compares larger integers more slowly
 
 
 @dataclass(frozen=True, slots=True)

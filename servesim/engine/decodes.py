@@ -96,6 +96,8 @@ class Decodes:
             batch.span_context = [total for total, _, _ in lines]
             batch.span_growth = [growing * self.rate for _, growing, _ in lines]
             steps = min(steps, ceil(min(to_edge for _, _, to_edge in lines) / self.rate))
+        if batch.chunks:
+            return 1
         size = self.block_counts.size
         if count * (steps * self.rate + size) > free_blocks * size:
             steps = bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)

@@ -50,14 +50,15 @@ class Log:
             batch = rank.batch
             decodes += batch.decodes
             context += batch.context
-            waiting += rank.placed - rank.running
             blocks -= rank.kv.free
-            if rank.limit > limit:
-                limit = rank.limit
+            if rank.placed > rank.running:
+                waiting += rank.placed - rank.running
+                limit = max(limit, rank.limit)
             if batch.chunks:
-                for at, (tokens, past) in enumerate(batch.chunks):
-                    samples = at < batch.prefills_done
-                    self._chunks += _chunk(self._rows, ranks.index(rank), tokens, past, samples)
+                index, done = ranks.index(rank), batch.prefills_done
+                for tokens, past in batch.chunks:
+                    self._chunks += _chunk(self._rows, index, tokens, past, done > 0)
+                    done -= 1
         self._stretches += _stretch(
             replica, start_ps, steps, first_ps, growth_ps, decodes, context, waiting, blocks, limit
         )

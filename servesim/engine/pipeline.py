@@ -84,7 +84,7 @@ class Pipeline(Replica):
             return False
         stage_ps, growth_ps, holds = self._cost.stage_lines([r.batch for r in self.ranks])
         # A newcomer's first gap needs its lap's own time, which coasting does not keep.
-        last_lap = 0 if any([r.decodes.newcomers for r in self.ranks]) else min(steps, holds) - 1
+        last_lap = 0 if any(r.decodes.newcomers for r in self.ranks) else min(steps, holds) - 1
         stages = list(zip(range(len(stage_ps)), stage_ps, growth_ps, strict=True))
         least_ps = sum(stage_ps) + min(sum(growth_ps), 0) * last_lap
         flight = _Flight(lane, stages, last_lap, least_ps, now_ps)
@@ -102,7 +102,7 @@ class Pipeline(Replica):
         self._step += 1
 
     def _spare_laps(self) -> int:
-        """How many laps every lane can add with no preemption, and no new answer from the policy."""
+        """How many laps every lane can add before a preemption or a new decision is possible."""
         queues = [(rank.queued, rank.running, rank.kv.releases) for rank in self.ranks]
         changed, self._queues = queues != self._queues, queues
         laps = FOREVER

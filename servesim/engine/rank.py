@@ -62,21 +62,25 @@ class Rank:
 
     def prefill(self, request: Request, most_tokens: int) -> int:
         """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
+        if most_tokens < 1:
+            raise ValueError("A scheduler must give a prefill at least one token.")
         if not request.blocks:
             self.waiting.remove(request)
             self.kv.reserve(request)
+            if self.kv.free < 0:
+                raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
             self.running += 1
             self.prefilling.append(request)
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
-        tokens = request.tokens - request.computed
+        batch, tokens = self.batch, request.tokens - request.computed
         if tokens > most_tokens:
             tokens = most_tokens
-            self.batch.chunks.append((tokens, request.computed))
+            batch.chunks.append((tokens, request.computed))
         else:
             # Chunks that sample go first, so that a count says which they are.
-            self.batch.chunks.insert(len(self.sampling), (tokens, request.computed))
-            self.batch.prefills_done += 1
+            batch.chunks.insert(batch.prefills_done, (tokens, request.computed))
+            batch.prefills_done += 1
             self.prefilling.remove(request)
             self.sampling.append(request)
         request.computed += tokens
@@ -94,7 +98,7 @@ class Rank:
         self.limit = 0
         while not self.kv.fit(self.decodes):
             self._preempt(self.scheduler.victim(self))
-        return bool(self.waiting or self.prefilling)
+        return self.placed > self.decodes.count and bool(self.waiting or self.prefilling)
 
     def _preempt(self, request: Request) -> None:
         if request.blocks:
@@ -115,8 +119,7 @@ class Rank:
         """Complete `batch`, and return for how many steps it holds: `FOREVER` if it is empty."""
         batch = self.batch
         if self.decodes.count and not self._paused:
-            steps = self.decodes.describe(batch, self.kv.free)
-            return 1 if batch.chunks else steps
+            return self.decodes.describe(batch, self.kv.free)
         self._paused = False
         batch.decodes = batch.context = 0
         batch.span_context = batch.span_growth = self._no_sums

@@ -38,7 +38,13 @@ def run(
     For gaps between tokens, call `token_gaps(cluster, workload, records)`, which returns
     (gap in seconds, weight).
     """
-    return Simulation(cluster, workload, skip_steps, progress, computed_tokens).run()
+    collecting = gc.isenabled()
+    gc.disable()  # it would scan a long queue again and again, and find nothing
+    try:
+        return Simulation(cluster, workload, skip_steps, progress, computed_tokens).run()
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Fleet:
@@ -93,14 +99,8 @@ class Simulation:
     def run(self) -> Records:
         clients = self._clients
         reads_state = any(type(fleet.router) is not RoundRobin for fleet in self.fleets)
-        collecting = gc.isenabled()
-        gc.disable()  # it would scan a long queue again and again, and find nothing
-        try:
-            clients.start(self._dispatch, reads_state)
-            self._env.run()
-        finally:
-            if collecting:
-                gc.enable()
+        clients.start(self._dispatch, reads_state)
+        self._env.run()
         if stuck := len(clients.rows) - clients.ended:
             raise RuntimeError(f"The scheduler left {stuck} requests unserved on idle replicas.")
         if self._progress:

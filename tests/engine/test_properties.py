@@ -11,9 +11,7 @@ from servesim.engine.routers import RoundRobin
 from servesim.workload.requests import Turns
 from tests.engine.toys import ENGINES, MS, pool, serve, workload
 
-import os
-
-SEEDS = int(os.environ.get("SEEDS", 250))
+SEEDS = 250
 
 
 class EmptiestKv:
@@ -33,7 +31,7 @@ def random_pool(rng, engine, tidy):
         stages=pick([1, 1, 1, 2, 4]),
         base_ps=2 * MS,
         prefill_ps=0 if tidy else 10**7,
-        context_ps=0 if tidy else 64 * 10**4,
+        context_ps=0 if tidy else pick([640_000, 640_000, -6400]),
         spans=spans,
         token_budget=pick([8, 50, 128, 512]),
         max_seqs=pick([1, 3, 8, 64, 64]),
@@ -119,6 +117,10 @@ def check_conservation(cluster, load, records):
         if config:
             assert (ran.stretches["blocks"] <= config.settings.num_blocks * config.ranks).all()
             assert (ran.stretches["decodes"] <= config.settings.max_seqs * config.ranks).all()
+
+    if cluster.pool.ranks == cluster.pool.stages == 1 and cluster.pool.scheduler != "sglang":
+        drafted = records.pool.stretches["decodes"] * (1 + settings.draft_tokens)
+        assert (drafted + records.pool.prefill_tokens() <= settings.token_budget).all()
 
     computed = (records.prefill or records.pool).prefill_tokens().sum()
     fresh = (load.input_tokens - requests["hit_tokens"])[served].sum()

@@ -88,3 +88,8 @@ def serve(cluster, workload, **options):
 
 def ms(records, column):
     return (records.requests[f"{column}_ps"] / MS).tolist()
+
+
+def chunks(records):
+    """(stretch, new tokens, earlier tokens) of each prefill chunk."""
+    return records.pool.chunks[["stretch", "tokens", "past"]].tolist()

@@ -39,8 +39,7 @@ class TensorRtLlm(Scheduler):
             return period
         for rank in ranks:
             rank.limit = rank.limit or Limit.BATCH_WAIT
-        # Evictions change what the withheld prompts would cost, so a cache needs watching.
-        return 1 if any(rank.kv.cache for rank in ranks) else wait
+        return wait
 
     def _choose(self, rank: Rank) -> tuple[Chunks, Limit | None]:
         """The chunks that could run now, and what holds the next request back."""
@@ -76,9 +75,10 @@ class TensorRtLlm(Scheduler):
         """Steps for which to withhold prompts, in the hope of a fuller batch."""
         settings = self.settings
         chunks, _ = self._choose(rank)
-        tokens = rank.decodes.count * self.decode_tokens + sum(tokens for _, tokens in chunks)
-        small = tokens < settings.batch_wait_ratio * settings.token_budget
-        if chunks and rank.decodes.count and small:
+        if not chunks:
+            return 0
+        tokens = rank.decodes.count * self.decode_tokens + sum(r.prompt for r, _ in chunks)
+        if rank.decodes.count and tokens < settings.batch_wait_ratio * settings.token_budget:
             return self._gather(step, settings.batch_wait_steps)
         self._gathering_since = None
         return 0
@@ -93,7 +93,8 @@ class TensorRtLlm(Scheduler):
         ):
             wait = self._gather(step, self.settings.dp_balance_wait)
             self._unbalanced_since = step + 1
-            return wait
+            # An eviction can push a withheld prompt over the budget, so a cache needs watching.
+            return min(wait, 1) if any(rank.kv.cache for rank in ranks) else wait
         # The counter also runs, and wraps round, while no prompt is pending.
         self._gathering_since = None
         return (self._unbalanced_since - step - 1) % timeout
