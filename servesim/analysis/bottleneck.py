@@ -11,8 +11,10 @@ import numpy as np
 from servesim.analysis.latency import PS_PER_MS
 from servesim.analysis.steps import sample_steps
 from servesim.analysis.stretches import held, held_ps, thinned
-from servesim.engine import Limit
+from servesim.engine import Limit, Pool
+from servesim.engine.records import Table
 from servesim.engine.schedulers import make_scheduler
+from servesim.workload.requests import Ints
 
 if TYPE_CHECKING:
     from servesim.analysis.simulation import Simulation
@@ -60,11 +62,12 @@ def _waits(run: Simulation) -> Waits:
     completed, front_end = run.metrics["completed"], run.cluster.front_end
     busy_ms = {}
     for name, (_, ran) in run.pools.items():
-        waited_ps, busy_ps = np.zeros(len(Limit)), 0.0
-        for rows, length_ps in held(run.engine_pool(name), ran):
-            waited_ps += np.bincount(rows["limit"], length_ps * rows["waiting"], len(Limit))
+        pool, waited_ps, busy_ps = run.engine_pool(name), np.zeros(len(Limit)), 0.0
+        for rows, length_ps in held(pool, ran):
+            limits = _limits(pool, rows)
+            waited_ps += np.bincount(limits, length_ps * rows["waiting"], len(Limit))
             busy_ps += length_ps.sum()
-        busy_ms[name] = busy_ps / PS_PER_MS / run.engine_pool(name).replicas
+        busy_ms[name] = busy_ps / PS_PER_MS / pool.replicas
         for limit in filter(None, Limit):
             waits[name, limit.name.lower()] = float(waited_ps[limit]) / PS_PER_MS / completed
     if "prefill" in busy_ms:
@@ -75,26 +78,31 @@ def _waits(run: Simulation) -> Waits:
     return waits
 
 
+def _limits(pool: Pool, stretches: Table) -> Ints:
+    """Requests that wait for a slot may fill the KV pool meanwhile. The slots are the cause."""
+    slots_full = stretches["decodes"] * pool.stages >= pool.settings.max_seqs * pool.ranks
+    limits = stretches["limit"]
+    return np.where(slots_full & (limits == Limit.KV_POOL), Limit.REQUEST_SLOTS, limits)
+
+
 def _trace_back_pressure(run: Simulation, waits: Waits, prefill_busy_ms: float) -> None:
     """Requests in transit hold KV blocks in both pools, so a full pool may not be the cause."""
     stalled_ms = waits.pop(("prefill", "link"))
-    queue_ms = sum(ms for (pool, _), ms in waits.items() if pool == "prefill")
+    own_ms = sum(ms for (pool, _), ms in waits.items() if pool == "prefill")
+    queue_ms, transfer_ms = run.ttft_split_ms["queue"] - own_ms, run.ttft_split_ms["transfer"]
     full = max(("request_slots", "kv_pool"), key=lambda limit: waits["decode", limit])
     full_ms = waits.pop(("decode", "request_slots")) + waits.pop(("decode", "kv_pool"))
-    wire_ms, link_busy_ms = _link_ms(run)
-    decoders, split = run.replicas[run.replicas["pool"] == "decode"], run.ttft_split_ms
-    handoff_ms = float(np.average(decoders["mean_transfer_ms"], weights=decoders["requests"]))
-    waits["decode", "link"] = min(wire_ms, handoff_ms)
+    waits["decode", "link"], link_busy_ms = _link_ms(run)
     if link_busy_ms > SATURATED * _span_ms(run, "prefilled_ps", "transferred_ps"):
-        waits["decode", "link"] = handoff_ms + max(split["queue"] - queue_ms, 0)
+        waits["decode", "link"] = transfer_ms + max(queue_ms, 0)
     elif prefill_busy_ms > SATURATED * _span_ms(run, "scheduled_ps", "prefilled_ps"):
         # Some engines reserve decode blocks before the prefill, and keep them while it queues.
-        waits["prefill", "compute"] = min(full_ms, split["queue"] - queue_ms)
-        waits["decode", full] = min(full_ms, split["transfer"])
+        waits["prefill", "compute"] = min(full_ms + stalled_ms, queue_ms)
+        waits["decode", full] = min(full_ms, transfer_ms)
     elif full_ms:
         waits["decode", full] = full_ms + stalled_ms
     else:
-        waits["decode", "link"] = handoff_ms + stalled_ms
+        waits["prefill", "kv_pool"] += stalled_ms
 
 
 def _link_ms(run: Simulation) -> tuple[float, float]:
@@ -107,7 +115,7 @@ def _link_ms(run: Simulation) -> tuple[float, float]:
     pools = {name: run.engine_pool(name) for name in rates}
     joint_rate = min(rates[name] * pool.replicas * pool.ranks for name, pool in pools.items())
     wire_s = size_bytes / min(rates.values()) / metrics["completed"]
-    return wire_s * 1e3, size_bytes / joint_rate * 1e3
+    return min(wire_s * 1e3, run.ttft_split_ms["transfer"]), size_bytes / joint_rate * 1e3
 
 
 def _span_ms(run: Simulation, start: str, end: str) -> float:

@@ -29,7 +29,7 @@ def break_down(pools: Iterable[tuple[PoolModel, PoolRecords]]) -> Breakdown:
     stepping = 0.0
     for pool, ran in pools:
         records, scale = thinned(ran)
-        weights = records.duration_ps() * (scale * pool.rank.stage_gpus)
+        weights = records.duration_ps().astype(float) * (scale * pool.rank.stage_gpus)
         stepping += float(weights.sum())
         for weight, batches in sample_steps(pool, records, weights, SAMPLED_STEPS):
             steps = weight / pool.cost.seconds(batches)

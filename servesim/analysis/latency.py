@@ -64,7 +64,7 @@ def ttft_split_ms(requests: Table, delivery_ps: int) -> dict[str, float]:
     for some in slices(len(requests)):
         rows = requests[some]
         total_ps += [(rows[end] - rows[start]).sum(dtype=float) for start, end in pairwise(marks)]
-        completed += np.count_nonzero(rows["rejection"] == 0)
+        completed += int((rows["rejection"] == 0).sum())
     if not completed:
         return {}
     mean_ps = total_ps / completed + [delivery_ps, 0, 0, -delivery_ps]
@@ -79,10 +79,10 @@ def beside_measured(predicted: Latencies, measured: Measured) -> pd.DataFrame:
         "tpot": (predicted.tpot_ms, measured.tpot_s * 1e3),
         "e2el": (predicted.e2e_ms, measured.e2e_s * 1e3),
     }
-    rows = {}
+    rows: dict[str, tuple[float, float]] = {}
     for name, pair in pairs.items():
         both = ~np.isnan(pair).any(axis=0)
         ours, theirs = (statistics(values[both]) for values in pair)
         rows |= {f"{key}_{name}_ms": (ours[key], theirs[key]) for key in ours}
-    frame = pd.DataFrame.from_dict(rows, "index", float, ["predicted", "measured"])
+    frame = pd.DataFrame([*rows.values()], [*rows], ["predicted", "measured"], dtype=float)
     return frame.assign(error=frame["predicted"] / frame["measured"].replace(0, np.nan) - 1)

@@ -28,7 +28,9 @@ def replica_frame(
         )
         for name, pool, ran, column in pools
     )
-    return pd.concat(frames, ignore_index=True)
+    frame = pd.concat(frames, ignore_index=True)
+    frame.loc[frame["pool"] == "decode", "hit_rate"] = 0.0  # It keeps no prefix cache.
+    return frame
 
 
 def _of_requests(
@@ -53,8 +55,8 @@ def _of_stretches(pool: Pool, ran: PoolRecords, duration_s: float) -> dict[str, 
     means, peak_kv_use = np.zeros((3, pool.replicas)), np.zeros(pool.replicas)
     for rows, held_ps in held(pool, ran):
         run_share, kv_use = held_ps / (duration_s * PS_PER_S), kv_share(pool, rows)
-        for mean, level in zip(means, (1, rows["waiting"], kv_use), strict=True):
-            mean += np.bincount(rows["replica"], run_share * level, pool.replicas)
+        levels = (run_share, run_share * rows["waiting"], run_share * kv_use)
+        means += [np.bincount(rows["replica"], level, pool.replicas) for level in levels]
         np.maximum.at(peak_kv_use, rows["replica"], kv_use)
     busy, queue, mean_kv_use = means
     return {
@@ -67,4 +69,4 @@ def _of_stretches(pool: Pool, ran: PoolRecords, duration_s: float) -> dict[str, 
 
 def kv_share(pool: Pool, stretches: Table) -> Floats:
     """The share of its replica's KV blocks that requests held as each stretch began."""
-    return stretches["blocks"] / float(pool.settings.num_blocks * pool.ranks)
+    return stretches["blocks"].astype(np.float64) / (pool.settings.num_blocks * pool.ranks)

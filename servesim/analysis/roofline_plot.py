@@ -10,7 +10,7 @@ from servesim.analysis import figures
 from servesim.analysis.explanation import HOST, Explanation
 from servesim.hardware.gpu import Gpu
 
-LARGEST = 14
+LARGEST = 12
 """The ops that get a bar, and its number on the roofline."""
 _STYLES = {
     "compute": (figures.RED, "s"),
@@ -58,20 +58,24 @@ def _roofline(axes: Axes, ops: pd.DataFrame, gpu: Gpu) -> None:
 
 
 def _number_points(axes: Axes, ops: pd.DataFrame) -> None:
-    """Points that nearly coincide share a label."""
+    """Points that nearly coincide share a label, which is boxed to stand out from a roof."""
     labels: list[tuple[np.ndarray, list[str]]] = []
     for place, point in zip(ops.index, ops[["intensity", "tflops"]].to_numpy(), strict=True):
-        near = (names for at, names in labels if abs(np.log(at / point)).max() < 0.3)
+        near = (names for at, names in labels if abs(np.log(at / point)).max() < 0.45)
         if (names := next(near, None)) is None:
             labels.append((point, names := []))
         names.append(str(place + 1))
+    box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": figures.GREY}
     for (x, y), names in labels:
-        axes.annotate(", ".join(names), (x, y), (10, -8), textcoords="offset points")
+        axes.annotate(
+            ", ".join(names), (x, y), (0, -20), textcoords="offset points", ha="center", bbox=box
+        )
 
 
 def _bars(axes: Axes, ops: pd.DataFrame) -> None:
     largest, rest = ops[:LARGEST], ops[LARGEST:]
-    names = (largest["layer"] + ": " + largest["op"]).where(largest["op"] != HOST, HOST)
+    sizes = largest["shape"].str.extract(r"( n=\d+ k=\d+)", expand=False).fillna("")
+    names = (largest["layer"] + ": " + largest["op"] + sizes).where(largest["op"] != HOST, HOST)
     labels = [f"{place}. {name}" for place, name in enumerate(names, 1)]
     for bound, own in largest.groupby("bound"):
         bars = axes.barh(own.index, own["ms"], color=_STYLES[str(bound)][0], label=bound)

@@ -12,6 +12,7 @@ from servesim.analysis.replicas import kv_share
 from servesim.analysis.simulation import Simulation
 from servesim.analysis.stretches import held, slices
 from servesim.engine import PS_PER_S, Pool, PoolRecords
+from servesim.engine.records import duration_ps
 from servesim.workload.requests import Floats
 
 BINS = 120
@@ -59,26 +60,34 @@ def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Float
     if measured_s is not None:
         series["measured"] = measured_s * 1e3
     shares = np.linspace(0, 1, 401)
+    unit, unit_ms = ("s", 1e3) if (predicted_ms > 5e3).any() else ("ms", 1)
     for (label, values), dashes in zip(series.items(), figures.DASHES, strict=False):
         if len(present := values[values > 0]):
-            axes.plot(np.quantile(present, shares), shares, dashes, label=label)
-    axes.set(title=name, xlabel="ms", ylabel="Requests at or below")
+            axes.plot(np.quantile(present, shares) / unit_ms, shares, dashes, label=label)
+    axes.set(title=name, xlabel=unit, ylabel="Requests at or below")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.ticklabel_format(axis="x", useOffset=False)
     low, high = axes.dataLim.intervalx
     if axes.lines and high > 10 * low:
         figures.log_axis(axes.xaxis)
     if len(axes.lines) > 1:
-        axes.legend(loc="lower right")
+        axes.legend(loc="upper left")
     if not axes.lines:
         axes.text(0.5, 0.5, "No reply had a second token", ha="center")
 
 
 def _throughput(axes: Axes, run: Simulation, edges: Floats) -> None:
-    rate = np.zeros(BINS)
+    firsts, later = np.zeros((2, BINS))
     for some in slices(len(run.workload)):
-        rows, tokens = run.records.requests[some], run.workload.output_tokens[some]
-        first_s, finish_s = rows["first_token_ps"] / PS_PER_S, rows["finish_ps"] / PS_PER_S
-        rate += _spread(first_s, finish_s - first_s, 1.0 * tokens * run.served[some], edges)
+        first_ps = run.records.requests[some]["first_token_ps"][run.served[some]]
+        firsts += np.histogram(first_ps / PS_PER_S, BINS, (0, edges[-1]))[0]
+    for some in slices(len(run.records.pool.stretches)):
+        rows = run.records.pool.stretches[some]
+        decodes = rows["decodes"] * rows["steps"].astype(float)
+        later += _spread(rows["start_ps"] / PS_PER_S, duration_ps(rows) / PS_PER_S, decodes, edges)
+    # A decode may give several tokens, so the steps give the shape and the requests the total.
+    later *= (run.metrics["total_output_tokens"] - firsts.sum()) / (later.sum() or 1)
+    rate = (firsts + later) / np.diff(edges)
     axes.stairs(rate, edges, baseline=None, linewidth=1.6)
     axes.set(title="Output throughput", xlabel="Time (s)", ylabel="Tokens/s", ylim=(0, None))
     axes.yaxis.set_major_formatter("{x:,.10g}")

@@ -1,6 +1,7 @@
 """The terminal report of one run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 from rich.table import Table
@@ -34,14 +35,14 @@ def print_report(run: Simulation, left_out_of_timeline: Sequence[str] = ()) -> N
     if run.metrics["completed"] and len(run.replicas) > 1:
         sections.append(_replicas(run))
     if left_out_of_timeline:
-        sections.append(_facts(iter([("Timeline", " ".join(left_out_of_timeline))])))
+        sections.append(_facts([("Timeline", " ".join(left_out_of_timeline))]))
     output = console()
     output.print(run.deployment.title, style="bold")
     for section in sections:
         output.print("", section)
 
 
-def _facts(pairs: Facts) -> Table:
+def _facts(pairs: Iterable[tuple[str, str]]) -> Table:
     return facts((label.ljust(_LABEL_WIDTH), text) for label, text in pairs)
 
 
@@ -118,14 +119,14 @@ def _resources(run: Simulation) -> Facts:
 
 
 def _replicas(run: Simulation) -> Table:
-    columns = {
+    columns: dict[str, Callable[[Any], str]] = {
         "requests": lambda row: f"{row['requests']:,.0f}",
         "busy": lambda row: percent(row["busy"]),
         "queue": lambda row: f"{row['mean_queue']:,.1f}",
         "KV use": lambda row: percent(row["mean_kv_use"]),
     }
     if run.metrics["prefix_hit_tokens"]:
-        columns["hit rate"] = lambda row: percent(row["hit_rate"])
+        columns["hit rate"] = lambda row: percent(row["hit_rate"]) if row["hit_rate"] else "-"
     if run.cluster.prefill:
         columns["transfer ms"] = lambda row: figure(row["mean_transfer_ms"])
     rows = table("Replica".ljust(_LABEL_WIDTH), *columns)
