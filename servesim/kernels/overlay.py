@@ -5,23 +5,35 @@ from dataclasses import replace
 from functools import lru_cache
 from math import exp
 from pathlib import Path
+from typing import NamedTuple
 
 from servesim.errors import InputError
-from servesim.hardware.gpu import Gpu
+from servesim.files.bundled import KERNEL_TABLES
+from servesim.hardware.gpu import Gpu, bundled_gpus
 from servesim.kernels.lookup import Lookup, Shape
 from servesim.kernels.roofline import roofline
 from servesim.kernels.store import merged, read_stored, required_paths
-from servesim.kernels.table import Table
+from servesim.kernels.table import Table, table_path
 from servesim.kernels.timing import Source, Timer, Timing, weakest
 from servesim.ops import OP_TYPES, Moe, Op, Routing
 
 USER_KERNEL = "user: "
 """Starts the kernel name of a timing that the user's tables gave or corrected."""
 
-REACH_OCTAVES = 3.0
-"""How far from the user's rows, in load and shape, their correction of a measured base ends."""
-GUESS_REACH_OCTAVES = 24.0
-"""The same where the base is only an estimate, which distant measurements still beat."""
+
+class Trust(NamedTuple):
+    """How far the user's rows count, in octaves. The less the base knows, the further."""
+
+    between: float
+    """Up to this far from rows on both sides, the table alone answers."""
+    reach: float
+    """This far outside the rows, in load and shape, their correction of the base has ended."""
+
+
+OVER_MEASURED_SHAPE = Trust(between=1, reach=3)
+OVER_ESTIMATED_SHAPE = Trust(between=2, reach=6)
+OVER_NO_TABLE = Trust(between=3, reach=24)
+
 SLACK = 1.5
 """How far a corrected time may lie outside the base's and the table's own. Without a bound, the
 huge ratio at one faulty row of the base would multiply its sound neighbours."""
@@ -69,7 +81,7 @@ class Overlay:
         self._base, self._gpu = base, gpu
         self._own = Lookup(table, gpu)
         self._ratios = Lookup(table, gpu, yardstick=lambda op: base(op).seconds)
-        self._guessed: dict[Shape, bool] = {}
+        self._trusts: dict[Shape, Trust] = {}
         self._routings: dict[Shape, Routing] = {}
 
     def __call__(self, op: Op) -> Timing:
@@ -93,16 +105,15 @@ class Overlay:
 
     def _time(self, op: Op) -> Timing | None:
         """None when `op` is out of the table's reach."""
-        own, guessed = self._own.time(op, self._gpu), self._base_is_guess(op)
-        share = self._own_share(op, guessed)
+        own, trust = self._own.time(op, self._gpu), self._trust(op)
+        share = self._own_share(op, trust)
         if share == 1:
             return own
         near = self._ratios.neighbourhood(op)
-        reach = GUESS_REACH_OCTAVES if guessed else REACH_OCTAVES
         correction = influence = 0.0
         for weight, surface in near.surfaces:
             ratio = surface.read(op.point)
-            pull = weight * _fade((near.octaves + ratio.beyond) / reach)
+            pull = weight * _fade((near.octaves + ratio.beyond) / trust.reach)
             correction += pull * ratio.slowdown
             influence += pull
         if not influence:
@@ -114,21 +125,29 @@ class Overlay:
         unsupported = own.source == base.source == Source.ESTIMATED
         return Timing(seconds, Source.ESTIMATED if unsupported else Source.INTERPOLATED, own.kernel)
 
-    def _own_share(self, op: Op, guessed: bool) -> float:
-        """1 within an octave of rows on both sides, or anywhere between rows over a guess."""
+    def _own_share(self, op: Op, trust: Trust) -> float:
         near = self._own.neighbourhood(op)
         if near.octaves:
             return 0.0
         reading = near.surfaces[0][1].read(op.point)
-        return _fade(reading.beyond) * (1 if guessed else _fade(reading.between - 1))
+        return _fade(reading.beyond) * _fade(reading.between / trust.between - 1)
 
-    def _base_is_guess(self, op: Op) -> bool:
-        """Decided once for a shape, so that the reach cannot jump along the load."""
-        if op.shape not in self._guessed:
-            points = self._own.neighbourhood(op).surfaces[0][1].points
-            probes = (op.at(*points[index]) for index in (0, len(points) // 2, -1))
-            self._guessed[op.shape] = all(self._base(p).source == Source.ESTIMATED for p in probes)
-        return self._guessed[op.shape]
+    def _trust(self, op: Op) -> Trust:
+        """Decided once for a shape, so that it cannot jump along the load."""
+        if op.shape not in self._trusts:
+            self._trusts[op.shape] = self._judge_base(op)
+        return self._trusts[op.shape]
+
+    def _judge_base(self, op: Op) -> Trust:
+        points = self._own.neighbourhood(op).surfaces[0][1].points
+        probes = (op.at(*points[index]) for index in (0, len(points) // 2, -1))
+        if any(self._base(probe).source != Source.ESTIMATED for probe in probes):
+            return OVER_MEASURED_SHAPE
+        gpu = self._gpu
+        has_table = table_path(KERNEL_TABLES, gpu.name, type(op)).is_file()
+        return (
+            OVER_ESTIMATED_SHAPE if has_table and gpu in bundled_gpus().values() else OVER_NO_TABLE
+        )
 
 
 def _fade(distance: float) -> float:

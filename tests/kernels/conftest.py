@@ -1,9 +1,7 @@
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from servesim.cli import tables
-from servesim.cli.flags import command
+from servesim.cli.main import app
 from servesim.kernels.importers.files import read_timings
 
 
@@ -33,8 +31,4 @@ def read(saved):
 
 @pytest.fixture(scope="session")
 def run():
-    app = typer.Typer()
-    app.command("import")(command(tables.import_files))
-    app.command("report")(command(tables.report))
-    app.command("list")(command(tables.list_tables))
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

@@ -77,9 +77,21 @@ def test_far_apart_rows_keep_the_form_of_the_bundled_curve():
     assert [ratio(timer, BUNDLED, GEMM.at(m)) for m in (64, 65, 129)] == pytest.approx([1.2] * 3)
 
 
-def test_rows_carry_further_over_an_estimate():
-    base = smooth(Source.ESTIMATED)
-    assert ratio(scaled(base, 4, [GEMM]), base, replace(GEMM, m=8, n=8192)) > 3.3
+def test_rows_carry_further_the_less_the_base_knows():
+    def carried(source, gpu):
+        base, far = smooth(source), replace(GEMM, m=8, n=8192)
+        return ratio(Overlay(base, gpu, table_of({GEMM: 4 * base(GEMM).seconds})), base, far)
+
+    assert carried(Source.MEASURED, H200) == 1
+    assert 1.1 < carried(Source.ESTIMATED, H200) < 2
+    assert carried(Source.ESTIMATED, H200.model_copy(update={"name": "spec-only"})) > 3.3
+
+
+def test_a_toy_shape_does_not_scale_a_real_one_that_the_bundled_table_estimates():
+    toy = Moe(32, 128, 128, 2, 2, 1, Quant.BF16, Routing.BALANCED)
+    real = Moe(32, 12288, 3072, 384, 8, 1, Quant.BF16, Routing.BALANCED)
+    assert BUNDLED(real).source == Source.ESTIMATED
+    assert scaled(BUNDLED, 3, [toy])(real) == BUNDLED(real)
 
 
 def test_one_faulty_base_row_does_not_multiply_its_neighbours():

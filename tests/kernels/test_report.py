@@ -39,21 +39,23 @@ def test_the_summary_counts_rows_and_compares_with_the_bundled_table(tmp_path):
 
 def test_a_table_of_failures_is_reported(run, tmp_path):
     merge_into(tmp_path, table_of({GEMM: nan}, failure="crashed"))
-    assert "h200  gemm     0       1       0" in run("report", tmp_path).stdout
+    assert "h200  gemm     0       1       0" in run("calibrate", "report", tmp_path).stdout
 
 
 def test_import_then_report(run, saved, tmp_path):
     paths = [saved(MOE_CSV, "[b]moe.csv"), saved(nccl_output(device="Tesla K80"), "nccl.txt")]
-    imported = run("import", *paths, "--output", tmp_path)
+    imported = run("calibrate", "import", *paths, "--output", tmp_path)
     assert "[b]moe.csv: AIConfigurator table, 7 rows" in imported.stdout
     assert "dropped       1  a spike" in imported.stdout
 
-    report = run("report", tmp_path, "--csv", tmp_path / "r.csv", "--plot", tmp_path / "r.svg")
+    report = run(
+        "calibrate", "report", tmp_path, "--csv", tmp_path / "r.csv", "--plot", tmp_path / "r.svg"
+    )
     assert "[b]moe.csv; TRTLLM 0.20.0; NVIDIA H200" in report.stdout
     summary = pd.read_csv(tmp_path / "r.csv")
     assert summary[["gpu", "rows"]].to_numpy().tolist() == [["h200", 6], ["tesla-k80", 3]]
     assert "moe on h200" in (tmp_path / "r.svg").read_text()
-    assert "tesla" not in run("report", tmp_path, "--gpu", "h200").stdout
+    assert "tesla" not in run("calibrate", "report", tmp_path, "--gpu", "h200").stdout
 
 
 def test_bad_input_exits_with_a_message(run, saved, tmp_path):
@@ -66,12 +68,12 @@ def test_bad_input_exits_with_a_message(run, saved, tmp_path):
         (("report", tmp_path, "--gpu", "b200"), "no tables of b200"),
         (("report", tmp_path, "--csv", tmp_path / "h200" / "gemm.parquet"), "is an input"),
     ]:
-        result = run(*words)
+        result = run("calibrate", *words)
         assert (result.exit_code, message in result.stderr) == (2, True), words
 
 
 def test_bundled_tables_are_listed_with_their_origin(run):
-    listing = run("list", "--gpu", "a100").stdout
+    listing = run("list", "tables", "--gpu", "a100").stdout
     assert "decode_attention" in listing
     assert "aiconfigurator-core 0.12.0; NCCL 2.27.3; NVIDIA A100-SXM4-80GB" in listing
     assert "h200" not in listing

@@ -1,5 +1,7 @@
 """Real files from FlashInfer, AIConfigurator and nccl-tests."""
 
+import json
+
 import pytest
 
 from servesim.analysis.table_report import TableReport, score
@@ -61,6 +63,20 @@ def test_the_zero_and_the_spikes_of_compute_scale_do_no_harm(samples, tmp_path):
     for width, counts in (7168, (512, 768, 1024)), (65536, (1024, 2048, 4096, 8192)):
         seconds = [timer(ComputeScale(tokens, width)).seconds for tokens in counts]
         assert seconds == sorted(seconds)
+
+
+def test_the_moe_table_changes_a_simulation_and_its_sources(run, samples, tmp_path):
+    def simulate(*flags):
+        load = ("--input-len", 1000, "--output-len", 50, "--num-requests", 16)
+        server = ("--model", "mixtral-8x7b", "--gpu", "h200", "--tp", 2)
+        assert run("simulate", *server, *load, *flags, "--json", tmp_path / "o.json").exit_code == 0
+        return json.loads((tmp_path / "o.json").read_text())
+
+    run("calibrate", "import", samples / "moe_h200.csv", "--output", tmp_path / "tables")
+    before, after = simulate(), simulate("--tables", tmp_path / "tables")
+    # The file is from an older TensorRT-LLM, and has only balanced routing.
+    assert after["mean_tpot_ms"] > 1.1 * before["mean_tpot_ms"]
+    assert after["timing_sources"]["interpolated"] > before["timing_sources"]["interpolated"] + 0.1
 
 
 def test_cross_validation_on_the_moe_table(samples):

@@ -51,8 +51,12 @@ class Intake:
         if _slug(device) in map(_slug, given.devices):
             return given
         # A driver may call a GPU by a longer name than its spec lists, as in "NVIDIA H200 NVL".
-        akin = not given.devices or f"-{_slug(given.name)}-" in f"-{_slug(device)}-"
-        if not akin or (known and given in bundled_gpus().values()):
+        akin = f"-{_slug(given.name)}-" in f"-{_slug(device)}-"
+        if given in bundled_gpus().values():
+            fits = akin and known is None
+        else:
+            fits = akin or not given.devices
+        if not fits:
             raise InputError(
                 f"{self.path} was timed on {device}, not on {given.name}. "
                 "Leave out --gpu, or give a spec that lists this name under devices."
