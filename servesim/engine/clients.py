@@ -88,7 +88,7 @@ class Clients:
 
     def _send_now(self, index: int, now_ps: int, _alarm: Event) -> None:
         if rejection := self._rejections[index]:
-            _write_row(self._bytes, index * _ROW_BYTES, *[now_ps] * 7, -1, -1, 0, 0, 0, rejection)
+            _write_row(self._bytes, index * _ROW_BYTES, *[now_ps] * 7, 0, 0, 0, -1, -1, rejection)
             self._follow(index, now_ps)
         else:
             self._dispatch(self._request(index, now_ps))
@@ -116,11 +116,11 @@ class Clients:
             request.transferred_ps,
             request.first_token_ps + self._delivery_ps,
             finish_ps,
-            request.replica.index,
-            prefill.replica.index if request.twin else -1,
             prefill.hit_tokens,
             prefill.offload_hit_tokens,
             request.preemptions,
+            request.replica.index,
+            prefill.replica.index if request.twin else -1,
             0,
         )
         request.twin = None  # the pair is a cycle, and the garbage collector is paused

@@ -41,7 +41,7 @@ class PrefillRank(Rank):
         return tokens
 
     def seal(self) -> int:
-        if self.limit == Limit.KV_POOL and self.parked:
+        if self.limit == Limit.KV_POOL and self.port_free_ps > self.now_ps:
             self.limit = Limit.LINK
         return super().seal()
 

@@ -10,12 +10,12 @@ from servesim.engine.config import Pool
 from servesim.engine.rank import Rank
 from servesim.engine.records import BUSIEST, CHUNK, ODD_GAP, STRETCH, PoolRecords
 
-_CODES = {"b1": "?", "u1": "B", "i2": "h", "i4": "i", "u4": "I", "i8": "q", "f8": "d"}
-
 
 def row_format(dtype: np.dtype[np.void]) -> Struct:
-    """The struct with the layout of one row."""
-    return Struct("=" + "".join(_CODES[dtype[name].str[1:]] for name in dtype.names or ()))
+    """The struct with the layout of one row. Fields must be ordered so that none is padded."""
+    layout = Struct("".join(dtype[name].char for name in dtype.names or ()))
+    assert layout.size == dtype.itemsize
+    return layout
 
 
 _stretch, _chunk, _busiest, _odd_gap = (
@@ -60,7 +60,7 @@ class Log:
                     self._chunks += _chunk(self._rows, index, tokens, past, done > 0)
                     done -= 1
         self._stretches += _stretch(
-            replica, start_ps, steps, first_ps, growth_ps, decodes, context, waiting, blocks, limit
+            start_ps, first_ps, growth_ps, context, steps, decodes, waiting, blocks, replica, limit
         )
         self._rows += 1
         if self._has_ranks:

@@ -57,8 +57,7 @@ class Pipeline(Replica):
         self._settle()
         if self._steps:
             flight = self._flights.popleft()
-            self._enter(flight.lane)
-            self._end(flight.start_ps, 1, now_ps - flight.start_ps, 0, now_ps)
+            self._end(flight, 1, now_ps)
             self._empty_lanes.append(flight.lane)
         if self.inbox and self.inbox[0].due_ps < before_ps:
             self._receive(before_ps)
@@ -73,6 +72,14 @@ class Pipeline(Replica):
     def _enter(self, lane: int) -> None:
         for rank in self.ranks:
             rank.decodes, rank.batch, rank.sampling = rank.lanes[lane]
+
+    def _end(self, flight: _Flight, laps: int, end_ps: int) -> None:
+        """Tell the ranks of laps that have ended, as a stretch of their mean time."""
+        self._enter(flight.lane)
+        lap_ps = (end_ps - flight.start_ps) // laps
+        self.log.stretch(self.index, self.ranks, flight.start_ps, laps, lap_ps, 0)
+        for rank in self.ranks:
+            rank.end(flight.start_ps, lap_ps, laps, end_ps)
 
     def _launch(self, lane: int, now_ps: int) -> bool:
         self._enter(lane)
@@ -124,13 +131,11 @@ class Pipeline(Replica):
             self._fly(flight, flight.end_ps)
 
     def _settle(self) -> None:
-        """Tell the ranks of the laps that have ended, as a stretch of their mean time."""
+        """Bring the ranks up to the laps in flight."""
         for flight in self._flights:
             if laps := flight.lap - flight.first_lap:
-                start_ps, end_ps = flight.start_ps, flight.lap_start_ps
-                self._enter(flight.lane)
-                self._end(start_ps, laps, (end_ps - start_ps) // laps, 0, end_ps)
-                flight.first_lap, flight.start_ps = flight.lap, end_ps
+                self._end(flight, laps, flight.lap_start_ps)
+                flight.first_lap, flight.start_ps = flight.lap, flight.lap_start_ps
                 for rank in self.ranks:
                     rank.kv.fit(rank.decodes)
                     rank.seal()

@@ -49,40 +49,41 @@ REQUEST = np.dtype(
         ("transferred_ps", "i8"),  # equals prefilled_ps without a prefill pool
         ("first_token_ps", "i8"),  # at the client
         ("finish_ps", "i8"),  # at the client
-        ("replica", "i2"),
-        ("prefill_replica", "i2"),  # -1 without a prefill pool
         ("hit_tokens", "i4"),  # from either tier, at first admission only
         ("offload_hit_tokens", "i4"),  # the part of them loaded from CPU memory
         ("preemptions", "i4"),
+        ("replica", "i2"),
+        ("prefill_replica", "i2"),  # -1 without a prefill pool
         ("rejection", "u1"),
     ]
 )
 
 # One row per run of steps with the same batch, in each replica's order. Step i takes
 # first_ps + i × growth_ps. Counts are totals over attention-DP ranks, at the first step. In a
-# pipeline, rows overlap in time and a step lasts until its batch leaves the last stage.
+# pipeline, rows overlap in time and are in no strict order. A step there lasts until its batch
+# leaves the last stage, and first_ps is the mean over the row.
 STRETCH = np.dtype(
     [
-        ("replica", "i2"),
         ("start_ps", "i8"),
-        ("steps", "i4"),
         ("first_ps", "i8"),
         ("growth_ps", "i8"),
-        ("decodes", "i4"),
         ("context", "f8"),  # grows by decodes × acceptance length each step
-        ("waiting", "i4"),  # requests that the scheduler has read and not admitted
+        ("steps", "i4"),
+        ("decodes", "i4"),
+        ("waiting", "i4"),  # requests that the scheduler has read and that do not run
         ("blocks", "u4"),  # KV blocks in use, not counting those that are only cached
+        ("replica", "i2"),
         ("limit", "u1"),  # the highest Limit over the ranks
     ]
 )
 
 # One row per prefill chunk, in order of stretch. A stretch with chunks is a single step.
 CHUNK = np.dtype(
-    [("stretch", "u4"), ("rank", "i2"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
+    [("stretch", "u4"), ("rank", "i4"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
 )
 
 # One row per stretch, for the rank with the most tokens in the step.
-BUSIEST = np.dtype([("rank", "i2"), ("decodes", "i4"), ("context", "f8")])
+BUSIEST = np.dtype([("rank", "i4"), ("decodes", "i4"), ("context", "f8")])
 
 # Gaps between tokens that differ from their step's time. A negative count takes back gaps that
 # the stretches imply.

@@ -56,7 +56,7 @@ class Replica:
         self._cost = pool.cost
         self._offloads = pool.settings.offload is not None
         self._lag = int(pool.settings.overlap)
-        self._recv_interval = pool.settings.recv_interval
+        self._polls = pool.settings.recv_interval > 1
         self._alarm: Event | None = None
         self._next_ps = NEVER_PS  # the end of the stretch, or the time to wake
         self._step = 0  # steps before this stretch
@@ -134,10 +134,13 @@ class Replica:
         """End the stretch in progress, if any, and start the next, if there is work."""
         inbox = self.inbox
         if steps := self._steps:
-            self._end(self._start_ps, steps, self._first_ps, self._growth_ps, now_ps)
+            start_ps, first_ps, growth_ps = self._start_ps, self._first_ps, self._growth_ps
+            self.log.stretch(self.index, self.ranks, start_ps, steps, first_ps, growth_ps)
+            for rank in self.ranks:
+                rank.end(start_ps, first_ps, steps, now_ps)
             self._step += steps
-            if inbox and inbox[0].due_ps < now_ps and not self._steps_to_read(0):
-                self._receive(self._step_start_ps(steps - self._lag))
+            if inbox and inbox[0].due_ps < now_ps and not (self._polls and self._steps_to_read(0)):
+                self._receive(now_ps - (first_ps + growth_ps * (steps - 1) if self._lag else 0))
         else:
             self._recv_step = self._step
             self._receive(now_ps + 1)
@@ -194,11 +197,6 @@ class Replica:
             rank.kv.load_ps = 0
         return slowest
 
-    def _end(self, start_ps: int, steps: int, first_ps: int, growth_ps: int, now_ps: int) -> None:
-        self.log.stretch(self.index, self.ranks, start_ps, steps, first_ps, growth_ps)
-        for rank in self.ranks:
-            rank.end(start_ps, first_ps, steps, now_ps)
-
     def _aim(self, now_ps: int) -> None:
         """Set `_next_ps`, cutting the stretch short at the first step that would see new mail."""
         steps, inbox = self._steps, self.inbox
@@ -208,7 +206,8 @@ class Replica:
             self._next_ps = self._step_start_ps(steps)
             if inbox and inbox[0].due_ps < self._next_ps:
                 sees = self._steps_started(inbox[0].due_ps) + self._lag or 1
-                sees += self._steps_to_read(sees)
+                if self._polls:
+                    sees += self._steps_to_read(sees)
                 if sees < steps:
                     self._steps = sees
                     self._next_ps = self._step_start_ps(sees)
@@ -217,20 +216,20 @@ class Replica:
 
     def _steps_to_read(self, step: int) -> int:
         """How long after one of the stretch's steps the inbox is next read."""
-        return (self._recv_step - self._step - step) % self._recv_interval
+        return (self._recv_step - self._step - step) % self.pool.settings.recv_interval
 
     def _step_start_ps(self, step: int) -> int:
-        return self._start_ps + step * self._first_ps + step * (step - 1) // 2 * self._growth_ps
+        return self._start_ps + step * self._first_ps + (step * (step - 1) >> 1) * self._growth_ps
 
     def _steps_started(self, at_ps: int) -> int:
         """How many of the stretch's steps start at or before a time within it."""
         elapsed = at_ps - self._start_ps + 0.5
         if elapsed < 0.0:
             return 0
-        # The quadratic's root in its stable form, pushed past any rounding error and walked back.
+        # The quadratic's root in its stable form. Near a step's edge, integers decide.
         slope = self._first_ps - 0.5 * self._growth_ps
         root = 2.0 * elapsed / (slope + sqrt(slope * slope + 2.0 * elapsed * self._growth_ps))
         step = floor(root + 0.001)
-        while self._step_start_ps(step) > at_ps:
+        if root - step < 0.001 and self._step_start_ps(step) > at_ps:
             step -= 1
         return step + 1

@@ -5,7 +5,6 @@ Methods take and give numbers of tokens, which are dyadic and so exact as floats
 """
 
 from bisect import bisect_left, insort
-from math import floor
 
 from servesim.engine.cost import FOREVER, Span
 
@@ -17,21 +16,21 @@ class Quotients:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.wholes = 0
+        self.wholes: float = 0
         self.remainders: list[float] = []
 
     def add(self, origin: float) -> None:
-        self.wholes += floor(origin // self.size)
+        self.wholes += origin // self.size
         insort(self.remainders, origin % self.size)
 
     def remove(self, origin: float) -> None:
-        self.wholes -= floor(origin // self.size)
+        self.wholes -= origin // self.size
         del self.remainders[bisect_left(self.remainders, origin % self.size)]
 
     def total(self, emitted: float) -> int:
         size, remainders = self.size, self.remainders
         without_carry = bisect_left(remainders, size - emitted % size)
-        return self.wholes + len(remainders) * (floor(emitted // size) + 1) - without_carry
+        return int(self.wholes + len(remainders) * (emitted // size + 1) - without_carry)
 
 
 class ChunkedSum:
