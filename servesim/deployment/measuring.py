@@ -106,7 +106,7 @@ def _narrowed(pool: PoolModel, workload: Workload) -> PoolModel:
         "max_num_batched_tokens": requests * (longest + pool.drafts),
     }
     limits = {name: max(2, min(pool.resolved()[name], most)) for name, most in reach.items()}
-    server = replace(pool.server, **limits)
+    server = Server.from_mapping(vars(pool.server) | limits)
     return PoolModel(server, pool.model, pool.gpu, pool.constants, Library(pool.gpu))
 
 

@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 
 from servesim.measure.cpu import cpu_model
-from servesim.measure.records import Device, Result
+from servesim.measure.records import LOST_IN_NOISE, Device, Result
 from servesim.measure.runner import PROBLEMS, Call, format_of, load_runners, runners_for
-from servesim.measure.stopwatch import samples_s
+from servesim.measure.stopwatch import MOST_SAMPLES, Run, samples_s, uncached_samples_s
 from servesim.ops import Op
 
 CHECK_LOADS = {1: (40,), 2: (2, 100)}
@@ -20,6 +20,9 @@ CHECK_LOADS = {1: (40,), 2: (2, 100)}
 TOLERANCES = {"bf16": 0.03, "fp8": 0.12, "fp4": 0.4}
 """The error of a right output, in norm, is well below these. That of a wrong one is 1 or more."""
 MOST_CPU_RANKS = 16
+CPU_RIDGE = 100
+"""With more FLOPs to the byte than this, it does not matter to a CPU where the bytes lie."""
+COPIES_BYTES = 2**24
 
 
 class WrongOutputError(Exception):
@@ -38,7 +41,7 @@ class Bench:
     def prepare(self, op: Op, kernel: str) -> Call:
         return runners_for(op, self.device.sm)[kernel].prepare(op, *self._inputs(op))
 
-    def check(self, op: Op, kernel: str) -> Result:
+    def check(self, op: Op, kernel: str) -> None:
         """Compare the kernel with the plain reference at a small load, once for each shape."""
         small = op.at(*CHECK_LOADS[op.axes])
         if (small, kernel) not in self._checked:
@@ -49,17 +52,26 @@ class Bench:
             if not error <= TOLERANCES[precision]:
                 raise WrongOutputError(f"{error:.0%} away from the reference")
             self._checked.add((small, kernel))
-        return Result(op, kernel)
 
     def time(self, op: Op, kernel: str) -> Result:
         self.check(op, kernel)
         call = self.prepare(op, kernel)
-        low, seconds, high = np.percentile(samples_s(call.run, self.where), [25, 50, 75]).tolist()
+        if self.where.type == "cpu" and 0 < op.flops < CPU_RIDGE * op.bytes_moved:
+            times_s = uncached_samples_s([call.run, *self._copies(op, kernel)])
+        else:
+            times_s = samples_s(call.run, self.where)
+        low, seconds, high = np.percentile(times_s, [25, 50, 75]).tolist()
         if call.baseline:
             seconds -= float(np.median(samples_s(call.baseline, self.where)))
         if seconds <= 0:
-            return Result(op, kernel, failure="its time is lost in the noise")
+            return Result(op, kernel, failure=LOST_IN_NOISE)
         return Result(op, kernel, seconds, (high - low) / seconds)
+
+    def _copies(self, op: Op, kernel: str) -> list[Run]:
+        """More calls like the first, if its inputs are small."""
+        size_bytes = sum(each.nbytes for each in self._inputs(op))
+        count = min(MOST_SAMPLES - 1, COPIES_BYTES // size_bytes)
+        return [self.prepare(op, kernel).run for _ in range(count)]
 
     def _inputs(self, op: Op) -> list[torch.Tensor]:
         torch.manual_seed(0)
@@ -90,10 +102,11 @@ def _open_cpu() -> Device:
     return Device(name, 0, memory_bytes, MOST_CPU_RANKS, f"torch {torch.__version__}")
 
 
-def serve() -> None:
+def serve(bench_type: type[Bench] = Bench) -> None:
     """Send the device, and then answer each (method, arguments). An error ends the process."""
     descriptor, kind, rank, ranks, meeting = sys.argv[1:]
-    parent, bench = Connection(int(descriptor)), Bench(kind, int(rank))
+    torch.set_grad_enabled(False)
+    parent, bench = Connection(int(descriptor)), bench_type(kind, int(rank))
     if int(ranks) > 1:
         backend, gpu = ("nccl", bench.where) if kind == "cuda" else ("gloo", None)
         dist.init_process_group(
@@ -113,5 +126,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    torch.set_grad_enabled(False)
     serve()

@@ -54,7 +54,7 @@ class Campaign:
                     if progress:
                         progress(len(self._tried), len(self._tried) + len(todo) - place)
                     if self._is_affordable(op, spans):
-                        self._book.add(list(self.lab.run(op, deadline=deadline)))
+                        self._book.add(list(self.lab.run(op, deadline)))
                         self._tried.add(op)
         except OutOfTimeError:
             pass

@@ -9,7 +9,7 @@ from typing import Self
 from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu, gpu_of_device, load_gpu
 from servesim.measure.plan import reaches
-from servesim.measure.records import Device, Result
+from servesim.measure.records import UNSUPPORTED, Device, Result
 from servesim.measure.worker import BENCH, Worker, WorkerError
 from servesim.ops import Collective, Op, Send
 
@@ -34,11 +34,11 @@ class Lab:
         try:
             self.device: Device = self._worker(1).start()
         except WorkerError as error:
-            remedy = "" if kind == "cpu" else " on a machine with an NVIDIA GPU"
+            cause, gpu = str(error).split(": ", 1)[-1], " beside an NVIDIA GPU" * (kind == "cuda")
             raise InputError(
-                f"Cannot measure on {kind}: {str(error).split(': ', 1)[-1]}. In servesim's folder, run "
-                f'pip install ".[measure]"{remedy}. Or go on with the bundled tables: '
-                "'servesim simulate' without --measure needs neither."
+                f"Cannot measure on {kind}: {cause}. Install the extra{gpu}, with "
+                'pip install ".[measure]" in servesim\'s folder. Or go on with the bundled '
+                "tables, by 'servesim simulate' without --measure."
             ) from None
 
     def __enter__(self) -> Self:
@@ -62,19 +62,19 @@ class Lab:
             f"{local.name if local else spec}. Or simulate from the bundled tables."
         )
 
-    def run(self, op: Op, method: str = "time", deadline: float = inf) -> Iterator[Result]:
-        """`time` or `check` each kernel. With none to try, the one result says why."""
+    def run(self, op: Op, deadline: float = inf) -> Iterator[Result]:
+        """Check and time each kernel. With none to try, the one result says why."""
         ranks = 2 if isinstance(op, Send) else op.ranks if isinstance(op, Collective) else 1
         if ranks > self.device.most_ranks:
-            yield Result(op, "", failure=f"unsupported: it needs {ranks} devices")
+            yield Result(op, "", failure=f"{UNSUPPORTED}it needs {ranks} devices")
         elif op.bytes_moved * ranks * MEMORY_PER_BYTE_MOVED > self.device.memory_bytes:
-            yield Result(op, "", failure="unsupported: too large for the device's memory")
-        elif kernels := self.kernels(op):
-            yield from (self._attempt(ranks, method, op, each, deadline) for each in kernels)
+            yield Result(op, "", failure=f"{UNSUPPORTED}too large for the device's memory")
+        elif kernels := self._kernels(op):
+            yield from (self._attempt(ranks, op, each, deadline) for each in kernels)
         else:
-            yield Result(op, "", failure="unsupported: no kernel for this format and device")
+            yield Result(op, "", failure=f"{UNSUPPORTED}no kernel for this format and device")
 
-    def kernels(self, op: Op) -> list[str]:
+    def _kernels(self, op: Op) -> list[str]:
         try:
             return list(self._worker(1).ask("kernels", op))
         except WorkerError as error:
@@ -82,7 +82,7 @@ class Lab:
                 f"{self.device.name} stopped working: {error}. Run this again to resume."
             ) from None
 
-    def _attempt(self, ranks: int, method: str, op: Op, kernel: str, deadline: float) -> Result:
+    def _attempt(self, ranks: int, op: Op, kernel: str, deadline: float) -> Result:
         # A failure costs a new process and perhaps a build, and more load seldom cures one.
         failures = self._failures[type(op), op.shape, kernel]
         for earlier in failures:
@@ -92,7 +92,7 @@ class Lab:
         if timeout_s <= 0:
             raise OutOfTimeError
         try:
-            return Result(*self._worker(ranks).ask(method, op, kernel, timeout_s=timeout_s))
+            return Result(*self._worker(ranks).ask("time", op, kernel, timeout_s=timeout_s))
         except WorkerError as error:
             if time.monotonic() >= deadline:
                 raise OutOfTimeError from None

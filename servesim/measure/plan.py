@@ -10,7 +10,7 @@ from servesim.hardware.gpu import Gpu
 from servesim.kernels.roofline import ideal_s, roofline
 from servesim.kernels.surface import Point, Reading, Surface
 from servesim.kernels.timing import Source
-from servesim.ops import Op
+from servesim.ops import Kind, Op
 
 Times = Mapping[Point, float]
 """The best seconds at each load of one shape that was tried. NaN where no kernel worked."""
@@ -91,16 +91,22 @@ class _Picker:
         rough = {trio[1] for trio in trios if self._mispredicted(fixed, *trio)}
         loads = list(rungs)
         for low, high in pairwise(rungs):
-            if {low, high} & rough or not trios:
+            if {low, high} & rough or not trios or self._is_tiled:
                 loads += self._between(fixed, low, high)
         for load in loads:
             yield from self.points((*fixed, load))
+
+    @property
+    def _is_tiled(self) -> bool:
+        """A product's time climbs in steps of a tile, which the rungs all fill and so hide."""
+        return self.span.low.kind in (Kind.GEMM, Kind.MOE)
 
     def _between(self, fixed: Point, low: int, high: int) -> Iterator[int]:
         close = high <= max(low + 1, low * FINEST_RATIO[self.span.low.axes])
         if close or self.times.get((*fixed, low), 0) > LINEAR_S:
             return
-        middle = min(2 * low, (low + high) // 2)
+        off_tile = self._is_tiled and high == 4 * low
+        middle = 3 * low if off_tile else min(2 * low, (low + high) // 2)
         yield middle
         if self._mispredicted(fixed, low, middle, high):
             yield from self._between(fixed, low, middle)

@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 from servesim.ops import Op
 
+UNSUPPORTED = "unsupported: "
+"""Starts the failure of an op that no kernel was tried on."""
+LOST_IN_NOISE = "its time is lost in the noise"
+
 
 class Device(NamedTuple):
     name: str

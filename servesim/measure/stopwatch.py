@@ -1,42 +1,63 @@
 """Times a call, warmed up and with a cold L2 cache."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import pairwise
 
 import torch
 import torch.distributed as dist
 
+from servesim.measure.cpu import last_level_cache_bytes
+
 Run = Callable[[], object]
 
 SAMPLING_S = 0.03
 """About how long one kernel is sampled for, within these counts of samples."""
-FEWEST_SAMPLES, MOST_SAMPLES = 3, 15
+FEWEST_SAMPLES, MOST_SAMPLES = 3, 9
 
 GRAPH_S = 1e-3
 MOST_CALLS_IN_GRAPH = 16
 
+_CPU = torch.device("cpu")
+
 
 def samples_s(run: Run, device: torch.device) -> list[float]:
-    return _graph_samples_s(run, device) if device.type == "cuda" else _cpu_samples_s(run, device)
+    if device.type == "cuda":
+        return _graph_samples_s(run, device)
+    return [_cpu_sample_s(run) for _ in range(_warm_up(run))]
 
 
-def _cpu_samples_s(run: Run, device: torch.device) -> list[float]:
+def uncached_samples_s(copies: Sequence[Run]) -> list[float]:
+    """On a CPU, time calls whose data comes from memory, as the weights of a whole model do.
+
+    Each of `copies` has its own data, so one sweep of the last-level cache serves them all. Their
+    code comes back into it with the first, and stays there as it does from layer to layer.
+    """
+    times_s = []
+    for turn in range(_warm_up(copies[0])):
+        if turn % len(copies) == 0:
+            _ballast(_CPU, last_level_cache_bytes()).sum()
+        times_s.append(_cpu_sample_s(copies[turn % len(copies)]))
+    return times_s
+
+
+def _warm_up(run: Run) -> int:
+    """Return how many samples to take."""
+    seconds = _slowest_rank(_cpu_sample_s(run), _CPU)
+    if seconds < SAMPLING_S:  # Most of a short first call is set-up.
+        seconds = _slowest_rank(_cpu_sample_s(run), _CPU)
+    return _sample_count(seconds)
+
+
+def _cpu_sample_s(run: Run) -> float:
     # One thread's CPU time is its wall time on an idle machine, and leaves out other programs.
     alone = torch.get_num_threads() == 1 and not dist.is_initialized()
     clock = time.thread_time if alone else time.perf_counter
-
-    def sample_s() -> float:
-        _evict(device)
-        start = clock()
-        run()
-        return clock() - start
-
-    warm_up_s = _slowest_rank(sample_s(), device)
-    if warm_up_s < SAMPLING_S:
-        warm_up_s = _slowest_rank(sample_s(), device)
-    return [sample_s() for _ in range(_sample_count(warm_up_s))]
+    _evict(_CPU)
+    start = clock()
+    run()
+    return clock() - start
 
 
 def _graph_samples_s(run: Run, device: torch.device) -> list[float]:
@@ -93,13 +114,14 @@ def _slowest_rank(seconds: float, device: torch.device) -> float:
 
 def _evict(device: torch.device) -> None:
     """Fill L2 by reading. Writing would leave dirty lines for the timed kernel to write back."""
-    _ballast(device).sum()
-
-
-@cache
-def _ballast(device: torch.device) -> torch.Tensor:
     if device.type == "cuda":
         l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     else:
         l2_bytes = 2**21 * torch.get_num_threads()  # The largest that cores have.
-    return torch.ones(2 * l2_bytes // 4, device=device)
+    _ballast(device, l2_bytes).sum()
+
+
+@cache
+def _ballast(device: torch.device, cache_bytes: int) -> torch.Tensor:
+    """Twice the size of the cache, since caches do not simply drop their oldest lines."""
+    return torch.ones(2 * cache_bytes // 4, device=device)

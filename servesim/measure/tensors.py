@@ -55,7 +55,7 @@ def fp8_tensor(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def fp8_groups(x: Tensor, size: int = BLOCK) -> tuple[Tensor, Tensor]:
     """FP8 values, and a scale for each `size` of them along a row: `[..., width / size]`."""
-    groups = padded(x, -1, size).unflatten(-1, (-1, size))
+    groups = torch.unflatten(padded(x, -1, size), -1, (-1, size))
     scales = groups.abs().amax(-1, keepdim=True).float().clamp(min=1e-10) / FP8_MAX
     return to_fp8(groups, scales).flatten(-2)[..., : x.shape[-1]], scales.squeeze(-1)
 

@@ -112,4 +112,6 @@ def _environment() -> dict[str, str]:
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     }
-    return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    # FlashInfer runs ninja, which lies beside Python in an environment that may not be active.
+    programs = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path), "PATH": programs}

@@ -52,4 +52,4 @@ class Measuring(Server):
 
     def server(self, gpu: str) -> Server:
         values = {field.name: vars(self)[field.name] for field in fields(Server)}
-        return Server(**values | {"gpu": gpu})
+        return Server.from_mapping(values | {"gpu": gpu})

@@ -43,7 +43,7 @@ def _pages(batch: int, length: int, page_tokens: int, device: torch.device) -> P
 
 def _paged(x: Tensor, page_tokens: int, dtype: torch.dtype) -> Tensor:
     """`[pages, heads, page_tokens, dim]`, which is the HND layout."""
-    pages = padded(x, -2, page_tokens).unflatten(2, (-1, page_tokens))
+    pages = torch.unflatten(padded(x, -2, page_tokens), 2, (-1, page_tokens))
     return pages.transpose(1, 2).flatten(0, 1).contiguous().to(dtype)
 
 
@@ -113,7 +113,11 @@ def _is_ragged(op: PrefillAttention) -> bool:
 def _ragged_prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor, backend: str) -> Call:
     starts, kv_type = offsets(op.batch, op.length, q.device), KV_TYPES[op.kv]
     wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(_workspace(q.device), backend=backend)
-    wrapper.plan(starts, starts, **_prefill_settings(op, backend))
+    settings = _prefill_settings(op, backend)
+    if backend == "cudnn":  # Its older releases cannot take lengths from the starts.
+        settings |= dict.fromkeys(("seq_lens", "seq_lens_q"), starts.diff())
+        settings |= dict.fromkeys(("max_token_per_sequence", "max_sequence_kv"), op.length)
+    wrapper.plan(starts, starts, **settings)
     q, k, v = _packed(q, _query_type(kv_type, backend)), _packed(k, kv_type), _packed(v, kv_type)
     return Call(lambda: wrapper.run(q, k, v), lambda output: _unpacked(output, op.batch))
 

@@ -173,6 +173,6 @@ def _fp4_input(x: Tensor, quant: QuantConfig) -> Callable[[], Any]:
 
 def _padded_layer(x: Tensor, w1: Tensor, w2: Tensor, multiple: int) -> list[Tensor]:
     """Servers pad gpt-oss's 2880 in this way."""
-    halves = w1.unflatten(1, (2, -1))
+    halves = torch.unflatten(w1, 1, (2, -1))
     w1, w2 = (padded(padded(w, -1, multiple), -2, multiple) for w in (halves, w2))
     return [padded(x, -1, multiple), w1.flatten(1, 2), w2]

@@ -1,6 +1,7 @@
 """Attention. Inputs and answers are `[batch, heads, tokens, dim]`."""
 
 from collections.abc import Callable
+from math import sqrt
 
 import torch
 import torch.nn.functional as F
@@ -30,7 +31,7 @@ def _visible(length: int, window: int, device: torch.device) -> Tensor:
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
     k, v = (each.float().repeat_interleave(q.shape[1] // k.shape[1], 1) for each in (k, v))
-    scores = q.float() @ k.mT * q.shape[-1] ** -0.5
+    scores = q.float() @ k.mT / sqrt(q.shape[-1])
     if visible is not None:
         scores = scores.masked_fill(~visible, -torch.inf)
     return scores.softmax(-1) @ v
@@ -87,7 +88,7 @@ def _best_scores(op: IndexScores, q: Tensor, k: Tensor) -> Tensor:
 
 def _sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
     # Pinned, since torch would otherwise fall back to an unfused product without a word.
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION]):
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return F.scaled_dot_product_attention(
             q, k.to(BF16), v.to(BF16), is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]
         )

@@ -23,7 +23,7 @@ def chosen_experts(op: Moe) -> Tensor:
     local = op.experts // op.ep
     if op.routing == Routing.BALANCED:
         turn = torch.arange(op.tokens * op.top_k).view(op.tokens, op.top_k)
-        return turn % op.ep * local + turn // op.ep % local
+        return torch.add(turn % op.ep * local, turn // op.ep % local)
     # As in AIConfigurator's tables, popularity follows a power law from 1 to 0.8 × tokens.
     power = 1 - float(op.routing.rpartition("_")[2])
     quantiles = (torch.randperm(op.experts) + 0.5) / op.experts
@@ -89,9 +89,8 @@ def _fp8_loop(w: Tensor) -> GroupedProduct:
     def product(rows: Tensor, ends: Tensor) -> Tensor:
         a, a_scale = fp8_tensor(rows)
         groups = zip(a.tensor_split(ends[:-1].tolist()), b.mT, strict=True)
-        scales = {"scale_a": a_scale, "scale_b": b_scale}
         return torch.cat(
-            [torch._scaled_mm(x, y, **scales, out_dtype=BF16) for x, y in groups if len(x)]
+            [torch._scaled_mm(x, y, a_scale, b_scale, out_dtype=BF16) for x, y in groups if len(x)]
         )
 
     return product

@@ -87,7 +87,7 @@ def _norm(_op: Norm, x: Tensor, residual: Tensor, weight: Tensor) -> Call:
 
 def _rope_inputs(op: Rope, device: torch.device) -> list[Tensor]:
     """Heads `[tokens, heads, dim]` of queries and keys, and each token's cosines, then sines."""
-    dim = max(2, gcd(op.width // 2, 128))
+    dim = gcd(op.width, 128 if op.width > 128 else op.width // 2)
     angles = 7 * torch.rand(op.tokens, dim // 2, device=device)
     heads = noise(device, op.tokens, op.width // dim, dim)
     return [heads, torch.cat([angles.cos(), angles.sin()], -1)]

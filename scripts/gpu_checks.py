@@ -1,0 +1,108 @@
+"""The checks that need a GPU. The exit status is 1 if one fails or misses its target.
+
+kernels    build every runner's kernel, compare it with the reference and capture it in a graph
+calibrate  measure Llama-3.1-8B, in under 5 minutes once its kernels are built
+stack      compare its predicted steps with a captured stack of whole layers
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
+
+from example_ops import EXAMPLES
+
+from servesim.deployment.measuring import measure
+from servesim.errors import InputError
+from servesim.measure.lab import Lab, OutOfTimeError
+from servesim.measure.records import LOST_IN_NOISE, UNSUPPORTED, Result
+from servesim.ops import Op
+from servesim.options.measuring import Measuring
+
+CALIBRATE_S = 300
+CANNOT_RUN = (UNSUPPORTED, "FLASHINFER_NO_DOWNLOAD")
+
+
+def kernels(arguments: argparse.Namespace) -> bool:
+    """Several workers share the device, so that their builds overlap. Their times mean nothing."""
+    os.environ.setdefault("MAX_JOBS", str(max(1, (os.cpu_count() or 1) // 2)))
+    deadline, verdicts = time.monotonic() + arguments.build_s, Counter[str]()
+    todo: SimpleQueue[Op | None] = SimpleQueue()
+    for op in [*EXAMPLES, *[None] * arguments.jobs]:
+        todo.put(op)
+
+    def work(_job: int) -> list[str]:
+        with Lab(arguments.device) as lab:
+            return [each for op in iter(todo.get, None) for each in _verdicts(lab, op, deadline)]
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for found in pool.map(work, range(arguments.jobs)):
+            verdicts.update(found)
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+    return verdicts["passed"] > 0 == verdicts["FAILED"]
+
+
+def _verdicts(lab: Lab, op: Op, deadline: float) -> list[str]:
+    verdicts = []
+    try:
+        for result in lab.run(op, deadline):
+            verdicts.append(_verdict(result))
+            print(f"{verdicts[-1]:<8}{op}: {result.kernel} {result.failure}".strip(), flush=True)
+    except OutOfTimeError:
+        verdicts.append("skipped")
+        print(f"skipped {op}: its other kernels were not built in time", flush=True)
+    return verdicts
+
+
+def _verdict(result: Result) -> str:
+    if result.failure in ("", LOST_IN_NOISE):
+        return "passed"
+    return "skipped" if any(sign in result.failure for sign in CANNOT_RUN) else "FAILED"
+
+
+def calibrate(arguments: argparse.Namespace) -> bool:
+    start = time.monotonic()
+    outcome = measure(
+        Measuring(
+            model="llama-3.1-8b",
+            device=arguments.device,
+            output=arguments.output,
+            time_budget_s=CALIBRATE_S,
+        )
+    )
+    print(outcome.shapes.to_string(index=False))
+    print(f"{outcome.measured} ops in {time.monotonic() - start:.0f} s; {outcome.left} left.")
+    return not outcome.left and bool(outcome.shapes["loads"].all())
+
+
+def stack(arguments: argparse.Namespace) -> bool:
+    benchmark = Path(__file__).parents[1] / "benchmarks" / "whole_stack.py"
+    flags = ["--device", arguments.device, "--tables", arguments.output]
+    return subprocess.run([sys.executable, benchmark, *flags], check=False).returncode == 0
+
+
+def main() -> None:
+    checks = {check.__name__: check for check in (kernels, calibrate, stack)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", choices=checks, action="append", help="repeatable")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--output", type=Path, default=Path("tables"), help="for the tables")
+    parser.add_argument("--build-s", type=float, default=300, help="then skip the other kernels")
+    parser.add_argument("--jobs", type=int, choices=range(1, 17), default=4, metavar="1..16")
+    arguments = parser.parse_args()
+    try:
+        missed = [name for name in arguments.only or checks if not checks[name](arguments)]
+    except InputError as error:
+        parser.exit(2, f"error: {error}\n")
+    parser.exit(bool(missed), f"Missed: {', '.join(missed)}.\n" if missed else "All passed.\n")
+
+
+if __name__ == "__main__":
+    main()

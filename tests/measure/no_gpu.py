@@ -1,0 +1,176 @@
+"""Runs FlashInfer's Python on CPU tensors, as if on a GPU whose compiled kernels do nothing.
+
+`python no_gpu.py SM` prepares and calls every runner that suits an example, and prints a JSON list
+of (op, kernel, error, compiled functions reached). It patches torch, so it needs its own process.
+"""
+
+import ast
+import contextlib
+import json
+import os
+import sys
+import traceback
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock, patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+DOWNLOADING = [
+    "gen_trtllm_gen_fmha_module",
+    "gen_trtllm_gen_fused_moe_sm100_module",
+    "gen_trtllm_gen_gemm_module",
+]
+CUTE_DSL = {
+    "gdn_decode": "gated_delta_rule_decode_pretranspose",
+    "gdn_prefill": "chunk_gated_delta_rule",
+}
+
+reached = []
+
+
+class FakeDevice(str):
+    type = "cuda"
+
+    def __new__(cls):
+        return super().__new__(cls, "cpu")
+
+
+class Compiled:
+    """A module, or a function or object of one, that records being called."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Compiled(f"{self._name}.{name}")
+
+    def __call__(self, *arguments, **_keywords):
+        reached.append(self._name)
+        function = self._name.rpartition(".")[2]
+        if "plan" in function:
+            return ([0] * 16, 0) if "staged" in function else [0] * 16
+        return 1024 if "size" in function else Compiled(self._name)
+
+
+class OnCpu(TorchFunctionMode):
+    def __torch_function__(self, function, _types, arguments=(), keywords=None):
+        keywords = {name: v for name, v in (keywords or {}).items() if name != "pin_memory"}
+        if "cuda" in str(keywords.get("device")):
+            keywords["device"] = "cpu"
+        return function(*arguments, **keywords)
+
+
+def fake_torch(sm):
+    major, minor = divmod(sm, 10)
+    os.environ["FLASHINFER_CUDA_ARCH_LIST"] = f"{major}.{minor}" + "a" * (major >= 9)
+    os.environ["FLASHINFER_NO_DOWNLOAD"] = "1"
+    gpu = SimpleNamespace(
+        name="fake",
+        major=major,
+        minor=minor,
+        multi_processor_count=132,
+        total_memory=2**36,
+        L2_cache_size=2**25,
+        shared_memory_per_block_optin=227 * 1024,
+        shared_memory_per_multiprocessor=228 * 1024,
+    )
+    stream = MagicMock(cuda_stream=0)
+    torch.version.cuda = "13.0"
+    vars(torch.cuda).update(
+        get_device_properties=lambda *_: gpu,
+        get_device_capability=lambda *_: (major, minor),
+        get_device_name=lambda *_: gpu.name,
+        current_blas_handle=lambda: 0,
+        current_device=lambda: 0,
+        current_stream=lambda *_, **__: stream,
+        is_current_stream_capturing=lambda: False,
+        synchronize=lambda *_: None,
+        device=lambda *_: contextlib.nullcontext(),
+        Event=MagicMock,
+        MemPool=MagicMock,
+        use_mem_pool=lambda *_, **__: contextlib.nullcontext(),
+    )
+    torch._C._cuda_getCurrentRawStream = lambda *_: 0
+    torch.Tensor.is_cuda = True
+    torch.Tensor.cuda = torch.Tensor.pin_memory = lambda tensor, *_, **__: tensor
+    torch.compile = lambda function, **_: function
+
+
+def replace_everywhere(name, fake):
+    """Modules hold their own references to what they import."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith("flashinfer") and name in vars(module):
+            setattr(module, name, fake)
+
+
+def binder(file, name):
+    """Stands in for a function that needs cuDNN or CuTe DSL, and takes only what it takes."""
+    source = Path(find_spec("flashinfer").origin).parent / file
+    (node,) = (n for n in ast.parse(source.read_text()).body if getattr(n, "name", "") == name)
+    node.body, node.decorator_list = ast.parse(f"return record('{name}')").body, []
+    scope = {"torch": torch, "record": lambda name: reached.append(name) or MagicMock()}
+    exec("from __future__ import annotations\n" + ast.unparse(node), scope)
+    return scope[name]
+
+
+def fake_flashinfer(sm):
+    import flashinfer
+    from flashinfer.fused_moe import prepare
+    from flashinfer.jit.core import JitSpec
+    from flashinfer.mla._batch_mla._backends import trtllm_gen_backend  # noqa: F401
+
+    JitSpec.build_and_load = lambda spec: Compiled(spec.name)
+    flashinfer.autotune = lambda _on: contextlib.nullcontext()
+    replace_everywhere("get_compute_capability", lambda _device: divmod(sm, 10))
+    replace_everywhere("setup_cubin_loader", lambda _path: None)
+    for name in DOWNLOADING:
+        spec = MagicMock(build_and_load=lambda name=name: Compiled(name))
+        replace_everywhere(name, lambda *_, spec=spec, **__: spec)
+    for phase in ("prefill", "decode"):
+        name = f"cudnn_batch_{phase}_with_kv_cache"
+        replace_everywhere(name, binder(f"cudnn/{phase}.py", name))
+    for file, name in CUTE_DSL.items():
+        sys.modules[f"flashinfer.{file}"] = SimpleNamespace(**{name: binder(f"{file}.py", name)})
+    for name in ("bmm_fp8", "mm_fp4"):
+        calls = {True: binder("gemm/gemm_base.py", name), False: getattr(flashinfer, name)}
+        setattr(flashinfer, name, lambda *a, c=calls, **k: c[k["backend"] == "cudnn"](*a, **k))
+    # It refuses a device whose type is not "cuda".
+    on_cuda = SimpleNamespace(**vars(torch) | {"device": lambda _: FakeDevice()})
+    real = prepare.prepare_cutlass_nvfp4_weights
+    prepare.prepare_cutlass_nvfp4_weights = patch.object(prepare, "torch", on_cuda)(real)
+
+
+def main(sm):
+    fake_torch(sm)
+    fake_flashinfer(sm)
+    from scripts.example_ops import EXAMPLES
+    from servesim.measure import runner
+    from servesim.measure.flashinfer_runners import attention
+
+    attention.WORKSPACE_BYTES = 2**25
+    runner.load_runners("torch", "flashinfer")
+    for op in EXAMPLES:
+        for each in runner.RUNNERS.get(type(op), ()):
+            if each.accepts(op, sm) and not each.kernel.startswith("torch"):
+                error = ""
+                try:
+                    inputs = runner.PROBLEMS[type(op)].inputs(op, torch.device("cpu"))
+                    with OnCpu():
+                        call = each.prepare(op, *inputs)
+                        reached.clear()
+                        output = call.decode(call.run())
+                    if isinstance(output, torch.Tensor):
+                        answer = runner.PROBLEMS[type(op)].reference(op, *inputs)
+                        assert output.numel() == answer.numel(), (output.shape, answer.shape)
+                except Exception:
+                    error = traceback.format_exc(-3)
+                yield str(op), each.kernel, error, list(reached)
+
+
+if __name__ == "__main__":
+    print(json.dumps(list(main(int(sys.argv[1])))))

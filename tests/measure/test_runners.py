@@ -1,0 +1,131 @@
+"""The torch runners and the stopwatch, in this process."""
+
+# ruff: noqa: E402
+
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from scripts.example_ops import EXAMPLES
+from servesim import ops
+from servesim.measure import stopwatch, tensors
+from servesim.measure.bench import Bench
+from servesim.measure.runner import PROBLEMS, runners_for
+from servesim.measure.torch_runners import moe, pointwise
+from servesim.ops import Quant, Routing
+
+BENCH, CPU = Bench("cpu"), torch.device("cpu")
+ALONE = [op for op in EXAMPLES if not isinstance(op, ops.Collective)]
+
+
+def test_every_op_has_a_problem_and_an_example():
+    assert set(ops.OP_TYPES.values()) == set(PROBLEMS) == set(map(type, EXAMPLES))
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel"), [(op, kernel) for op in ALONE for kernel in BENCH.kernels(op)], ids=str
+)
+def test_a_cpu_kernel_matches_its_reference_and_runs_at_the_least_load(op, kernel):
+    BENCH.check(op, kernel)
+    least = op.at(*[1] * op.axes)
+    call, problem = BENCH.prepare(least, kernel), PROBLEMS[type(op)]
+    answer = problem.reference(least, *problem.inputs(least, CPU))
+    assert call.decode(call.run()).numel() == answer.numel()
+
+
+@pytest.mark.parametrize("kernel", ["torch scaled_mm", "torch scaled_mm blockwise"])
+def test_scaled_products_have_the_layouts_that_cuda_wants(kernel):
+    """Unlike the CPU's kernels, the meta device checks strides and sizes as CUDA does."""
+    op = ops.Gemm(13, 256, 512, Quant.FP8_BLOCK if "block" in kernel else Quant.FP8)
+    inputs = PROBLEMS[ops.Gemm].inputs(op, torch.device("meta"))
+    call = runners_for(op, sm=90)[kernel].prepare(op, *inputs)
+    assert call.decode(call.run()).shape == (13, 256)
+
+
+@pytest.mark.parametrize("product", [moe._bf16_product, moe._fp8_product])
+def test_grouped_products_have_the_layouts_that_cuda_wants(product):
+    w, rows = (tensors.noise(torch.device("meta"), *shape) for shape in ((4, 256, 512), (13, 512)))
+    assert product(w)(rows, torch.empty(4, dtype=torch.int32, device="meta")).shape == (13, 256)
+
+
+def test_what_cuda_compiles_is_one_graph_at_any_load():
+    for tokens in (1, 5, 9):
+        x = tensors.noise(CPU, tokens, 256)
+        for function, *arguments in [
+            (tensors.to_fp8, x, torch.tensor(0.5)),
+            (tensors.fp8_tensor, x),
+            (tensors.fp8_groups, x),
+            (tensors.fp8_groups, x, 256),
+            (pointwise.add_norm, x, x, x[0]),
+            (pointwise.rotate, x.view(tokens, 2, 128), x[:, :128]),
+            (pointwise.silu_and_mul, x),
+            (moe._activate, x, True),
+        ]:
+            compiled = torch.compile(function, dynamic=True, fullgraph=True, backend="eager")
+            assert torch.equal(compiled(*arguments)[0].float(), function(*arguments)[0].float())
+
+
+def test_block_scales_restore_weights_that_fill_no_whole_block():
+    w = tensors.weights(CPU, 2, 200, 300) * torch.linspace(1, 50, 200)[:, None]
+    values, scales = tensors.fp8_blocks(w)
+    restored = values.float()
+    restored *= scales.repeat_interleave(128, 1).repeat_interleave(128, 2)[:, :200, :300]
+    assert (restored - w).norm() / w.norm() < 0.04
+
+
+@pytest.mark.parametrize("routing", Routing)
+@pytest.mark.parametrize("tokens", [1, 16, 100, 2000])
+def test_routing_follows_its_distribution(routing, tokens):
+    torch.manual_seed(0)
+    op = ops.Moe(tokens, 64, 64, 128, 8, 4, Quant.BF16, routing)
+    chosen = moe.chosen_experts(op)
+    assert all(len(set(row)) == 8 for row in chosen.tolist())
+    loads = chosen.flatten().bincount(minlength=128)
+    assert loads.view(4, -1).sum(1).argmax() == 0
+    assert int((loads > 0).sum()) == pytest.approx(op.active_experts, rel=0.2)
+    if routing == Routing.BALANCED:
+        assert loads.max() - loads.min() <= 1
+    elif tokens >= 100:
+        assert loads.max() > 3 * loads.float().mean()
+
+
+def test_graph_timing_leaves_out_evictions_and_launches(monkeypatch):
+    """A pretend GPU, on which an eviction takes 40 µs, a launch 7 µs and the kernel 5 µs."""
+    gpu = SimpleNamespace(now_ms=0.0, capturing=None, last="")
+
+    class Graph(list):
+        def replay(self):
+            gpu.now_ms += 0.007 + sum(self)
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self):
+            self.at_ms = gpu.now_ms
+
+        def elapsed_time(self, end):
+            return end.at_ms - self.at_ms
+
+    @contextmanager
+    def capture(graph, **_settings):
+        gpu.capturing = graph
+        yield
+        gpu.capturing = None
+
+    def launch(name, ms):
+        if gpu.capturing is None:
+            gpu.now_ms += 0.007 + ms
+        else:
+            gpu.capturing.append(ms / 2 if gpu.last == name == "kernel" else ms)  # A warm cache.
+        gpu.last = name
+
+    fakes = {"CUDAGraph": Graph, "Event": Event, "graph": capture}
+    for name, fake in (fakes | dict.fromkeys(["synchronize", "current_stream"], int)).items():
+        monkeypatch.setattr(torch.cuda, name, fake)
+    monkeypatch.setattr(stopwatch, "_evict", lambda _device: launch("evict", 0.04))
+    samples_s = stopwatch.samples_s(lambda: launch("kernel", 0.005), torch.device("cuda"))
+    assert samples_s == pytest.approx([5e-6] * stopwatch.MOST_SAMPLES)
