@@ -1,6 +1,7 @@
 """The plot of one step: its ops under the GPU's roofline, and the time of the largest."""
 
 from pathlib import Path
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ def plot_roofline(explanation: Explanation, path: Path) -> None:
     ops = explanation.ops.sort_values("ms", ascending=False, ignore_index=True)
     with figures.new_figure(13, 6) as figure:
         step = f"{explanation.step.title}: {explanation.step_ms:,.2f} ms"
-        figure.suptitle(f"{explanation.deployment.title}\n{step}", wrap=True)
+        figure.suptitle(f"{fill(explanation.deployment.title, 120)}\n{step}")
         roof, bars = figure.subplots(1, 2, width_ratios=(3, 2))
         _roofline(roof, ops[(ops["flops"] > 0) & (ops["ms"] > 0)], explanation.pool.gpu)
         _bars(bars, ops)

@@ -1,6 +1,7 @@
 """The plot of one run."""
 
 from pathlib import Path
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,7 +24,7 @@ MOST_LINES = 16
 def plot_run(run: Simulation, path: Path) -> None:
     completed = run.metrics["completed"]
     with figures.new_figure(12, 8 if completed else 2.5) as figure:
-        figure.suptitle(run.deployment.title, wrap=True)
+        figure.suptitle(fill(run.deployment.title, 120))
         if completed:
             _panels(figure, run)
         else:

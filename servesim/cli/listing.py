@@ -4,11 +4,13 @@ from servesim.cli.terminal import console, figure, table
 
 
 def models() -> None:
-    """The bundled models."""
+    """The bundled models, with their parameters in billions and their KV cache per token."""
     from servesim.model.load import bundled_models
 
-    rows = table("Model", "format", "billions", "active", "KV KiB/token", "context", "blocks")
+    rows = table("Model", "format", "params", "active", "KV KiB", "context")
+    rows.add_column("layers", overflow="fold")
     for name, model in bundled_models().items():
+        kinds = dict.fromkeys(block.type for block in model.blocks)
         rows.add_row(
             name,
             model.quant,
@@ -16,7 +18,7 @@ def models() -> None:
             figure(model.active_parameters / 1e9),
             figure(model.kv_bytes_per_token / 1024),
             f"{model.context:,}",
-            " ".join(dict.fromkeys(block.type for block in model.blocks)),
+            " ".join(kind for kind in kinds if kind not in ("mlp", "shared_expert")),
         )
     console().print(rows)
 

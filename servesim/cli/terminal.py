@@ -46,7 +46,7 @@ class _Trimmed:
 def table(label: str, *numbers: str) -> Table:
     """A column of labels, and then columns of numbers."""
     columns = (Column(name, justify="right") for name in numbers)
-    return Table(label, *columns, box=None, pad_edge=False)
+    return Table(Column(label, no_wrap=True), *columns, box=None, pad_edge=False)
 
 
 def facts(pairs: Iterable[tuple[str, str]]) -> Table:

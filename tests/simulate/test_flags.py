@@ -1,0 +1,151 @@
+"""Every flag of a server takes effect or is refused, from the command line or from a file."""
+
+from dataclasses import fields
+
+import pytest
+
+from servesim import Server
+from servesim.options.base import flag
+
+SIMULATE = "simulate --model llama-3.1-8b --gpu h100"
+BURST = "--input-len 1000:2000 --output-len 20:40 --num-requests 32"
+STREAM = "--input-len 200:600 --output-len 50:150 --num-requests 60 --request-rate 60"
+ALONE = "--input-len 100 --output-len 40 --num-requests 1"
+SHARED = "--input-len 64 --output-len 2 --num-requests 40 --prefix-len 1024 --num-prefixes 4"
+SHARED += " --concurrency 1"
+MOE = "--model qwen3-30b-a3b"
+SPLIT = f"{BURST} --prefill-replicas 1"
+GATHER = f"{STREAM} --engine trtllm --batch-wait-steps 2 --batch-wait-ratio 0.9"
+RANKS = f"{STREAM} {MOE} --engine trtllm --attention-dp 2"
+
+TTFT, TPOT, ITL = "mean_ttft_ms", "mean_tpot_ms", "mean_itl_ms"
+KV, HITS = "kv_capacity_tokens", "prefix_hit_tokens"
+RISES, FALLS, MOVES = {1}, {-1}, {1, -1}
+
+# For each field: the flags around it, its value, a key of the JSON, and which way that goes.
+EFFECTS = {
+    "model": (ALONE, "qwen3-32b", TPOT, RISES),
+    "gpu": (ALONE, "h200", KV, RISES),
+    "quant": (ALONE, "fp8", TPOT, FALLS),
+    "engine": (BURST, "sglang", TTFT, MOVES),
+    "tp": (ALONE, "2", TPOT, FALLS),
+    "ep": (f"{BURST} {MOE} --tp 2", "2", TPOT, MOVES),
+    "attention_dp": (f"{BURST} {MOE}", "2", KV, RISES),
+    "pp": (BURST, "2", TTFT, FALLS),
+    "replicas": (BURST, "2", TTFT, FALLS),
+    "prefill_replicas": (SPLIT, "2", TTFT, FALLS),
+    "prefill_tp": (SPLIT, "2", TTFT, FALLS),
+    "prefill_ep": (f"{SPLIT} {MOE} --tp 2", "2", TTFT, MOVES),
+    "prefill_attention_dp": (f"{SPLIT} {MOE}", "2", TTFT, FALLS),
+    "prefill_pp": (SPLIT, "2", TTFT, FALLS),
+    "prefill_gpu": (SPLIT, "a100", TTFT, RISES),
+    "prefill_max_num_batched_tokens": (SPLIT, "64", TTFT, RISES),
+    "engine_version": (ALONE, "0.10.0", TPOT, RISES),
+    "kv_cache_dtype": (ALONE, "fp8", KV, RISES),
+    "max_num_batched_tokens": (BURST, "64", TTFT, RISES),
+    "max_num_seqs": (BURST, "2", TTFT, RISES),
+    "max_model_len": (BURST, "1500", "failed", RISES),
+    "gpu_memory_utilization": (ALONE, "0.5", KV, FALLS),
+    "block_size": (f"{ALONE} --num-gpu-blocks-override 100", "64", KV, RISES),
+    "num_gpu_blocks_override": (BURST, "300", TTFT, RISES),
+    "enable_prefix_caching": (SHARED, False, HITS, FALLS),
+    "kv_offload_gib": (f"{SHARED} --num-gpu-blocks-override 80", "4", HITS, RISES),
+    "enable_chunked_prefill": (f"{BURST} --max-num-batched-tokens 1500", False, "failed", RISES),
+    "async_scheduling": (ALONE, False, TPOT, RISES),
+    "graph_max_batch": (f"{ALONE} --model qwen3-0.6b", "0", TPOT, RISES),
+    "stream_interval": (ALONE, "10", ITL, RISES),
+    "draft_tokens": (ALONE, "2", TPOT, FALLS),
+    "acceptance_rate": (f"{ALONE} --draft-tokens 2", "0.1", TPOT, RISES),
+    "recv_interval": (f"{STREAM} --engine sglang", "30", TTFT, RISES),
+    "batch_wait_steps": (GATHER, "30", TTFT, RISES),
+    "batch_wait_ratio": (f"{GATHER} --batch-wait-steps 30", "0.01", TTFT, FALLS),
+    "dp_balance_timeout": (RANKS, "50", TTFT, RISES),
+    "dp_balance_wait": (f"{RANKS} --dp-balance-timeout 50", "40", TTFT, RISES),
+    "router": (f"{SHARED} --replicas 4", "prefix-aware", HITS, RISES),
+    "kv_transfer_gb_s": (SPLIT, "1", TTFT, RISES),
+    "tables": (ALONE, "slow", TPOT, RISES),
+    "profile": (ALONE, "profile.yaml", TPOT, RISES),
+}
+
+
+@pytest.mark.usefixtures("slow_tables")
+@pytest.mark.parametrize("name", [field.name for field in fields(Server)])
+def test_a_flag_takes_effect(run, folder, name):
+    profile = "format: 1\nengine: vllm\ngpu: h100\nconstants: {kernel_scale: 1.4}\n"
+    (folder / "profile.yaml").write_text(profile)
+    around, value, key, ways = EFFECTS[name]
+    given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
+    before, after = run(around).json, run(f"{around} {given}").json
+    assert after[key] != pytest.approx(before[key], rel=1e-3)
+    assert (1 if after[key] > before[key] else -1) in ways
+    assert after["settings"][name] != before["settings"][name]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--ep 2 --tp 2",
+        "--attention-dp 2",
+        "--router least-loaded",
+        "--kv-transfer-gb-s 10",
+        "--acceptance-rate 0.5",
+        "--recv-interval 4",
+        "--batch-wait-steps 4 --batch-wait-ratio 0.5",
+        "--batch-wait-steps 4 --engine trtllm",
+        "--dp-balance-timeout 4 --engine trtllm",
+        f"--dp-balance-wait 4 --engine trtllm --attention-dp 2 {MOE}",
+        "--kv-offload-gib 4 --no-enable-prefix-caching",
+        "--gpu-memory-utilization 0.5 --num-gpu-blocks-override 100",
+        "--async-scheduling --pp 2",
+        "--burstiness 0.5",
+        "--start-s 5",
+    ],
+)
+def test_a_flag_that_cannot_apply_is_refused(refused, flags):
+    assert refused(f"{SIMULATE} {ALONE} {flags}").startswith(f"error: {flags.split()[0]} ")
+
+
+def test_a_flag_beats_the_config_file(run, folder):
+    text = "tp: 2\nmax_num_seqs: 8\nno-enable-prefix-caching: true\njson: ignored.json\n"
+    (folder / "c.yaml").write_text(text)
+    settings = run(f"{ALONE} --config c.yaml").json["settings"]
+    assert (settings["tp"], settings["enable_prefix_caching"]) == (2, False)
+    settings = run(f"{ALONE} --tp 1 --config c.yaml --enable-prefix-caching").json["settings"]
+    assert (settings["tp"], settings["enable_prefix_caching"]) == (1, True)
+    assert settings["max_num_seqs"] == 8
+    assert not (folder / "ignored.json").exists()
+
+
+def test_every_flag_can_come_from_the_config_file(cli, folder, slow_tables):
+    text = "model: llama-3.1-8b\ngpu: h100\ntrace: chat\nnum-requests: 5\ntables: slow\n"
+    text += "json: a.json\nrequests: a.csv\ntimeline: b.json\nmeasure: false\nplot:\n"
+    (folder / "c.yaml").write_text(text)
+    assert cli("simulate --config c.yaml").exit_code == 0
+    assert all((folder / name).exists() for name in ("a.json", "a.csv", "b.json"))
+    assert '"slow"' in (folder / "a.json").read_text()
+
+
+def test_a_value_in_the_config_file_means_what_it_does_as_a_flag(run, folder):
+    text = "Input Len: 10:50\n--output-len: 010\nengine-version: 0.10\nquant: FP8\n"
+    (folder / "c.yaml").write_text(text)
+    flags = "--input-len 10:50 --output-len 10 --engine-version 0.10 --quant fp8"
+    assert run("--config c.yaml --num-requests 9").json == run(f"{flags} --num-requests 9").json
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("max-num-seq: 4", "'max-num-seq'. Did you mean max-num-seqs"),
+        ("timelines: a.json", "Did you mean timeline"),
+        ("tp: yes", "--tp"),
+        ("tp: 0", "--tp is 0"),
+        ("tp: [1, 2]", "c.yaml: tp holds several values"),
+        ("max-num-seqs: 4\nmax_num_seqs: 8", "max-num-seqs twice"),
+        ("no-async-scheduling: maybe", "true or false"),
+        ("tp: 1\n  pp: 2", "c.yaml, line 2"),
+        ("- tp", "keys and values"),
+    ],
+)
+def test_a_bad_config_file_is_refused(refused, folder, text, words):
+    (folder / "c.yaml").write_text(text)
+    assert words in refused(f"{SIMULATE} {ALONE} --config c.yaml")
