@@ -53,10 +53,11 @@ class PrefixAware:
             return best
         too_busy = self.LOAD_FACTOR * best.load + self.LOAD_SLACK
         best_backlog, best_cached = self._backlog(best), best.cached_tokens(request)
+        whole = len(request.prefix_ids) * (best.tokens_per_id or 0)
         for replica in others:
-            if replica.load > too_busy:
+            if replica.load > too_busy or (best_cached >= whole and not best_backlog):
                 break
-            backlog = self._backlog(replica)
+            backlog = self._unfinished_tokens[replica] and self._backlog(replica)
             to_beat = best_cached + (backlog - best_backlog) // self.MISS_WEIGHT
             if replica.may_cache(request, to_beat + 1) and (
                 (cached := replica.cached_tokens(request)) > to_beat

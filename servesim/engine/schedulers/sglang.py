@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from servesim.engine.config import Settings
 from servesim.engine.cost import FOREVER
 from servesim.engine.rank import Rank
@@ -97,10 +95,7 @@ class SGLang(Scheduler):
             return True  # else a request near the pool's size would wait for ever
         if self.settings.prefix_caching:
             return blocks * kv.block_size + _planned_output(request) < room
-        if blocks * kv.block_size > room:
-            return False
-        spare = (kv.unpromised - blocks - kv.growth(request)) * kv.block_size
-        return spare > rank.running + 1 or _all_can_finish(rank, request, blocks)
+        return blocks * kv.block_size <= room and _all_can_finish(rank, request, blocks)
 
     def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
         for request in arrivals:
@@ -137,17 +132,32 @@ def _planned_output(request: Request) -> int:
 
 def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
     """SGLang's exact test for forced lengths: at each request's end, there is room to spare."""
+    kv, survivors = rank.kv, rank.running + 1
+    # Once this many tokens have been given back, the rest fit even at their final lengths.
+    shortfall = survivors - (kv.unpromised - blocks - kv.growth(candidate)) * kv.block_size
+    if shortfall < 0:
+        return True
+    free: float = (kv.free - blocks) * kv.block_size
+    for left, total in sorted(_first_to_end(rank, candidate, shortfall)):
+        if free <= (left + 1) * survivors:
+            return False
+        if (shortfall := shortfall - total) < 0:
+            break
+        free += total - left
+        survivors -= 1
+    return True
+
+
+def _first_to_end(rank: Rank, candidate: Request, tokens: int) -> list[tuple[float, int]]:
+    """(output left, final length) of at least the requests that give back the first `tokens`."""
     starting = [candidate, *rank.prefilling]
-    totals: list[int] = []
-    helds: list[float] = []
+    ends: list[tuple[float, int]] = []
     for decodes, _, sampling in rank.lanes:
         starting += sampling
-        totals += [r.prompt + r.output for _, _, r in decodes.endings]
-        helds += [r.origin + decodes.emitted for _, _, r in decodes.endings]
-    held = np.array(helds + [r.tokens for r in starting], float)
-    left = np.array(totals + [r.prompt + r.output for r in starting], float) - held
-    order = left.argsort(kind="stable")
-    left, held = left[order], held[order]
-    survivors = np.arange(len(left), 0, -1)
-    free = (rank.kv.free - blocks) * rank.kv.block_size + held.cumsum() - held
-    return bool((free - left * survivors > survivors).all())
+        wanted = tokens
+        for _, _, request in decodes.endings:
+            total = request.prompt + request.output
+            ends.append((total - request.origin - decodes.emitted, total))
+            if (wanted := wanted - total) < 0:
+                break
+    return ends + [(r.prompt + r.output - r.tokens, r.prompt + r.output) for r in starting]
