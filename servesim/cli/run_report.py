@@ -90,7 +90,7 @@ def _waiting(run: Simulation) -> Facts:
         yield "Limit", f"{_LIMITS[found.limit]}{where}: requests waited {wait} on average"
         yield "", found.remedy
     else:
-        yield "Limit", "none: requests hardly waited"
+        yield "Limit", "none held requests back for long"
 
 
 def _resources(run: Simulation) -> Facts:

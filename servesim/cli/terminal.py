@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import TextIOWrapper
 from math import isnan
 
 from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderHook
@@ -16,6 +18,8 @@ GIB = 2**30
 
 def console() -> Console:
     """Standard output. Markup is off, so that names from users' files stay text."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Not every locale can print "×".
     output = Console(markup=False, highlight=False, emoji=False)
     if not (output.is_terminal or "COLUMNS" in os.environ):
         output.width = 120
