@@ -2,7 +2,7 @@
 
 import typer
 
-from servesim.cli import explain, listing, simulate, tables, trace
+from servesim.cli import compare, explain, listing, simulate, tables, trace
 from servesim.cli.flags import command
 
 app = typer.Typer(
@@ -12,6 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(command(simulate.simulate))
+app.command()(command(compare.compare))
 app.command()(command(explain.explain))
 
 calibrate = typer.Typer(help="Adapt servesim to your GPUs and your server.", no_args_is_help=True)

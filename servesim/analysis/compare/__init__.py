@@ -1,0 +1,1 @@
+"""The search for the best deployment. `search.compare` is the way in."""

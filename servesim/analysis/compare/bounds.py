@@ -1,0 +1,151 @@
+"""What a replica could carry if load came as an even flow, from its step cost alone.
+
+With b requests decoding, b / output of them end in each step, and as many prompts must be
+prefilled. That fixes the mean step, and so the TPOT and the rate. Real arrivals bunch, and a
+percentile is worse than a mean, so a simulation carries less.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil, inf, sqrt
+from typing import Literal
+
+from servesim import engine
+from servesim.analysis.compare.candidate import Capacity, Pool
+from servesim.analysis.compare.load import Lengths
+from servesim.engine import PS_PER_S, Batch
+from servesim.options.search import Search
+from servesim.options.server import MAX_SEQS, MAX_TOKENS
+
+Role = Literal["aggregated", "prefill", "decode"]
+
+_TOKEN_BUDGETS = (512, 2048, 4096, 16384)
+_LEAST_BATCH = 1e-3
+
+
+def tuned(pool: Pool, role: Role, flow: "Flow", search: Search, shared: int) -> Iterator[Pool]:
+    """`pool` under each set of batch limits worth a try, starting with the engine's own.
+
+    The engine divides each limit among `shared` ranks.
+    """
+    settings = flow.pool.settings
+    pinned = pool.token_budget or search.max_num_batched_tokens or role == "decode"
+    for budget in [settings.token_budget] if pinned else flow.token_budgets(role):
+        if budget != settings.token_budget:
+            pool = replace(pool, token_budget=min(budget * shared, MAX_TOKENS))
+        yield replace(pool, capacity=flow.capacity(role, budget, settings.max_seqs))
+        if role == "prefill" or search.max_num_seqs:
+            continue
+        # A limit on requests where TPOT reaches its own turns a burst into a queue. One above
+        # the engine's lets the batch grow where that is what stops it.
+        batch, binds = flow.batch(role, budget, MAX_SEQS)
+        seqs = int(batch * flow.pool.stages * (0.98 if binds == "TPOT" else 1.25))
+        if seqs > settings.max_seqs or (binds == "TPOT" and 4 <= seqs < settings.max_seqs):
+            seqs = min(seqs, budget // (1 + settings.draft_tokens))
+            capacity = flow.capacity(role, budget, seqs)
+            yield replace(pool, max_seqs=min(seqs * shared, MAX_SEQS), capacity=capacity)
+
+
+@dataclass(frozen=True)
+class Flow:
+    """Batches are those of one attention-DP rank and one pipeline stage."""
+
+    pool: engine.Pool
+    lengths: Lengths
+    ttft_s: float
+    tpot_s: float
+
+    def token_budgets(self, role: Role) -> list[int]:
+        own = self.pool.settings.token_budget
+        if not self.pool.settings.chunked_prefill:
+            whole = ceil(self.lengths.longest_prompt / 1024 + 1) * 1024
+            return list(dict.fromkeys([own, whole, 2 * max(own, whole)]))
+        least = 2048 if role == "prefill" else 0
+        return [own, *(budget for budget in _TOKEN_BUDGETS if budget != own and budget >= least)]
+
+    def capacity(self, role: Role, budget: int, max_seqs: int) -> Capacity:
+        lengths, pool = self.lengths, self.pool
+        lanes, ttft_s = pool.ranks * pool.stages, self._lone_ttft_s(budget)
+        if role == "prefill":
+            tokens = min(budget, self._fresh * max_seqs)
+            step_s = self._step_s(0, tokens, pool.ranks)
+            rate = lanes * tokens / self._fresh / step_s
+            return Capacity(rate, min(self.ttft_s, 2 * (ttft_s + step_s)), ttft_s / self.ttft_s)
+        if role == "decode":
+            ttft_s = 0
+        tpot_s = self._step_s(1) / pool.settings.acceptance_length
+        idle_strain = max(ttft_s / self.ttft_s, tpot_s / self._tpot_limit_s)
+        batch = max(self.batch(role, budget, max_seqs)[0], min(1, lengths.output / 100))
+        tpot_s = self._tpot_s(role, batch, max(budget, 2 * ceil(self._inflow(batch) + batch)))
+        lifetime_s = lengths.running_output * tpot_s + 2 * ttft_s
+        return Capacity(lanes * batch / (lengths.output * tpot_s), lifetime_s, idle_strain)
+
+    def batch(self, role: Role, budget: int, max_seqs: int) -> tuple[float, str]:
+        """The largest mean batch, and what stops a larger."""
+        settings = self.pool.settings
+        own_tokens = self.lengths.context - (self._cached if role == "aggregated" else 0)
+        fitting = settings.num_blocks / (own_tokens / settings.block_size + settings.state_blocks)
+        low, high = _LEAST_BATCH, min(max_seqs, max(1, fitting)) / self.pool.stages
+        inflow = self._inflow(1) if role == "aggregated" else 0
+        high = min(high, 0.999 * budget / (1 + settings.draft_tokens + inflow))
+        if self._tpot_s(role, high, budget) <= self._tpot_limit_s:
+            return high, "room"
+        while high > 1.01 * low:
+            middle = sqrt(low * high)
+            meets = self._tpot_s(role, middle, budget) <= self._tpot_limit_s
+            low, high = (middle, high) if meets else (low, middle)
+        return low, "TPOT"
+
+    @property
+    def _cached(self) -> float:
+        return self.lengths.reusable if self.pool.settings.prefix_caching else 0
+
+    @property
+    def _fresh(self) -> float:
+        return max(1, self.lengths.prompt - self._cached)
+
+    @property
+    def _tpot_limit_s(self) -> float:
+        return self.tpot_s if self.lengths.output > 1 else inf
+
+    def _inflow(self, batch: float) -> float:
+        """Prompt tokens per step."""
+        return batch * self.pool.settings.acceptance_length / self.lengths.output * self._fresh
+
+    def _tpot_s(self, role: Role, batch: float, budget: int) -> float:
+        settings, ranks, decodes = self.pool.settings, self.pool.ranks, max(1, round(batch))
+        step_s = self._step_s(decodes)
+        if role == "aggregated":
+            inflow, room = self._inflow(batch), budget - batch * (1 + settings.draft_tokens)
+            tokens = max(inflow, min(self._fresh, room))
+            # A prefill on any rank holds up all of them.
+            on_one = inflow / tokens
+            on_any = 1 - (1 - on_one) ** ranks
+            mixed_s = self._step_s(decodes, tokens, round(ranks * on_one / on_any))
+            step_s += on_any * (mixed_s - step_s)
+        return step_s / settings.acceptance_length
+
+    def _lone_ttft_s(self, budget: int) -> float:
+        """In a pipeline, chunks follow each other a stage apart."""
+        tokens = max(1, self.lengths.limit_prompt)
+        chunk, stages = min(tokens, budget), self.pool.stages
+        batches = [Batch(chunks=[(round(chunk), int(tokens - chunk) // 2)])]
+        batches += [Batch() for _ in range(1, self.pool.ranks)]
+        return self._seconds(batches) * (tokens / chunk + stages - 1) / stages
+
+    def _step_s(self, decodes: int, tokens: float = 0, prefilling_ranks: int = 0) -> float:
+        context, fresh, tokens = round(self.lengths.context), round(self._fresh), ceil(tokens)
+        spans = [
+            decodes * min(context, span.tokens // (1 + (span.kind == "chunked")))
+            for span in self.pool.cost.spans
+        ]
+        whole, rest = divmod(tokens, fresh)
+        chunks = [(fresh, int(self._cached))] * whole
+        chunks += [(rest, int(self._cached) + (fresh - rest) // 2)] * (rest > 0)
+        decoding = Batch(decodes, decodes * context, spans, [0] * len(spans))
+        mixed = replace(decoding, chunks=chunks, prefills_done=whole)
+        idle_ranks = self.pool.ranks - prefilling_ranks
+        return self._seconds([mixed] * prefilling_ranks + [decoding] * idle_ranks)
+
+    def _seconds(self, batches: list[Batch]) -> float:
+        return sum(self.pool.cost.stage_lines(batches)[0]) / PS_PER_S

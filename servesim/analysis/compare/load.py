@@ -1,0 +1,116 @@
+"""The user's traffic at any rate and for any length of time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+
+import numpy as np
+
+from servesim.errors import InputError
+from servesim.options.search import MIN_REQUESTS
+from servesim.options.traffic import Traffic
+from servesim.workload.load import build_workload, read_traffic, reshape
+from servesim.workload.prefixes import numbered, reusable_tokens
+from servesim.workload.requests import Turns, Workload
+from servesim.workload.trace import Trace
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """The typical request, in tokens."""
+
+    prompt: float
+    reusable: float
+    """The part of the prompt that a perfect prefix cache would hold."""
+    output: float
+    running_output: float
+    """The mean output of the requests in a batch, where long ones stay longer."""
+    context: float
+    """Their mean length so far."""
+    limit_prompt: float
+    """The uncached prompt at the percentile that must meet the limits."""
+    longest_prompt: int
+    turns: float
+    think_s: float
+
+    @classmethod
+    def of(cls, workload: Workload, percentile: float) -> "Lengths":
+        prompts, outputs = workload.input_tokens, np.maximum(workload.output_tokens, 1)
+        reusable, turns = reusable_tokens(workload), workload.turns
+        return cls(
+            prompt=max(1, float(prompts.mean())),
+            reusable=float(reusable.mean()),
+            output=float(outputs.mean()),
+            running_output=float(np.average(outputs, weights=outputs)),
+            context=float(np.average(prompts + outputs / 2, weights=outputs)),
+            limit_prompt=float(np.percentile(prompts - reusable, percentile)),
+            longest_prompt=int(prompts.max()),
+            turns=len(workload) / len(workload.openers),
+            think_s=float(turns.think_s.mean()) if turns else 0,
+        )
+
+
+class Load:
+    def __init__(self, traffic: Traffic, percentile: float) -> None:
+        traffic.refuse("concurrency", because="to compare, whose load is a rate")
+        self._traffic, self._percentile = traffic, percentile
+        self._trace = None if traffic.trace is None else read_traffic(self.traffic(1))
+        self._sample = self.workload(self.traffic(1, MIN_REQUESTS))
+        if self._sample.concurrency:
+            raise InputError(
+                f"{traffic.trace} is a closed loop of {self._sample.concurrency} clients, which "
+                "has no rate to scale. Give its lengths with --input-len and --output-len."
+            )
+        if self._sample.request_rate is None:
+            raise InputError("The load has a single request or chat, and so no rate. Give more.")
+
+    @cached_property
+    def lengths(self) -> Lengths:
+        return Lengths.of(self._sample, self._percentile)
+
+    def traffic(self, rate: float, requests: int = 1) -> Traffic:
+        """The options for `simulate`. Generated load has at least `requests`; a trace, its own."""
+        values = vars(self._traffic) | {"request_rate": rate}
+        if self._traffic.trace is None:
+            values["num_requests"] = max(requests, self._traffic.num_requests or MIN_REQUESTS)
+        return Traffic(**values)
+
+    def workload(self, traffic: Traffic) -> Workload:
+        """Exactly what `simulate` runs for these options."""
+        return reshape(self._trace, traffic).workload if self._trace else build_workload(traffic)
+
+    def lasting(self, rate: float, requests: int, every: int = 1) -> Workload:
+        """This many requests, of which one in `every` is kept. A trace starts over as needed."""
+        if self._trace:
+            whole = self.workload(self.traffic(rate))
+            whole = _looped(whole, ceil(requests / len(whole)))
+        else:
+            whole = self.workload(replace(self.traffic(rate), num_requests=requests))
+        return Trace(whole, "").take(np.arange(0, requests, every)).workload
+
+    def count(self, requests: int) -> int:
+        """How many requests a full run has, if it needs at least these."""
+        least = len(self._sample) if self._trace else self._traffic.num_requests or MIN_REQUESTS
+        return max(requests, least)
+
+
+def _looped(workload: Workload, laps: int) -> Workload:
+    """Laps share no prefix, since a second lap of the same prompts would all be cache hits."""
+    if laps == 1:
+        return workload
+    assert workload.request_rate
+    count, prefixes, turns = len(workload), workload.prefixes, workload.turns
+    lap = np.arange(laps)[:, None]
+    if prefixes:
+        ids, counts = prefixes.ids + lap * len(prefixes.ids), np.diff(prefixes.offsets)
+        prefixes = numbered(ids.ravel(), np.tile(counts, laps), prefixes.tokens_per_id)
+    if turns:
+        previous = np.where(turns.previous < 0, -1, turns.previous + lap * count)
+        turns = Turns(previous.ravel(), np.tile(turns.think_s, laps))
+    return Workload(
+        (workload.arrival_s + lap * count / workload.request_rate).ravel(),
+        np.tile(workload.input_tokens, laps),
+        np.tile(workload.output_tokens, laps),
+        prefixes=prefixes,
+        turns=turns,
+    )

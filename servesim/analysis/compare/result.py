@@ -1,0 +1,188 @@
+"""A finished search: its rows, its winner and what to say of them."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from servesim.analysis.compare.bench import Bench, Dropped
+from servesim.analysis.compare.candidate import SIZES, Candidate
+from servesim.analysis.compare.goodput import QUEUE, REJECTIONS, Run
+from servesim.analysis.compare.launch import launch_script
+from servesim.hardware.gpu import load_gpu
+from servesim.model.load import load_model
+from servesim.options.search import Search
+from servesim.options.server import Server
+from servesim.options.traffic import Traffic
+
+_PREFILL = tuple(f"prefill_{name}" for name in (*SIZES, "replicas", "max_num_batched_tokens"))
+_COUNTS = (*_PREFILL, "max_num_batched_tokens", "max_num_seqs", "completed", "failed")
+_COLUMNS = (
+    *("name", "strategy", "gpu", "quant", "engine", "gpus", *SIZES, "replicas", *_PREFILL),
+    *("max_num_batched_tokens", "max_num_seqs", "meets_slo", "request_rate"),
+    *("output_tokens_per_gpu_s", "output_throughput", "tokens_per_user_s", "ttft_ms", "tpot_ms"),
+    *("mean_ttft_ms", "mean_tpot_ms", "completed", "failed", "cost_per_million_tokens", "binds"),
+    *("status", "reason", "command"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    bench: Bench
+    runs: Sequence[Run]
+    """Those that were simulated in full, best first."""
+    dropped: Sequence[Dropped]
+    other_loads: Sequence[Run]
+
+    @property
+    def search(self) -> Search:
+        return self.bench.search
+
+    @cached_property
+    def measured(self) -> pd.DataFrame:
+        """The rows of `candidates` that have figures."""
+        return _frame([self._row(run) for run in self.runs])
+
+    @cached_property
+    def candidates(self) -> pd.DataFrame:
+        """A row for each candidate, best first. What `--csv` writes."""
+        dropped = sorted(self.dropped, key=lambda drop: drop.status != "pruned")
+        return _frame([*map(self._row, self.runs), *map(self._dropped_row, dropped)])
+
+    @cached_property
+    def loads(self) -> pd.DataFrame:
+        """The same columns for a few leaders, each at several request rates."""
+        swept = {run.candidate for run in self.other_loads}
+        leaders = [run for run in self.runs if run.candidate in swept]
+        runs = sorted([*leaders, *self.other_loads], key=lambda run: run.rate)
+        order = [run for top in leaders for run in runs if run.candidate == top.candidate]
+        return _frame([self._row(run) for run in order])
+
+    @property
+    def winner(self) -> tuple[Server, Traffic] | None:
+        """The best deployment and its load, as `simulate` takes them. None if none will do."""
+        best = self.runs[0]
+        if not best.verdict.meets:
+            return None
+        traffic = self.bench.load.traffic(best.rate, best.requests)
+        return self.bench.servers.of(best.candidate), traffic
+
+    @property
+    def launch_command(self) -> str | None:
+        """Shell commands that start one replica of each of the winner's pools."""
+        return self.winner and launch_script(self.winner[0])
+
+    @property
+    def title(self) -> str:
+        search, rate = self.search, self.bench.sizing.rate
+        gpus = " or ".join(load_gpu(gpu).name for gpu in search.gpu)
+        fleet = f"{search.gpus} × {gpus}" if search.gpus else gpus
+        limits = {"TTFT": search.ttft_ms, "TPOT": search.tpot_ms}
+        parts = [f"{load_model(search.model).name} on {fleet}"]
+        parts += [f"{rate:g} requests/s"] if rate else []
+        parts += [f"p{search.percentile:g} {name} ≤ {ms:g} ms" for name, ms in limits.items() if ms]
+        return ", ".join(parts)
+
+    def label(self, candidate: Candidate) -> str:
+        """Its layout, after whichever of the GPU, format and engine the search varied."""
+        search = self.search
+        choices = search.gpu, search.quant, search.engine
+        names = load_gpu(candidate.main.gpu).name, candidate.quant, candidate.engine
+        varied = (str(name) for name, given in zip(names, choices, strict=True) if len(given) > 1)
+        return " ".join([*varied, candidate.name])
+
+    def findings(self) -> Iterator[str]:
+        """The answer, in a few sentences."""
+        best, search = self.runs[0], self.search
+        label, figures = self.label(best.candidate), best.figures
+        if not best.verdict.meets:
+            yield f"No candidate meets the limits. The nearest is {label}: {self._miss(best)}."
+            return
+        yield (
+            f"Best: {label} ({best.candidate.strategy}) carries {best.rate:,.4g} requests/s on "
+            f"{best.candidate.gpus} GPUs. {_STOPS[figures['binds']]}"
+        )
+        if figures["failed"]:
+            yield f"It rejects {figures['failed']:,} requests, which count as missing the limits."
+        if figures["completed"] + figures["failed"] < best.requests:
+            yield (
+                "At this rate the trace is too short for a steady state, so the limits were also "
+                "checked on it played over and over. Tokens/s and cost are those of a single "
+                "pass, and so are worse than a steady state's; requests/s is not affected."
+            )
+        if not (search.ttft_ms or search.tpot_ms):
+            yield "With no --ttft-ms or --tpot-ms, only a growing queue stops the load."
+
+    def plot(self, path: Path | str) -> None:
+        """Draw the comparison, as PNG, SVG or PDF."""
+        from servesim.analysis.compare.plots import plot_comparison
+
+        plot_comparison(self, Path(path))
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from servesim.analysis.compare.report import render
+
+        return render(self)
+
+    def _miss(self, run: Run) -> str:
+        binds, search = run.verdict.binds, self.search
+        if binds == REJECTIONS:
+            share = run.figures["failed"] / (run.figures["failed"] + run.figures["completed"])
+            return f"it rejects {share:.0%} of requests as too long; its command tells why"
+        if binds == QUEUE:
+            return f"its queue keeps growing at {run.rate:.3g} requests/s"
+        name = f"{binds.lower()}_ms"
+        return (
+            f"{binds} binds, with a p{search.percentile:g} of {run.figures[name]:,.1f} ms against "
+            f"{vars(search)[name]:g} ms at {run.rate:.3g} requests/s"
+        )
+
+    def _row(self, run: Run) -> dict[str, Any]:
+        meets, throughput = run.verdict.meets, run.figures["output_throughput"]
+        row = self._described(run.candidate, run.rate, run.requests) | run.figures
+        row |= {"meets_slo": meets, "request_rate": run.rate}
+        row |= {
+            "status": "meets" if meets else "misses",
+            "reason": "" if meets else self._miss(run),
+        }
+        if (prices := self.bench.sizing.prices) and throughput:
+            hourly = sum(prices[p.gpu] * p.size * p.replicas for p in run.candidate.pools)
+            row["cost_per_million_tokens"] = hourly / (throughput * 3600) * 1e6
+        return row
+
+    def _dropped_row(self, drop: Dropped) -> dict[str, Any]:
+        """Its command tries it at the load that it would need to match the best."""
+        best, sizing = self.runs[0], self.bench.sizing
+        rate = sizing.rate or float(f"{best.level * sizing.cost(drop.candidate):.4g}")
+        row = self._described(drop.candidate, rate, best.requests)
+        return row | {"meets_slo": False, "status": drop.status, "reason": drop.reason}
+
+    def _described(self, candidate: Candidate, rate: float, requests: int) -> dict[str, Any]:
+        server, traffic = self.bench.servers.of(candidate), self.bench.load.traffic(rate, requests)
+        words = ["servesim", "simulate", *server.arguments(), *traffic.arguments()]
+        row = vars(server) | {"name": self.label(candidate), "strategy": candidate.strategy}
+        if prefill := candidate.prefill:
+            row |= {f"prefill_{name}": getattr(prefill, name) for name in SIZES}
+        quant = server.quant or self._released_quant
+        return row | {"quant": quant, "gpus": candidate.gpus, "command": shlex.join(words)}
+
+    @cached_property
+    def _released_quant(self) -> str:
+        return load_model(self.search.model).quant.value
+
+
+_STOPS = {
+    "TTFT": "The TTFT limit binds.",
+    "TPOT": "The TPOT limit binds.",
+    QUEUE: "Neither limit binds before its queue starts to grow.",
+    REJECTIONS: "Rejected requests bind.",
+}
+
+
+def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(dict.fromkeys(_COUNTS, "Int64"))

@@ -1,0 +1,61 @@
+"""`servesim compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from servesim.analysis.figures import check_figure_path
+from servesim.cli.flags import output
+from servesim.files.output import check_outputs, write_csv, write_text
+from servesim.options.search import Compute, Demand, Search
+
+if TYPE_CHECKING:
+    from servesim.analysis.compare.result import Comparison
+
+MOST_ROWS = 20
+
+
+def compare(
+    search: Search,
+    traffic: Demand,
+    compute: Compute,
+    csv: Annotated[Path | None, output("--csv", "Write a CSV row per candidate.")] = None,
+    plot: Annotated[Path | None, output("--plot", "Draw the result, as PNG, SVG or PDF.")] = None,
+    html: Annotated[Path | None, output("--html", "Write a self-contained report.")] = None,
+) -> None:
+    """Find the layout that carries the most load within your limits, or needs the fewest GPUs."""
+    from servesim.analysis.compare.search import compare, search_files
+    from servesim.cli.terminal import progress_bar
+
+    check_figure_path(plot)
+    check_outputs([csv, plot, html], search_files(search, traffic))
+    with progress_bar("Searching") as progress:
+        result = compare(
+            search, traffic, **vars(compute), sweep=bool(plot or html), progress=progress
+        )
+    if csv:
+        write_csv(csv, result.candidates)
+    if plot:
+        result.plot(plot)
+    if html:
+        write_text(html, result.to_html())
+    _print(result)
+
+
+def _print(result: "Comparison") -> None:
+    from servesim.analysis.compare.tables import leaders, tally
+    from servesim.cli.terminal import console, table
+
+    terminal, rows = console(), leaders(result)
+    listing = table(*rows.columns)
+    for row in rows[:MOST_ROWS].itertuples(index=False):
+        listing.add_row(*row)
+    terminal.print(result.title, style="bold")
+    terminal.print("", listing, "")
+    terminal.print(f"Candidates: {tally(result)}. --csv lists each, with its reason.")
+    for finding in result.findings():
+        terminal.print(finding)
+    commands = {"Reproduce": result.measured["command"][0], "Launch": result.launch_command}
+    for heading, command in commands.items():
+        if command:
+            terminal.print(f"\n{heading}", style="bold")
+            terminal.print(command, soft_wrap=True)  # A broken line could not be pasted.
