@@ -101,7 +101,7 @@ class Search(Tuning, _Question):
         self.pins()
 
     def pins(self) -> list[dict[str, tuple[Any, ...]]]:
-        """For each named layout, or else for the one search, the values that each field may take."""
+        """The values that fields may take: for each named layout, or else for the one search."""
         if self.layout:
             return [_named_layout(text) for text in self.layout]
         given = {name: value for name, value in self.given().items() if name in LAYOUT_FIELDS}
@@ -152,7 +152,7 @@ class Demand(Traffic):
 
     def __post_init__(self) -> None:
         Options.__post_init__(self)
-        Traffic(**vars(self) | {"request_rate": self.request_rate or 1})
+        Traffic.from_mapping(vars(self) | {"request_rate": self.request_rate or 1})
 
 
 @dataclass(frozen=True, kw_only=True)

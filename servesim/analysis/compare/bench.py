@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from servesim import engine
 from servesim.analysis.compare.bounds import Flow, Role, tuned
 from servesim.analysis.compare.candidate import Candidate, Pool, Servers
 from servesim.analysis.compare.goodput import Run, climb, judge
@@ -19,6 +18,7 @@ from servesim.analysis.simulation import Simulation, simulate
 from servesim.deployment.deployment import Deployment
 from servesim.deployment.pool import DoesNotFit
 from servesim.engine import PS_PER_S
+from servesim.engine import run as run_engine
 from servesim.errors import InputError
 from servesim.options.search import Search
 from servesim.options.traffic import Traffic
@@ -237,7 +237,7 @@ class Bench:
             for pool in (cluster.pool, cluster.prefill)
         )
         assert main
-        records = engine.run(replace(cluster, pool=main, prefill=prefill), workload)
+        records = run_engine(replace(cluster, pool=main, prefill=prefill), workload)
         verdict = judge(workload, records, search, self._lifetime_s(candidate))
         return Run(candidate, rate, requests, level, verdict)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from math import ceil, inf, sqrt
 from typing import Literal
 
-from servesim import engine
 from servesim.analysis.compare.candidate import Capacity, Pool
 from servesim.analysis.compare.load import Lengths
 from servesim.engine import PS_PER_S, Batch
+from servesim.engine import Pool as EnginePool
 from servesim.options.search import Search
 from servesim.options.server import MAX_SEQS, MAX_TOKENS
 
@@ -50,7 +50,7 @@ def tuned(pool: Pool, role: Role, flow: "Flow", search: Search, shared: int) -> 
 class Flow:
     """Batches are those of one attention-DP rank and one pipeline stage."""
 
-    pool: engine.Pool
+    pool: EnginePool
     lengths: Lengths
     ttft_s: float
     tpot_s: float

@@ -87,4 +87,4 @@ def _fewest(bench: Bench, search: Search) -> str | None:
         if main and (prefill or field.aggregated):
             found.append(bench.sizing.least(field.candidate(main, prefill)))
     best = min(found, key=lambda candidate: candidate.gpus, default=None)
-    return best and f"{best.gpus} × {load_gpu(best.main.gpu).name}, as {best.name}"
+    return f"{best.gpus} × {load_gpu(best.main.gpu).name}, as {best.name}" if best else None

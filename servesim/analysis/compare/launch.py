@@ -162,9 +162,9 @@ def _caveats(pool: PoolModel) -> Iterator[str]:
     if pool.gpus_per_replica > pool.gpu.link_domain:
         yield "A replica spans several nodes: add the engine's multi-node flags."
     if server.engine == "vllm" and server.ep not in (1, pool.rank.stage_gpus):
-        yield f"vLLM splits experts {pool.rank.stage_gpus} ways here; it has no flag for {server.ep}."
+        yield f"vLLM has no flag for EP{server.ep}: this runs as EP{pool.rank.stage_gpus}."
     if server.engine == "trtllm" and server.tp > 1 and server.attention_dp > 1:
-        yield f"TensorRT-LLM's attention DP takes every GPU; it has no flag for TP{server.tp} within."
+        yield f"TensorRT-LLM has no TP within attention DP: this runs as DP{pool.rank.stage_gpus}."
     if pool.drafts:
         yield "Drafting uses the checkpoint's own MTP layer; name a draft model if it has none."
     if server.kv_offload_gib:

@@ -62,7 +62,7 @@ def _pools(gpu: str, engine: str, pins: Pins, has_experts: bool, most_gpus: int)
     choices = _CHOICES | ({} if has_experts else {"attention_dp": (1,)})
     if most_gpus % 3 == 0:
         choices["pp"] = (1, 2, 3, 4, 8)
-    pools = []
+    pools: list[Pool] = []
     for tp, ranks, pp in product(*(pins.get(name, choices[name]) for name in _CHOICES)):
         if len(pools) > MAX_LAYOUTS:
             break

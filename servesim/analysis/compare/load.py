@@ -73,7 +73,7 @@ class Load:
         values = vars(self._traffic) | {"request_rate": rate}
         if self._traffic.trace is None:
             values["num_requests"] = max(requests, self._traffic.num_requests or MIN_REQUESTS)
-        return Traffic(**values)
+        return Traffic.from_mapping(values)
 
     def workload(self, traffic: Traffic) -> Workload:
         """Exactly what `simulate` runs for these options."""

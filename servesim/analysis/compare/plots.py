@@ -29,7 +29,8 @@ def plot_comparison(comparison: Comparison, path: Path) -> None:
 def drawn(comparison: Comparison) -> Iterator["Figure"]:
     with new_figure(13, 8.5) as figure:
         figure.suptitle(comparison.title, fontweight="bold")
-        upper, lower = figure.subfigures(2, 1, height_ratios=(3, 2))
+        rows = figure.add_gridspec(2, 1, height_ratios=(3, 2))
+        upper, lower = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
         front, shares = upper.subplots(1, 2, width_ratios=(3, 2))
         _front(front, comparison)
         _shares(shares, comparison)
@@ -128,8 +129,8 @@ def _latency(axes: "Axes", comparison: Comparison, name: str) -> None:
         return
     for index, (label, own) in enumerate(rows.groupby("name", sort=False)):
         kind = STRATEGIES.index(own["strategy"].iloc[0])
-        style = {"color": COLORS[kind], "marker": MARKERS[kind], "ls": DASHES[index % len(DASHES)]}
-        axes.plot(own["request_rate"], own[column], label=label, **style)
+        style = MARKERS[kind] + DASHES[index % len(DASHES)]
+        axes.plot(own["request_rate"], own[column], style, color=COLORS[kind], label=label)
     top = rows[column].max()
     if limit_ms := vars(search)[column]:
         axes.axhline(limit_ms, color=BLACK, linewidth=1, label=f"limit, {limit_ms:g} ms")

@@ -35,7 +35,7 @@ class Sizing:
         return cost
 
     def sizes(self, candidate: Candidate) -> list[Candidate]:
-        """Each sensible count of replicas, the most hopeful first. Empty if none is small enough."""
+        """Each sensible count of replicas, the most hopeful first. Empty if it is too large."""
         if self.rate:
             sized = [self._enough(candidate, self.rate)]
         else:
@@ -70,7 +70,7 @@ class Sizing:
         for name in ("main", "prefill") if self.rate else ():
             if (pool := getattr(candidate, name)) and (place := pool.counts.index(pool.replicas)):
                 fewer = replace(pool, replicas=pool.counts[place - max(1, place // 50)])
-                yield replace(candidate, **{name: fewer})  # type: ignore[arg-type]
+                yield replace(candidate, **{name: fewer})
 
     def _price(self, pool: Pool) -> float:
         return pool.size * self.prices.get(pool.gpu, 1)
