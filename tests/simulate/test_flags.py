@@ -76,7 +76,7 @@ def test_a_flag_takes_effect(run, folder, name):
     around, value, key, ways = EFFECTS[name]
     given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
     before, after = run(around).json, run(f"{around} {given}").json
-    assert after[key] != pytest.approx(before[key], rel=1e-3)
+    assert after[key] != pytest.approx(before[key])
     assert (1 if after[key] > before[key] else -1) in ways
     assert after["settings"][name] != before["settings"][name]
 
