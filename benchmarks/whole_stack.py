@@ -6,7 +6,6 @@ with its own weights and cache, in one CUDA graph. The exit status is 1 if an er
 """
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -82,7 +81,6 @@ def main() -> None:
     parser.add_argument("--device", choices=TARGETS, default="cpu")
     parser.add_argument("--tables", type=Path, help="a folder of tables to use and add to")
     arguments = parser.parse_args()
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # One thread's CPU time ignores other programs.
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         small = [small_model(name, folder) for name in SMALL_MODELS]

@@ -4,7 +4,7 @@ from servesim import ops
 from servesim.ops import Quant, Routing
 
 BF16, FP8, FP8_BLOCK = Quant.BF16, Quant.FP8, Quant.FP8_BLOCK
-FORMATS = (BF16, FP8, FP8_BLOCK, Quant.NVFP4, Quant.MXFP4)
+FORMATS = (BF16, FP8, FP8_BLOCK, Quant.NVFP4, Quant.MXFP4, Quant.INT4)
 COLLECTIVES = (ops.AllReduce, ops.AllGather, ops.ReduceScatter, ops.AllToAll, ops.Send)
 POINTWISE = (ops.Norm, ops.Rope, ops.Activation, ops.Copy, ops.Sample, ops.ComputeScale)
 

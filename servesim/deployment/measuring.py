@@ -57,9 +57,16 @@ def measured(server: Server, workload: Workload, progress: Progress | None = Non
             lab, lab.gpu(server.gpu), cache_folder(lab.device), LONGEST_NEEDED_CALL_S
         )
         outcome = campaign.run(_spans(server, lab, workload), progress=progress)
-    for row in outcome.shapes.to_dict("records"):
-        if not row["loads"]:
-            _log.warning("Not measured: %s (%s).", row["shape"], "; ".join(row["failures"]))
+    failed = [row for row in outcome.shapes.to_dict("records") if row["failures"]]
+    for row in failed:
+        if not (row["loads"] or outcome.gpu.sm):
+            raise InputError(
+                f"Cannot time {row['shape']} on the CPU ({row['failures'][0]}), and it has no "
+                "bundled timings. Choose another --quant, layout or model."
+            )
+        _log.warning("Not timed for %s: %s.", row["shape"], "; ".join(row["failures"]))
+    if failed:
+        _log.warning("Other kernels or bundled timings serve. To retry, delete %s.", outcome.folder)
     return replace(server, tables=(*server.tables, outcome.folder))
 
 

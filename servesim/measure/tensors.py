@@ -77,6 +77,12 @@ def fp8_blocks(w: Tensor) -> tuple[Tensor, Tensor]:
     return matrix[:n, :k].contiguous(), scale[:, 0, :, 0].contiguous()
 
 
+def from_fp8_blocks(values: Tensor, scales: Tensor) -> Tensor:
+    """One matrix in bf16 again."""
+    wide = scales.to(BF16).repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+    return values.to(BF16) * wide[: values.shape[0], : values.shape[1]]
+
+
 def fused(function: Function, like: Tensor) -> Function:
     """On CUDA, `function` compiled into few kernels, as engines do with such steps."""
     return _compiled(function) if like.is_cuda else function

@@ -106,6 +106,8 @@ class Worker:
 
 def _environment() -> dict[str, str]:
     defaults = {
+        # Threads wait for each other, so one busy core would multiply every small op's time.
+        "OMP_NUM_THREADS": "1",
         # The ranks share this machine, whose host name may not resolve.
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         # A server keeps the memory that it frees. Returning it would time page faults instead.

@@ -1,6 +1,6 @@
 """Runs FlashInfer's Python on CPU tensors, as if on a GPU whose compiled kernels do nothing.
 
-`python no_gpu.py SM` prepares and calls every runner that suits an example, and prints a JSON list
+Given a compute capability, it calls every runner that suits an example, and prints a JSON list
 of (op, kernel, error, compiled functions reached). It patches torch, so it needs its own process.
 """
 
@@ -139,10 +139,10 @@ def fake_flashinfer(sm):
     for name in ("bmm_fp8", "mm_fp4"):
         calls = {True: binder("gemm/gemm_base.py", name), False: getattr(flashinfer, name)}
         setattr(flashinfer, name, lambda *a, c=calls, **k: c[k["backend"] == "cudnn"](*a, **k))
-    # It refuses a device whose type is not "cuda".
+    # These refuse a device whose type is not "cuda".
     on_cuda = SimpleNamespace(**vars(torch) | {"device": lambda _: FakeDevice()})
-    real = prepare.prepare_cutlass_nvfp4_weights
-    prepare.prepare_cutlass_nvfp4_weights = patch.object(prepare, "torch", on_cuda)(real)
+    for name in ("prepare_cutlass_nvfp4_weights", "prepare_cutlass_w4a16_weights"):
+        setattr(prepare, name, patch.object(prepare, "torch", on_cuda)(getattr(prepare, name)))
 
 
 def main(sm):

@@ -62,6 +62,14 @@ def test_simulate_measures_what_it_needs_once(kind, small_model, tmp_path):
 
 
 @needs_torch
+def test_the_cpu_refuses_a_format_that_it_cannot_time(small_model):
+    words = f"simulate --model {small_model('dense')} --quant int4 --gpu cpu {LOAD} --measure"
+    done = CliRunner().invoke(app, words.split())
+    assert done.exit_code == 2
+    assert "quant=int4 on the CPU (unsupported" in done.output
+
+
+@needs_torch
 def test_a_killed_run_resumes_into_tables_that_simulate_and_report_use(small_model, tmp_path):
     tables = tmp_path / "tables"
     server = f"--model {small_model('dense')} --max-num-seqs 4 --max-num-batched-tokens 32"

@@ -71,8 +71,7 @@ def test_what_cuda_compiles_is_one_graph_at_any_load():
 def test_block_scales_restore_weights_that_fill_no_whole_block():
     w = tensors.weights(CPU, 2, 200, 300) * torch.linspace(1, 50, 200)[:, None]
     values, scales = tensors.fp8_blocks(w)
-    restored = values.float()
-    restored *= scales.repeat_interleave(128, 1).repeat_interleave(128, 2)[:, :200, :300]
+    restored = torch.stack([*map(tensors.from_fp8_blocks, values, scales)])
     assert (restored - w).norm() / w.norm() < 0.04
 
 
@@ -129,3 +128,11 @@ def test_graph_timing_leaves_out_evictions_and_launches(monkeypatch):
     monkeypatch.setattr(stopwatch, "_evict", lambda _device: launch("evict", 0.04))
     samples_s = stopwatch.samples_s(lambda: launch("kernel", 0.005), torch.device("cuda"))
     assert samples_s == pytest.approx([5e-6] * stopwatch.MOST_SAMPLES)
+
+
+def test_the_stack_that_a_gpu_replays_has_each_call_of_each_layer(monkeypatch):
+    from benchmarks import whole_stack_layers
+
+    monkeypatch.setattr(whole_stack_layers, "samples_s", lambda run, _: [len(run())])
+    calls = [(ops.Copy(2, 8), "torch copy", 1), (ops.Norm(2, 8), "torch rms_norm", 6)]
+    assert whole_stack_layers.StackBench("cpu").replay_s(calls) == 7

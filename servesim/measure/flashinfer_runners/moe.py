@@ -1,4 +1,4 @@
-"""Fused MoE layers: CUTLASS, and the three calls of TensorRT-LLM.
+"""Fused MoE layers: CUTLASS, and TensorRT-LLM's call for each format.
 
 A tensor-parallel rank's op already has its share of the width, so only EP needs telling.
 """
@@ -22,6 +22,7 @@ from servesim.measure.torch_runners.moe import route
 from servesim.ops import Moe, Quant
 
 CUTLASS = "cutlass_fused_moe"
+SWIGLU_SETTINGS = ("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit")
 NVFP4_GAIN = 64.0
 """The library quantises with a global scale of 1, under which our weights' scales underflow."""
 
@@ -32,7 +33,7 @@ def _cutlass(
     """`weights` are the two matrices and the list of their scales."""
     w1, w2, scales = weights
     activation = ActivationType.Swiglu if op.matrices == 3 else ActivationType.Relu2
-    output = torch.empty(op.tokens, op.hidden, dtype=BF16, device=logits.device)
+    output = torch.empty_like(tokens(), dtype=BF16)
     settings |= {"ep_size": op.ep, "activation_type": activation, "output": output}
 
     def run() -> None:
@@ -41,7 +42,7 @@ def _cutlass(
             tokens(), experts.int(), shares, w1, w2, BF16, scales, **settings
         )
 
-    return tuned(Call(run, lambda _: output))
+    return tuned(Call(run, lambda _: output[:, : op.hidden]))
 
 
 @runner(Moe, CUTLASS, sm=FP8_CUDA)
@@ -83,6 +84,15 @@ def _cutlass_nvfp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -
             layer[f"{name}_dequant_scale"] / NVFP4_GAIN,
         ]
     return _cutlass(op, lambda: x, logits, *matrices, scales)
+
+
+@runner(Moe, CUTLASS, [Quant.MXFP4], HOPPER, lambda op: op.matrices == 3)
+def _cutlass_mxfp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
+    x, w1, w2 = _padded_layer(x, w1, w2, BLOCK)
+    layer = prepare.prepare_cutlass_w4a16_weights(w1, w2, **_sizes(op, w2))
+    matrices = [layer[f"{name}_expert_weights"] for name in ("fc1", "fc2")]
+    scales = [layer[f"{name}_expert_scales"].view(torch.int32) for name in ("fc1", "fc2")]
+    return _cutlass(op, lambda: x, logits, *matrices, scales, use_w4_group_scaling=True)
 
 
 def _sizes(op: Moe, w2: Tensor) -> dict[str, object]:
@@ -149,7 +159,7 @@ def _trtllm_fp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> C
     layer = prepare.prepare_trtllm_fp4_weights(
         w1.mul_(gain), w2.mul_(gain), quant=quant, **_sizes(op, w2)
     )
-    unused = ("gemm1_bias", "gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit", "gemm2_bias")
+    unused = ("gemm1_bias", "gemm2_bias", *SWIGLU_SETTINGS)
     arguments = dict.fromkeys(unused) | _trtllm_routing(op, logits, w2)
     arguments |= {name: w / gain if name.endswith("scalar") else w for name, w in layer.items()}
     quantize = _fp4_input(x, quant)
@@ -162,6 +172,15 @@ def _trtllm_fp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> C
         )
 
     return tuned(Call(run, lambda outputs: outputs[0][:, : op.hidden]))
+
+
+@runner(Moe, "trtllm_mxint4_block_scale_moe", [Quant.INT4], SM100, lambda op: op.matrices == 3)
+def _trtllm_int4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
+    x, w1, w2 = _padded_layer(x, w1, w2, 256)
+    arguments = dict.fromkeys(SWIGLU_SETTINGS) | _trtllm_routing(op, logits, w2)
+    arguments |= prepare.prepare_trtllm_mxint4_weights(w1, w2, **_sizes(op, w2))
+    moe = fused_moe.trtllm_mxint4_block_scale_moe
+    return tuned(Call(lambda: moe(hidden_states=x, **arguments), lambda y: y[0][:, : op.hidden]))
 
 
 def _fp4_input(x: Tensor, quant: QuantConfig) -> Callable[[], Any]:

@@ -10,6 +10,7 @@ from servesim.measure.tensors import (
     fp8_blocks,
     fp8_groups,
     fp8_tensor,
+    from_fp8_blocks,
     noise,
     padded,
     weights,
@@ -41,6 +42,13 @@ def _bmm(_op: BatchedGemm, x: Tensor, w: Tensor) -> Call:
 def _scaled(_op: Gemm, x: Tensor, w: Tensor) -> Call:
     (a, a_scale), (b, b_scale) = fp8_tensor(x), fp8_tensor(w)
     return Call(lambda: torch._scaled_mm(a, b.mT, a_scale, b_scale, out_dtype=BF16))
+
+
+@runner(Gemm, "torch linear, widened", [Quant.FP8_BLOCK], CPU)
+def _widened(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    """A CPU has no block-scaled product, so each call first widens the weights."""
+    stored = fp8_blocks(w)
+    return Call(lambda: F.linear(x, from_fp8_blocks(*stored)))
 
 
 def _has_aligned_scales(op: Gemm) -> bool:

@@ -11,7 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from servesim.measure.runner import CPU, HOPPER, SM100, Call, problem, runner
-from servesim.measure.tensors import BF16, fp8_groups, fp8_tensor, fused, noise, weights
+from servesim.measure.tensors import (
+    BF16,
+    fp8_blocks,
+    fp8_groups,
+    fp8_tensor,
+    from_fp8_blocks,
+    fused,
+    noise,
+    weights,
+)
 from servesim.ops import Moe, Quant, Routing
 
 GroupedProduct = Callable[[Tensor, Tensor], Tensor]
@@ -31,7 +40,7 @@ def chosen_experts(op: Moe) -> Tensor:
     clocks = torch.empty(op.tokens, op.experts).exponential_()
     chosen = (popularity / clocks).topk(op.top_k).indices
     busiest = (chosen // local).flatten().bincount().argmax()
-    return (chosen - busiest * local) % op.experts
+    return torch.remainder(chosen - busiest * local, op.experts)
 
 
 def _layer(op: Moe, device: torch.device) -> list[Tensor]:
@@ -96,10 +105,21 @@ def _fp8_loop(w: Tensor) -> GroupedProduct:
     return product
 
 
+def _widening_loop(w: Tensor) -> GroupedProduct:
+    stored = [fp8_blocks(expert) for expert in w]
+
+    def product(rows: Tensor, ends: Tensor) -> Tensor:
+        groups = zip(rows.tensor_split(ends[:-1].tolist()), stored, strict=True)
+        return torch.cat([F.linear(x, from_fp8_blocks(*y)) for x, y in groups if len(x)])
+
+    return product
+
+
 # On other GPUs, a grouped product is a loop that waits for the device.
 @runner(Moe, "torch grouped_mm", sm=[*CPU, *HOPPER, *SM100], product=_bf16_product)
 @runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], [*HOPPER, *SM100], product=_fp8_product)
 @runner(Moe, "torch scaled_mm", [Quant.FP8], CPU, product=_fp8_loop)
+@runner(Moe, "torch linear, widened", [Quant.FP8_BLOCK], CPU, product=_widening_loop)
 def _grouped(
     op: Moe,
     x: Tensor,
