@@ -11,7 +11,7 @@ blocks:
     heads: 48
     kv_heads: 8
     head_dim: 128
-    qk_norm: true
+    qk_norm: across_heads
     formats: {nvfp4: {qkv: bf16, output: bf16}}
   - type: moe
     count: 62

@@ -12,7 +12,7 @@ blocks:
     heads: 16
     kv_heads: 8
     head_dim: 128
-    qk_norm: true
+    qk_norm: per_head
   - type: mlp
     count: 28
     width: 3072

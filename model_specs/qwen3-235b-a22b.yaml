@@ -11,7 +11,7 @@ blocks:
     heads: 64
     kv_heads: 4
     head_dim: 128
-    qk_norm: true
+    qk_norm: per_head
   - type: moe
     count: 94
     experts: 128

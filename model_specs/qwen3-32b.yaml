@@ -11,7 +11,7 @@ blocks:
     heads: 64
     kv_heads: 8
     head_dim: 128
-    qk_norm: true
+    qk_norm: per_head
   - type: mlp
     count: 64
     width: 25600

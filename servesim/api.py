@@ -4,25 +4,43 @@ from servesim.analysis.compare.result import Comparison
 from servesim.analysis.compare.search import compare
 from servesim.analysis.explanation import Explanation, explain
 from servesim.analysis.simulation import Simulation, simulate
+from servesim.analysis.table_report import report_tables
+from servesim.analysis.trace_summary import summarize_trace
+from servesim.analysis.validation import Validation, validate
 from servesim.deployment.deployment import Deployment
+from servesim.deployment.measuring import measure, planned
 from servesim.errors import InputError
+from servesim.kernels.importers.files import import_timings
+from servesim.options.measuring import Measuring
 from servesim.options.search import Demand, Search
 from servesim.options.server import Server
 from servesim.options.step import Step
 from servesim.options.traffic import Traffic
+from servesim.options.validation import Check
+from servesim.workload.export import export_trace
 
 __all__ = [
+    "Check",
     "Comparison",
     "Demand",
     "Deployment",
     "Explanation",
     "InputError",
+    "Measuring",
     "Search",
     "Server",
     "Simulation",
     "Step",
     "Traffic",
+    "Validation",
     "compare",
     "explain",
+    "export_trace",
+    "import_timings",
+    "measure",
+    "planned",
+    "report_tables",
     "simulate",
+    "summarize_trace",
+    "validate",
 ]

@@ -1,6 +1,6 @@
 format: 1
 name: h100
-devices: [NVIDIA H100 80GB HBM3, NVIDIA H100 SXM]
+devices: [NVIDIA H100 80GB HBM3, NVIDIA H100 SXM, NVIDIA H100]
 sm: 90
 memory_gib: 79.1
 memory_gb_s: 3350

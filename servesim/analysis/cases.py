@@ -1,7 +1,7 @@
 """Measured serving runs: what ran, and the latencies that the client saw."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import isnan, nan
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ class Case:
     tpot_ms: float = nan
     peer_ttft_ms: float = nan
     peer_tpot_ms: float = nan
-    suite: str = field(default="all")
+    suite: str = "all"
 
     @property
     def server(self) -> Server:
@@ -70,10 +70,16 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
         table.texts("case"),
         _servers(table),
         _traffics(table),
-        *(table.floats(name, blank=nan, low=0).tolist() for name in _MEASURES),
+        *(_measures(table, name) for name in _MEASURES),
         table.texts("suite", blank="all"),
     )
     return [Case(*row) for row in zip(*columns, strict=True)]
+
+
+def _measures(table: Table, name: str) -> list[float]:
+    values = table.floats(name, blank=nan)
+    table.check(name, values <= 0, "should be above 0, or blank")
+    return list(values.tolist())
 
 
 def _servers(table: Table) -> Iterator[dict[str, Any]]:
@@ -89,8 +95,10 @@ def _servers(table: Table) -> Iterator[dict[str, Any]]:
         columns[name] = [None if isnan(x) else x for x in table.floats(name, blank=nan).tolist()]
     columns["prefix_caching"] = table.booleans("prefix_caching", blank=True).tolist()
     for row in zip(*columns.values(), strict=True):
-        cells = zip(columns, row, strict=True)
-        yield {_OPTION.get(name, name): cell for name, cell in cells if cell is not None}
+        cells = dict(zip(columns, row, strict=True))
+        if cells["prefill_replicas"]:
+            del cells["engine_version"]  # Records of such runs often give the router's version.
+        yield {_OPTION.get(name, name): cell for name, cell in cells.items() if cell is not None}
 
 
 def _traffics(table: Table) -> Iterator[dict[str, Any]]:

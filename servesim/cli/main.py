@@ -2,7 +2,7 @@
 
 import typer
 
-from servesim.cli import compare, explain, listing, simulate, tables, trace
+from servesim.cli import compare, explain, listing, measure, simulate, tables, trace, validate
 from servesim.cli.flags import command
 
 app = typer.Typer(
@@ -14,8 +14,10 @@ app = typer.Typer(
 app.command()(command(simulate.simulate))
 app.command()(command(compare.compare))
 app.command()(command(explain.explain))
+app.command()(command(validate.validate))
 
 calibrate = typer.Typer(help="Adapt servesim to your GPUs and your server.", no_args_is_help=True)
+calibrate.command()(command(measure.measure))
 calibrate.command("import")(command(tables.import_files))
 calibrate.command()(command(tables.report))
 app.add_typer(calibrate, name="calibrate")

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from servesim.deployment.constants import Constants
-from servesim.deployment.curves import Curve, DecodeCurve, PrefillCurve
+from servesim.deployment.curves import Curve, DecodeCurve, Line, PrefillCurve
 from servesim.deployment.graphs import Graphs, Launch
 from servesim.deployment.stage import Call, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, Batch, Span
@@ -16,6 +16,8 @@ from servesim.model.block import Reach
 from servesim.ops import Kind, Op
 
 PS_PER_US = 10**6
+_CALLS_PER_PIECE = 3
+"""The graph before an attention call, the cache write, and the call itself."""
 
 
 class Item(NamedTuple):
@@ -33,8 +35,8 @@ class StageCost:
     """One stage's time for a batch on each attention-DP rank.
 
     Ranks meet at every layer, so the fullest sets the pace. The GPU runs the kernels and idles
-    for a short gap; the host launches them and keeps its books. With overlap, the step takes the
-    longer of the two.
+    for a short gap; the host launches them and keeps its books. With overlap, the step takes
+    little more than the longer of the two.
     """
 
     def __init__(
@@ -50,8 +52,11 @@ class StageCost:
         self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
         self._graphs, self._overlap, self._emitted = graphs, overlap, acceptance_length
         self._queries, self._ranks = 1 + stage.draft_tokens, stage.rank.attention_dp
+        request_gap_us = constants.request_gap_us
+        request_gap_us += constants.draft_request_us if stage.drafter else 0
+        self._exposed = constants.launch_exposed
         self._gap_ps = round(constants.step_gap_us * PS_PER_US)
-        self._request_gap_ps = round(constants.request_gap_us * PS_PER_US)
+        self._request_gap_ps = round(request_gap_us * PS_PER_US)
         self._host_ps = round(constants.host_step_us * PS_PER_US)
         self._host_request_ps = round(constants.host_request_us * PS_PER_US)
 
@@ -71,24 +76,32 @@ class StageCost:
             for calls in (stage.token_calls, stage.expert_calls, stage.sampling_calls)
         )
         self._launch_ps = self._launch_times()
-        self._decode_terms = cache(self._decode_terms_uncached)
+        self._launched = cache(self._launch)
+        self._decode_terms = cache(self._find_decode_terms)
 
     def step_ps(self, batches: Sequence[Batch], /) -> int:
+        # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
         tokens = total = requests = samples = attention_ps = 0
         for batch in batches:
-            own_tokens = batch.decodes * self._queries
-            for new, _ in batch.chunks:
-                own_tokens += new
-            total += own_tokens
-            tokens = max(tokens, own_tokens)
-            requests = max(requests, batch.decodes + len(batch.chunks))
-            samples = max(samples, batch.decodes + batch.prefills_done)
-            attention_ps = max(attention_ps, self._attention_ps(batch))
-        gpu_ps, floor_ps = self._terms(tokens, total, requests, samples, decodes_only=False)
-        return max(gpu_ps + attention_ps, floor_ps)
+            decodes, chunks = batch.decodes, batch.chunks
+            own = decodes * self._queries
+            for new, _ in chunks:
+                own += new
+            total += own
+            if own > tokens:
+                tokens = own
+            if (own := decodes + len(chunks)) > requests:
+                requests = own
+            if (own := decodes + batch.prefills_done) > samples:
+                samples = own
+            if (own := self._attention_ps(batch)) > attention_ps:
+                attention_ps = own
+        ps, floor_ps = self._terms(tokens, total, requests, samples, False)
+        ps += attention_ps
+        return ps if ps > floor_ps else floor_ps
 
-    def decode_line(self, batches: Sequence[Batch], /) -> tuple[int, int, int]:
-        if len(batches) == 1:
+    def decode_line(self, batches: Sequence[Batch], /) -> Line:
+        if self._ranks == 1:
             most = total = batches[0].decodes
             ps, growth, steps = self._attention_line(batches[0])
         else:
@@ -114,10 +127,10 @@ class StageCost:
             contexts = (slowest.context, *slowest.span_context)
             for curve, context in zip((self._full, *self._limited), contexts, strict=True):
                 calls = curve.calls(count, max(1, round(context / count)))
-                yield from self._items(calls, curve.ps(count, context))
+                yield from self._items(calls, curve.line(count, context)[0])
         for prefill in self._prefills if slowest.chunks else ():
             calls = prefill.calls(*prefill.equivalent(slowest.chunks))
-            yield from self._items(calls, self._prefill_ps(prefill, slowest.chunks))
+            yield from self._items(calls, prefill.ps(slowest.chunks))
         if samples:
             yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
 
@@ -125,51 +138,57 @@ class StageCost:
         self, tokens: int, total: int, requests: int, samples: int, decodes_only: bool
     ) -> tuple[int, int]:
         """The step takes the larger of: the first of these plus attention, and the second."""
-        launch, tokens = self._graphs.launch(tokens, decodes_only)
-        if launch is not Launch.EAGER:
-            total = tokens * self._ranks
-        gpu_ps = self._tokens[tokens] + self._experts[total] + self._sampling[samples]
-        gpu_ps += self._gap_ps + self._request_gap_ps * requests
+        gpu_ps, padded_total, launch_ps = self._launched(tokens, decodes_only)
+        gpu_ps += self._experts[padded_total or total] + self._sampling[samples]
+        gpu_ps += self._request_gap_ps * requests
         host_ps = self._host_ps + self._host_request_ps * requests
-        return gpu_ps + (0 if self._overlap else host_ps), host_ps + self._launch_ps[launch]
+        if not self._overlap:
+            gpu_ps += host_ps
+        # Host and GPU wait for each other now and then, so the shorter is not wholly hidden.
+        exposed_ps = int(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
+        return gpu_ps + exposed_ps, host_ps + launch_ps + exposed_ps
 
-    def _decode_terms_uncached(self, most: int, total: int) -> tuple[int, int]:
+    def _launch(self, tokens: int, decodes_only: bool) -> tuple[int, int, int]:
+        """(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps)."""
+        launch, tokens = self._graphs.launch(tokens, decodes_only)
+        padded_total = 0 if launch is Launch.EAGER else tokens * self._ranks
+        return self._tokens[tokens] + self._gap_ps, padded_total, self._launch_ps[launch]
+
+    def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
         return self._terms(most * self._queries, total * self._queries, most, most, True)
 
-    def _attention_line(self, batch: Batch) -> tuple[int, int, int]:
-        count, context = batch.decodes, batch.context
-        ps, slope, end = self._full.segment(count, context)
-        gain = count * self._emitted
-        ps += int(slope * context)
-        growth, steps = int(slope * gain), -int((context - end) // gain)
-        for index, curve in enumerate(self._limited):
-            context, gain = batch.span_context[index], batch.span_growth[index]
-            start_ps, slope, end = curve.segment(count, context)
-            ps += start_ps + int(slope * context)
-            if gain:
-                growth += int(slope * gain)
-                steps = min(steps, -int((context - end) // gain))
-        return ps, growth, steps
+    def _attention_line(self, batch: Batch) -> Line:
+        count = batch.decodes
+        line = self._full.line(count, batch.context, count * self._emitted)
+        if self._limited:
+            for curve, *sums in zip(
+                self._limited, batch.span_context, batch.span_growth, strict=True
+            ):
+                ps, growth, steps = curve.line(count, *sums)
+                line = line[0] + ps, line[1] + growth, min(line[2], steps)
+        return line
 
     def _attention_ps(self, batch: Batch) -> int:
         ps = self._attention_line(batch)[0] if batch.decodes else 0
         if batch.chunks:
             for prefill in self._prefills:
-                ps += self._prefill_ps(prefill, batch.chunks)
+                ps += prefill.ps(batch.chunks)
         return ps
 
-    def _prefill_ps(self, prefill: PrefillCurve, chunks: list[tuple[int, int]]) -> int:
-        return prefill.ps(chunks)
-
     def _launch_times(self) -> dict[Launch, int]:
-        stage, launch_ps = self.stage, self._constants.launch_us * PS_PER_US
+        stage, constants = self.stage, self._constants
         attention = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
         rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
-        return {
+        # Fused when captured, these take many more calls when run eagerly.
+        unfused = {"mla": constants.mla_launches}
+        unfused |= dict.fromkeys(("gated_delta", "mamba2"), constants.recurrent_launches)
+        further = sum(unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body)
+        launches = {
             Launch.GRAPH: 0,
-            Launch.PIECEWISE: round(launch_ps * 3 * attention),
-            Launch.EAGER: round(launch_ps * (attention + sum(call.times for call in rest))),
+            Launch.PIECEWISE: _CALLS_PER_PIECE * attention,
+            Launch.EAGER: attention + further + sum(call.times for call in rest),
         }
+        return {mode: round(n * constants.launch_us * PS_PER_US) for mode, n in launches.items()}
 
     def _price(self, calls: Iterable[Call]) -> int:
         return round(sum(map(self._seconds, calls)) * PS_PER_S)
@@ -177,7 +196,7 @@ class StageCost:
     def _seconds(self, call: Call) -> float:
         constants, seconds = self._constants, self._timer(call.op).seconds
         if call.op.kind is Kind.COLLECTIVE:
-            return seconds * call.times * constants.collective_scale
+            return seconds * call.times
         # The share of the op that keeps the tensor cores busy draws the power that lowers clocks,
         # and leaves no room for a second stream.
         busy = min(1.0, 2 * roofline(call.op, self._gpu).compute / seconds)
@@ -217,11 +236,12 @@ class ReplicaCost:
         return [item for stage in self.stages for item in stage.itemise(batches)]
 
 
-def _highest(lines: list[tuple[int, int, int]]) -> tuple[int, int, int]:
+def _highest(lines: list[Line]) -> Line:
     """The line that is on top now, for as long as it stays so and all of them hold."""
     top_ps, top_growth, steps = max(lines)
     for ps, growth, own_steps in lines:
-        steps = min(steps, own_steps)
+        if own_steps < steps:
+            steps = own_steps
         if growth > top_growth:
             steps = min(steps, (top_ps - ps) // (growth - top_growth) + 1)
     return top_ps, top_growth, steps

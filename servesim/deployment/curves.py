@@ -5,11 +5,15 @@ from functools import cache, partial
 from math import sqrt
 
 from servesim.deployment.stage import Call
+from servesim.engine.cost import FOREVER
 from servesim.model.block import Reach
 from servesim.ops.attention import causal_pairs
 
 Price = Callable[[Iterable[Call]], int]
 """The picoseconds that some calls take together."""
+
+Line = tuple[int, int, int]
+"""(the first step's ps, their growth per step, the steps for which that holds)."""
 
 SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
@@ -39,24 +43,20 @@ class DecodeCurve:
     def __init__(self, calls: Callable[[int, int], Iterable[Call]], price: Price) -> None:
         self.calls = calls
         self._by_batch = cache(lambda length: Curve(lambda batch: price(calls(batch, length))))
-        self._segments: dict[int, tuple[int, int, int]] = {}
+        self._segment = cache(self._find_segment)
 
-    def segment(self, batch: int, context: float) -> tuple[int, int, int]:
+    def line(self, batch: int, context: float, gain: float = 0) -> Line:
+        """From now on, as the context gains `gain` each step."""
+        start_ps, slope, end = self._segment(batch, (int(context) // batch).bit_length())
+        steps = -int((context - end) // gain) if gain else FOREVER
+        return start_ps + int(slope * context), int(slope * gain), steps
+
+    def _find_segment(self, batch: int, octave: int) -> tuple[int, int, int]:
         """(ps at a context of 0, ps per token, the context at which the next segment starts)."""
-        octave = int(context // batch).bit_length()
-        try:
-            return self._segments[batch << 6 | octave]
-        except KeyError:
-            low, high = 1 << octave >> 1, 1 << octave
-            low_ps, high_ps = self._by_batch(max(low, 1))[batch], self._by_batch(high)[batch]
-            slope = round((high_ps - low_ps) / (batch * (high - low) * SLOPE_PS)) * SLOPE_PS
-            segment = low_ps - slope * batch * low, slope, batch * high
-            self._segments[batch << 6 | octave] = segment
-            return segment
-
-    def ps(self, batch: int, context: float) -> int:
-        start_ps, slope, _ = self.segment(batch, context)
-        return start_ps + int(slope * context)
+        low, high = 1 << octave >> 1, 1 << octave
+        low_ps, high_ps = self._by_batch(max(low, 1))[batch], self._by_batch(high)[batch]
+        slope = round((high_ps - low_ps) / (batch * (high - low) * SLOPE_PS)) * SLOPE_PS
+        return low_ps - slope * batch * low, slope, batch * high
 
 
 class PrefillCurve:

@@ -10,7 +10,7 @@ from servesim.deployment.constants import Constants, load_constants
 from servesim.deployment.cost import PS_PER_US
 from servesim.deployment.engines import RULES
 from servesim.deployment.pool import PoolModel
-from servesim.deployment.timers import timer_for
+from servesim.deployment.timers import table_files, timer_for
 from servesim.engine.config import Cluster, FrontEnd, Link, Pool, Settings
 from servesim.engine.routers import Router
 from servesim.engine.schedulers import Scheduler
@@ -88,7 +88,9 @@ class Deployment:
         )
         constants = self.pool.constants
         front_end = FrontEnd(
-            delay_ps=round(constants.front_end_ms * 1e3 * PS_PER_US),
+            delay_ps=round(
+                (constants.front_end_ms + constants.handoff_ms * len(prefill)) * 1e3 * PS_PER_US
+            ),
             request_ps=round(constants.front_end_request_us * PS_PER_US),
             token_ps=round(constants.front_end_token_us * PS_PER_US),
         )
@@ -102,7 +104,7 @@ class Deployment:
         constants = self._constants or load_constants(server.engine, gpu, server.profile)
         gpus = tuple(load_gpu(name) for name in (self.server.gpu, self.server.prefill_gpu) if name)
         timer = self._timer or timer_for(gpu, server.engine, constants, server.tables, gpus)
-        return PoolModel(server, self.model, gpu, constants, timer)
+        return PoolModel(server, self.model, gpu, constants, timer, self.server.disaggregated)
 
     def _link(self, prefill: PoolModel, typical_tokens: float) -> Link:
         gpu, memory = self.pool.gpu, self.pool.memory(typical_tokens)
@@ -124,7 +126,7 @@ class Deployment:
 def input_files(server: Server) -> list[Path]:
     """The files that `server` names, which no output may replace."""
     names = (server.gpu, server.prefill_gpu, server.profile)
-    tables = (file for folder in server.tables for file in folder.glob("*/*.parquet"))
+    tables = table_files(server.tables)
     return [*model_files(server.model), *(Path(name) for name in names if name), *tables]
 
 

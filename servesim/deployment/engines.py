@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from math import inf
+from typing import ClassVar
 
 from servesim.deployment.graphs import Graphs
 from servesim.hardware.gpu import Gpu
@@ -17,7 +17,9 @@ class Rules:
 
     server: Server
     gpu: Gpu
+    in_two_pools: bool = False
 
+    default_version: ClassVar[tuple[int, ...]]
     default_block_size = 16
     default_max_seqs = 256
     default_token_budget = 8192
@@ -61,10 +63,10 @@ class Rules:
         raise NotImplementedError
 
     @property
-    def version(self) -> tuple[float, ...]:
-        """A name with no release number, such as `nightly`, is the newest."""
+    def version(self) -> tuple[int, ...]:
+        """The release to imitate. A name without a number, such as `nightly`, says nothing."""
         release = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.server.engine_version or "")
-        return tuple(map(int, release.groups("0"))) if release else (inf,)
+        return tuple(map(int, release.groups("0"))) if release else self.default_version
 
     def _decode_graphs(self, sizes: list[int], default_cap: int) -> tuple[int, ...]:
         """From sizes in requests to sizes in tokens. The cap is always captured."""
@@ -75,6 +77,8 @@ class Rules:
 
 
 class Vllm(Rules):
+    default_version = (0, 19, 0)
+
     @property
     def default_token_budget(self) -> int:  # type: ignore[override]
         return 8192 if self._is_large else 2048
@@ -106,6 +110,7 @@ class Vllm(Rules):
 
 
 class Sglang(Rules):
+    default_version = (0, 5, 9)
     default_block_size = 1
 
     @property
@@ -125,6 +130,10 @@ class Sglang(Rules):
         return 48 if self.server.draft_tokens else 4096
 
     @property
+    def overlaps_by_default(self) -> bool:  # type: ignore[override]
+        return not self.server.draft_tokens
+
+    @property
     def memory_fraction(self) -> float:
         server, cap = self.server, self._graph_cap
         gpus = server.tp * server.attention_dp * server.pp
@@ -141,10 +150,13 @@ class Sglang(Rules):
 
     @property
     def graphs(self) -> Graphs:
+        server = self.server
         sizes = [1, 2, 4, 8, 12, *range(16, 256, 8), *range(256, 512, 16)]
-        return Graphs(
-            self._decode_graphs([*sizes, *range(512, self.max_seqs, 32)], self._graph_cap)
-        )
+        whole = self._decode_graphs([*sizes, *range(512, self.max_seqs, 32)], self._graph_cap)
+        plain = server.attention_dp == server.pp == 1 and not server.draft_tokens
+        if whole and plain and self.version >= (0, 5, 10) and not self.in_two_pools:
+            return Graphs(whole, piecewise=(*sizes, *range(512, 2048 + 1, 64)))
+        return Graphs(whole)
 
     @property
     def _graph_cap(self) -> int:
@@ -156,10 +168,15 @@ class Sglang(Rules):
 
 
 class TrtLlm(Rules):
+    default_version = (1, 2, 0)
     default_block_size = 32
     default_max_seqs = 2048
     chunks_by_default = False
     frees_windows = False
+
+    @property
+    def max_seqs(self) -> int:
+        return super().max_seqs * self.server.pp
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         return self.memory_fraction * (self.gpu.memory_bytes - weights - activations - runtime)

@@ -33,10 +33,16 @@ class PoolModel:
     """`server` describes this pool alone: its `prefill_*` fields are not read."""
 
     def __init__(
-        self, server: Server, model: ModelSpec, gpu: Gpu, constants: Constants, timer: Timer
+        self,
+        server: Server,
+        model: ModelSpec,
+        gpu: Gpu,
+        constants: Constants,
+        timer: Timer,
+        in_two_pools: bool = False,
     ) -> None:
         self.server, self.model, self.gpu, self.constants = server, model, gpu, constants
-        self.rules = RULES[server.engine](server, gpu)
+        self.rules = RULES[server.engine](server, gpu, in_two_pools)
         self.rank = _rank(server, model, gpu)
         self.drafts = server.draft_tokens or 0
         given_rate = server.acceptance_rate
@@ -150,7 +156,9 @@ class PoolModel:
             for reach in dict.fromkeys([Reach(), *(layers.block.reach for layers in stage.body)]):
                 within = min(length, reach.tokens) if reach and reach.tokens else length
                 yield from stage.decode_calls(reach, requests, within)
-                yield from stage.prefill_calls(reach, 1, length)
+                # A sparse layer changes kernel just past its reach.
+                for prompt in (within, min(within + 1, length), length):
+                    yield from stage.prefill_calls(reach, 1, prompt)
                 yield from stage.prefill_calls(reach, requests, tokens // requests)
 
     def _offload(self, memory: Memory) -> Offload | None:

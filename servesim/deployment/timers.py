@@ -1,6 +1,7 @@
 """The timings that a deployment uses: bundled, corrected to a real server, then the user's."""
 
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 from servesim.deployment.constants import Constants
@@ -8,9 +9,25 @@ from servesim.hardware.gpu import Gpu
 from servesim.kernels.library import Library
 from servesim.kernels.overlay import with_user_tables
 from servesim.kernels.roofline import LAUNCH_S, roofline
-from servesim.kernels.timing import Timer, Timing
-from servesim.ops import DecodeAttention, Kind, MlaDecode, Op, PrefillAttention
+from servesim.kernels.store import stored_paths
+from servesim.kernels.timing import Source, Timer, Timing, weakest
+from servesim.measure.logbook import check_cpu_tables
+from servesim.ops import (
+    Collective,
+    ComputeScale,
+    DecodeAttention,
+    IndexScores,
+    MlaDecode,
+    Moe,
+    Op,
+    Pointwise,
+    PrefillAttention,
+    Quant,
+    Quantize,
+    SparsePrefill,
+)
 
+US = 1e-6
 _REMEMBERED_OPS = 2**16
 
 
@@ -22,9 +39,12 @@ def timer_for(
     beside: tuple[Gpu, ...] = (),
 ) -> Timer:
     """The same arguments give the same timer, so that costs compiled with it are reused."""
-    files = (file for folder in tables for file in sorted(folder.glob("*/*.parquet")))
-    edition = tuple((file, file.stat().st_mtime_ns, file.stat().st_size) for file in files)
+    edition = tuple((file, file.stat().st_mtime_ns) for file in table_files(tables))
     return _timer(gpu, engine, constants, tables, beside, edition)
+
+
+def table_files(folders: tuple[Path, ...]) -> list[Path]:
+    return [file for folder in folders for files in stored_paths(folder).values() for file in files]
 
 
 @lru_cache(maxsize=64)
@@ -36,12 +56,10 @@ def _timer(
     beside: tuple[Gpu, ...],
     _edition: object,
 ) -> Timer:
+    check_cpu_tables(gpu, tables)
     library = _library(gpu, engine)
 
-    def corrected(op: Op) -> Timing:
-        seconds, source, kernel = library(op)
-        return Timing(max(_in_a_server(op, seconds, constants), *roofline(op, gpu)), source, kernel)
-
+    corrected = partial(_in_a_server, library, gpu, constants)
     timer = with_user_tables(corrected, gpu, tables, beside)
     return lru_cache(_REMEMBERED_OPS)(timer)
 
@@ -51,15 +69,34 @@ def _library(gpu: Gpu, engine: str) -> Timer:
     return lru_cache(_REMEMBERED_OPS)(Library(gpu, engine))
 
 
-def _in_a_server(op: Op, seconds: float, constants: Constants) -> float:
+def _in_a_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
     """Undo the ways in which timing a kernel alone differs from running it in a model."""
-    if isinstance(op, DecodeAttention | MlaDecode | PrefillAttention):
-        return max(seconds / 2, seconds - constants.attention_launch_us * 1e-6)
-    match op.kind:
-        case Kind.OTHER:
-            return seconds - LAUNCH_S + constants.small_kernel_us * 1e-6
-        case Kind.QUANT:
-            return seconds * constants.quantize_share
-        case Kind.MOE:
-            return seconds * constants.moe_scale
-    return seconds
+    seconds, source, kernel = library(op)
+    match op:
+        case PrefillAttention():
+            seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
+        case DecodeAttention() | MlaDecode():
+            seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
+            seconds *= constants.decode_attention_scale
+        case SparsePrefill():
+            seconds *= constants.sparse_prefill_scale
+        case IndexScores():
+            seconds += constants.top_k_us * US
+        case Quantize(quant=quant) if quant != Quant.FP8:
+            seconds = seconds * constants.quantize_scale + constants.block_scale_us * US
+        case Quantize() | ComputeScale():
+            seconds *= constants.quantize_scale
+        case Pointwise():
+            seconds += constants.small_kernel_us * US - LAUNCH_S
+        case Collective():
+            seconds *= constants.collective_scale
+        case Moe():
+            if op.ep > 1:
+                # The tables crowd tokens onto the timed rank more than trained routers do. With
+                # every rank equally loaded, the work is that of splitting each expert instead.
+                even = library(replace(op, ep=1, width=max(1, op.width // op.ep)))
+                seconds *= (even.seconds / seconds) ** constants.expert_evenness
+                source = weakest(source, Source.INTERPOLATED)
+            routed_s = 4 * op.tokens * op.top_k / op.ep * op.hidden / (gpu.memory_gb_s * 1e9)
+            seconds = seconds * constants.moe_scale + routed_s * constants.moe_scatter_passes
+    return Timing(max(seconds, *roofline(op, gpu)), source, kernel)

@@ -39,7 +39,7 @@ class _TextLoader(_Loader):
 
 
 for _tag in ("int", "float"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_scalar)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:

@@ -10,10 +10,7 @@ from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import Table, read_table, table_path
 from servesim.kernels.timing import Source, Timing
-from servesim.ops import Op
-
-ENGINE_CAP = 1.15
-"""How much slower than the fastest engine's row an engine's own row may be."""
+from servesim.ops import Collective, Moe, Op
 
 FORMULA_EFFICIENCY = {"compute": 0.5, "memory": 0.8, "network": 0.8}
 """The share of the roofline that an op reaches when no GPU has a table for it."""
@@ -23,8 +20,9 @@ class Library:
     """Times an op from this GPU's table, or else from the most similar GPU's, or by formula."""
 
     def __init__(
-        self, gpu: Gpu, engine: str = "", folder: Path = KERNEL_TABLES, cap: float = ENGINE_CAP
+        self, gpu: Gpu, engine: str = "", folder: Path = KERNEL_TABLES, cap: float | None = None
     ) -> None:
+        """`cap` replaces `engine_cap`."""
         self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
         self._lookups: dict[type[Op], Lookup | None] = {}
 
@@ -48,7 +46,8 @@ class Library:
             if donor is None:
                 return None
             name = donor.name
-        return _lookup(table_path(self._folder, name, op), self._engine, self._cap)
+        cap = self._cap or engine_cap(load_gpu(name), self._engine, op)
+        return _lookup(table_path(self._folder, name, op), self._engine, cap)
 
     def _unlikeness(self, other: Gpu) -> float:
         """Architecture counts most, since it decides which kernels run."""
@@ -59,6 +58,16 @@ class Library:
             gpu.link_gb_s / other.link_gb_s,
         )
         return 3 * (gpu.sm != other.sm) + sum(abs(log(ratio)) for ratio in ratios)
+
+
+def engine_cap(gpu: Gpu, engine: str, op: type[Op]) -> float:
+    """How many times the fastest engine's row an engine's own row may be."""
+    if issubclass(op, Collective):
+        return 1.2
+    # Before Blackwell each engine has its own kernels. On it they share libraries, of which
+    # servers pick the fastest; vLLM's and SGLang's MoE rows already time what they pick.
+    has_own_kernels = gpu.sm < 100 or (op is Moe and engine != "trtllm")
+    return 2 if has_own_kernels else 1
 
 
 @cache

@@ -9,6 +9,7 @@ from servesim.model.block import Block, Reach
 from servesim.model.rank import Linear, Rank
 from servesim.ops import (
     Activation,
+    AllReduce,
     BatchedGemm,
     Copy,
     DecodeAttention,
@@ -34,7 +35,7 @@ class Gqa(Block):
     head_dim: PositiveInt
     window: NonNegativeInt = 0
     chunk: NonNegativeInt = 0
-    qk_norm: bool = False
+    qk_norm: Literal["none", "per_head", "across_heads"] = "none"
     output_gate: bool = False
 
     @model_validator(mode="after")
@@ -58,7 +59,12 @@ class Gqa(Block):
         qkv, output = self.weights(rank)
         yield Norm(tokens, rank.hidden)
         yield from qkv.ops(tokens, rank)
-        if self.qk_norm:
+        if self.qk_norm == "across_heads" and rank.tp > 1:
+            # Queries and keys each need their variance over the heads of all ranks.
+            yield from (Copy(tokens, count * self.head_dim) for count in (heads, kv_heads))
+            yield AllReduce(8 * tokens, rank.tp)
+            yield Copy(tokens, (heads + kv_heads) * self.head_dim)
+        if self.qk_norm != "none":
             yield Norm(tokens, (heads + kv_heads) * self.head_dim)
         yield Rope(tokens, (heads + kv_heads) * self.head_dim)
         yield Copy(tokens, 2 * kv_heads * self.head_dim)

@@ -143,9 +143,14 @@ class _Config(dict[str, Any]):
             "kv_heads": self.get("num_key_value_heads", heads),
             "head_dim": self.first("head_dim", "attention_head_dim")
             or self["hidden_size"] // heads,
-            "qk_norm": self.family in QK_NORM_FAMILIES or self.get("use_qk_norm", False),
+            "qk_norm": self._qk_norm(),
             "output_gate": self.get("attn_output_gate", self.family == "qwen3_next"),
         }
+
+    def _qk_norm(self) -> str:
+        if not (self.family in QK_NORM_FAMILIES or self.get("use_qk_norm")):
+            return "none"
+        return "across_heads" if self.get("qk_norm_type") == "per_layer" else "per_head"
 
     def _latent_attention(self) -> Iterator[Fields]:
         yield {

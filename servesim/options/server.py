@@ -66,7 +66,7 @@ class PrefillPool(Options):
 class Tuning(Options):
     """Engine settings, under vLLM's names where it has them. None is the engine's default."""
 
-    engine_version: str | None = _engine(help="Follow an older release's defaults, as in 0.12.0.")
+    engine_version: str | None = _engine(help="Follow that release's documented defaults, as in 0.12.0.")
     kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
         help="auto is bf16, unless the checkpoint declares fp8."
     )
@@ -160,7 +160,7 @@ class Server(Tuning, PrefillPool, Layout, Subject):
         if self.num_gpu_blocks_override:
             self.refuse("gpu_memory_utilization", because="with --num-gpu-blocks-override")
         if self.pp > 1:
-            self.refuse("async_scheduling", because="with pipeline stages")
+            self.refuse("async_scheduling", "recv_interval", because="with pipeline stages")
         if not self.disaggregated:
             self.refuse("kv_transfer_gb_s", because="without a prefill pool (--prefill-replicas)")
         if self.replicas == 1 and (self.prefill_replicas or 1) == 1:

@@ -109,11 +109,15 @@ def _decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
 
 
 def _mla_prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    absorbed = rows["kernel"] == "flash_attention"
+    rows = ledger.drop(rows, absorbed, "SGLang's Hopper MLA rows time a path that prompts avoid")
     # The source times DeepSeek-V3's head sizes only, and does not record them.
     yield ops.PrefillAttention, _attention(rows, ledger).assign(head_dim=192, value_dim=128)
 
 
 def _mla_decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+    widened = (rows["kernel"] == "flash_attention") & (rows["kv_cache_dtype"] == "fp8")
+    rows = ledger.drop(rows, widened, "SGLang's Hopper MLA rows time widening the whole FP8 cache")
     yield ops.MlaDecode, _attention(rows, ledger)
 
 

@@ -1,0 +1,1 @@
+"""Fits the physical constants to measured runs: the shipped ones, and users' profiles."""

@@ -1,0 +1,89 @@
+"""80% intervals, from how far predictions fell from runs that their constants had not seen."""
+
+from math import exp
+from typing import TYPE_CHECKING
+
+from servesim.deployment.constants import Band, read_profile, shipped
+from servesim.engine import PS_PER_S, Limit
+
+if TYPE_CHECKING:
+    from servesim.analysis.simulation import Simulation
+
+VALIDATED_BLOCKS = {"gqa", "mla", "indexer", "gated_delta", "mlp", "moe", "shared_expert"}
+VALIDATED_FORMATS = {"bf16", "fp8", "fp8_block", "nvfp4", "mxfp4"}
+VALIDATED_SM = {90, 100, 103}
+_MEDIAN_TO_80 = 1.9
+"""For a normal distribution, the 80th percentile of the absolute error over its median."""
+
+
+def risks(run: "Simulation") -> dict[str, float]:
+    """What makes a prediction less sure, each from 0 to 1."""
+    pool, workload = run.deployment.pool, run.workload
+    validated = (
+        all(b.type in VALIDATED_BLOCKS and not getattr(b, "chunk", 0) for b in pool.model.blocks)
+        and pool.rank.quant in VALIDATED_FORMATS
+        and pool.gpu.sm in VALIDATED_SM
+        and pool.server.pp == 1
+    )
+    equal_outputs = workload.output_tokens.min() == workload.output_tokens.max()
+    return {
+        "any": 1.0,
+        "estimated": run.breakdown.by_source["estimated"],
+        "unseen": float(not validated),
+        "saturation": _saturation(run),
+        "host_time": max(0.0, run.breakdown.host_share),
+        "experts": run.breakdown.by_op["moe"],
+        "speculation": float(pool.drafts > 0),
+        "two_pools": float(pool.server.disaggregated),
+        # Equal requests from waiting clients move in waves, whose size the least delay can change.
+        "waves": float(equal_outputs and (workload.concurrency or 0) > 1),
+    }
+
+
+def intervals(run: "Simulation") -> dict[str, tuple[float, float]]:
+    """For `mean_ttft_ms`, `mean_tpot_ms` and `output_throughput`, where the run has them."""
+    if not run.served.any():
+        return {}
+    path, own = run.deployment.server.profile, risks(run)
+    errors = read_profile(path).errors if path else None
+    bands = shipped().bands
+    ttft = factors(bands["ttft"], own, errors.get("ttft", 0) if errors is not None else None)
+    tpot = factors(bands["tpot"], own, errors.get("tpot", 0) if errors is not None else None)
+    # Arrivals set the length of a run that keeps up with them; else the server's speed does.
+    sent_s = 0 if run.workload.concurrency else run.workload.span_s
+    durations_s = [
+        own["saturation"] * max(sent_s, run.duration_s * factor)
+        + (1 - own["saturation"]) * (sent_s + max(0, run.duration_s - sent_s) * factor)
+        for factor in reversed(tpot)
+    ]
+    throughput = tuple(run.duration_s / duration_s for duration_s in durations_s)
+    scaled = {"mean_ttft_ms": ttft, "mean_tpot_ms": tpot, "output_throughput": throughput}
+    return {
+        name: (value * min(1, low), value * max(1, high))
+        for name, (low, high) in scaled.items()
+        if (value := run.metrics[name]) is not None
+    }
+
+
+def factors(
+    band: Band, own: dict[str, float], profile_error: float | None = None
+) -> tuple[float, float]:
+    """What a prediction is multiplied by to give each end of its interval."""
+    below, above = (
+        sum(side[name] * own[name] for name in side) for side in (band.below, band.above)
+    )
+    if profile_error is not None:
+        floor = _MEDIAN_TO_80 * profile_error
+        below, above = (max(floor, band.with_profile * side) for side in (below, above))
+    return exp(-below), exp(above)
+
+
+def _saturation(run: "Simulation") -> float:
+    """The share of time in which requests waited for room, in the pool where that is highest."""
+    shares = []
+    for pool, records in run.pools.values():
+        held_ps = records.duration_ps().sum(
+            where=records.stretches["limit"] > Limit.BATCH_WAIT, dtype=float
+        )
+        shares.append(held_ps / PS_PER_S / run.duration_s / pool.server.replicas)
+    return min(1.0, float(max(shares)))

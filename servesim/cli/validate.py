@@ -1,0 +1,79 @@
+"""`servesim validate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from servesim.analysis.figures import check_figure_path
+from servesim.cli.flags import output
+from servesim.files.output import check_outputs, write_csv
+from servesim.options.validation import Check
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from servesim.analysis.validation import Validation
+
+_MOST_ERRORS = 5
+_COLUMNS = {"tpot": "TPOT", "tpot_signed": "signed", "tpot_p90": "p90", "tpot_peer": "peer"}
+_COLUMNS |= {"ttft": "TTFT", "ttft_signed": "signed", "ttft_peer": "peer"}
+
+
+def validate(
+    check: Check,
+    cases: Annotated[
+        Path | None, typer.Argument(help="A CSV of runs. Default: the bundled public ones.")
+    ] = None,
+    predictions: Annotated[Path | None, output("--output", "Write a CSV row per case.")] = None,
+    plot: Annotated[Path | None, output("--plot", "Draw predicted against measured.")] = None,
+) -> None:
+    """Predict measured benchmark runs, and show the errors."""
+    from servesim.analysis.cases import BUNDLED_CASES, read_cases
+    from servesim.analysis.validation import case_files, validate
+    from servesim.cli.terminal import progress_bar
+    from servesim.errors import InputError
+
+    path = cases or BUNDLED_CASES
+    rows = read_cases(path)
+    check_figure_path(plot)
+    if plot and not any(row.ttft_ms > 0 or row.tpot_ms > 0 for row in rows):
+        raise InputError(f"--plot needs the column ttft_ms or tpot_ms, which {path} lacks.")
+    check_outputs([predictions, plot], [path, *case_files(rows, check)])
+    with progress_bar("Simulating") as progress:
+        validation = validate(rows, check, progress)
+    if predictions:
+        write_csv(predictions, validation.predictions)
+    if plot:
+        validation.plot(plot)
+    _report(validation, written=predictions is not None)
+
+
+def _report(validation: "Validation", written: bool) -> None:
+    from servesim.analysis.validation import GROUP
+    from servesim.cli.terminal import console
+
+    terminal, results = console(), validation.results
+    failed = results[results["error"] != ""]
+    terminal.print(f"Answered {len(results) - len(failed):,} of {len(results):,} cases.")
+    for _, row in failed.head(_MOST_ERRORS).iterrows():
+        terminal.print(f"Case {row['case']}: {row['error']}")
+    if validation.has_measurements:
+        terminal.print("\nMedian errors, as |predicted / measured − 1|.\n")
+        terminal.print(_errors(validation, "Group", ("suite", *GROUP)), "")
+        terminal.print(_errors(validation, "Suite", ("suite",)))
+    elif not written:
+        terminal.print(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
+
+
+def _errors(validation: "Validation", label: str, by: tuple[str, ...]) -> "Table":
+    from servesim.cli.terminal import table
+
+    summary = validation.summary(by)
+    shown = [name for name in _COLUMNS if summary[name].notna().any()]
+    rows = table(label, "runs", *(_COLUMNS[name] for name in shown))
+    for _, row in summary.reset_index().iterrows():
+        cells = (f"{row[name]:{'+' * name.endswith('signed')}.1%}" for name in shown)
+        names = " ".join(row[list(by)])
+        rows.add_row(names, f"{row['answered']:,}", *("-" if "nan" in c else c for c in cells))
+    return rows
