@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from threading import Thread
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from servesim.options.base import Options
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Name = TypeVar("Name", str, Path)
 Group = TypeVar("Group", bound=Options)
 
 Executor = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[tuple[int, Any]]]
@@ -71,20 +73,26 @@ def open_executor(
 
 def relocated(options: Group) -> Group:
     """`options`, with each shipped file or folder replaced by this worker's copy of it."""
-    copy_of = COPY_OF.get()
-    if copy_of is None:
+    if COPY_OF.get() is None:
         return options
-    bundled = {spec.stem for folder in (MODEL_SPECS, GPU_SPECS) for spec in folder.glob("*.yaml")}
+    paths = {name: value for name, value in options.given().items() if name in _PATH_FIELDS}
+    for name, value in paths.items():
+        paths[name] = tuple(map(located, value)) if isinstance(value, tuple) else located(value)
+    return replace(options, **paths)
 
-    def moved(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(moved, value))
-        if isinstance(value, str) and value.lower() in bundled:
-            return value
-        return type(value)(copy_of(value) or value)
 
-    given = options.given()
-    return replace(options, **{name: moved(given[name]) for name in _PATH_FIELDS if name in given})
+def located(name: Name) -> Name:
+    """This worker's copy of a shipped file or folder. Any other name stays as it is."""
+    copy_of = COPY_OF.get()
+    if copy_of is None or (isinstance(name, str) and name.lower() in _bundled_names()):
+        return name
+    return type(name)(copy_of(name) or name)
+
+
+@cache
+def _bundled_names() -> set[str]:
+    """They beat a file of the same name."""
+    return {spec.stem for folder in (MODEL_SPECS, GPU_SPECS) for spec in folder.glob("*.yaml")}
 
 
 def _usable_cores() -> int:

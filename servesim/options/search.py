@@ -111,10 +111,13 @@ class Search(Tuning, _Question):
                 _Pools(**{name: value})
         return [pins]
 
+    def all_gpus(self) -> tuple[str, ...]:
+        """Those of prefill pools too."""
+        return *self.gpu, *(gpu for pins in self.pins() for gpu in pins.get("prefill_gpu", ()))
+
     def prices(self) -> dict[str, float]:
         """Per GPU-hour, by the GPU's name as it was typed. Empty if no price is given."""
-        named = [pins["prefill_gpu"][0] for pins in self.pins() if "prefill_gpu" in pins]
-        gpus = {gpu.lower(): gpu for gpu in (*self.gpu, *named)}
+        gpus = {gpu.lower(): gpu for gpu in self.all_gpus()}
         prices: dict[str, float] = {}
         for text in self.price:
             name, _, amount = (part.strip().lower() for part in text.rpartition("="))
@@ -128,7 +131,7 @@ class Search(Tuning, _Question):
             prices[name] = _amount(text, amount)
         if prices and (missing := sorted(gpus.keys() - prices.keys())):
             raise InputError(f"There is no --price for {gpus[missing[0]]}. Price every GPU.")
-        return {gpu: prices[gpu.lower()] for gpu in (*self.gpu, *named)} if prices else {}
+        return {gpu: prices[gpu.lower()] for gpu in self.all_gpus()} if prices else {}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from servesim.options.server import MAX_SEQS, MAX_TOKENS
 
 Role = Literal["aggregated", "prefill", "decode"]
 
-_TOKEN_BUDGETS = (512, 2048, 4096, 16384)
+_TOKEN_BUDGETS = {"aggregated": (512, 2048, 4096, 16384), "prefill": (2048, 16384)}
 _LEAST_BATCH = 1e-3
 
 
@@ -60,8 +60,7 @@ class Flow:
         if not self.pool.settings.chunked_prefill:
             whole = ceil(self.lengths.longest_prompt / 1024 + 1) * 1024
             return list(dict.fromkeys([own, whole, 2 * max(own, whole)]))
-        least = 2048 if role == "prefill" else 0
-        return [own, *(budget for budget in _TOKEN_BUDGETS if budget != own and budget >= least)]
+        return list(dict.fromkeys([own, *_TOKEN_BUDGETS[role]]))
 
     def capacity(self, role: Role, budget: int, max_seqs: int) -> Capacity:
         lengths, pool = self.lengths, self.pool

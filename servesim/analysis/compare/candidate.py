@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from servesim.analysis.executor import located
 from servesim.deployment.constants import Profile
 from servesim.files.documents import read_spec
 from servesim.hardware.gpu import load_gpu
@@ -124,6 +125,14 @@ class Candidate:
         return {name: value for name, value in chosen.items() if value is not None}
 
 
+class Dropped(NamedTuple):
+    """A candidate that has no figures."""
+
+    candidate: Candidate
+    status: str
+    reason: str
+
+
 class Servers:
     """Joins a candidate to those of the user's settings that apply to it."""
 
@@ -147,18 +156,21 @@ class Servers:
 
     def _files(self, candidate: Candidate) -> Iterator[tuple[str, Any]]:
         """Tables and a profile hold only for the GPU and engine that they came from."""
-        gpus = {load_gpu(pool.gpu).name for pool in candidate.pools}
+        gpus = {load_gpu(located(pool.gpu)).name for pool in candidate.pools}
         yield "tables", tuple(folder for folder, held in self._tables.items() if held & gpus)
         if (fit := self._profile) and (fit.engine, {fit.gpu}) != (candidate.engine, gpus):
             yield "profile", None
 
     @cached_property
     def _tables(self) -> dict[Path, set[str]]:
-        return {folder: set(required_paths(folder)) for folder in self.pinned.get("tables", ())}
+        return {
+            folder: set(required_paths(located(folder))) for folder in self.pinned.get("tables", ())
+        }
 
     @cached_property
     def _profile(self) -> Profile | None:
-        return read_spec(Profile, self.pinned["profile"]) if "profile" in self.pinned else None
+        path = self.pinned.get("profile")
+        return read_spec(Profile, located(path)) if path else None
 
 
 class _Lenient(Server):

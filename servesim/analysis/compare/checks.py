@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from servesim.analysis.compare.bench import Bench, Dropped
-from servesim.analysis.compare.candidate import Candidate
+from servesim.analysis.compare.candidate import Candidate, Dropped
 from servesim.analysis.compare.layouts import Field, fields_of
+from servesim.analysis.compare.trials import Trials
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
@@ -25,16 +25,15 @@ def check_question(search: Search, traffic: Traffic) -> None:
         raise InputError(
             "Give --gpus to find the most load, or --request-rate to find the fewest GPUs."
         )
-    for pins in search.pins():
-        for name in (*search.gpu, *pins.get("prefill_gpu", ())):
-            load_gpu(name)
+    for name in search.all_gpus():
+        load_gpu(name)
 
 
-def refuse_idle_flags(bench: Bench, fields: Sequence[Field]) -> None:
+def refuse_idle_flags(trials: Trials, fields: Sequence[Field]) -> None:
     """A setting must apply to some candidate."""
-    idle = dict.fromkeys(bench.servers.pinned, "")
-    for candidate in _examples(bench, fields):
-        reasons = bench.servers.idle_flags(candidate)
+    idle = dict.fromkeys(trials.servers.pinned, "")
+    for candidate in _examples(trials, fields):
+        reasons = trials.servers.idle_flags(candidate)
         idle = {name: reason or reasons[name] for name, reason in idle.items() if name in reasons}
         if not idle:
             return
@@ -42,39 +41,39 @@ def refuse_idle_flags(bench: Bench, fields: Sequence[Field]) -> None:
     raise InputError(f"{flag(name)} applies to no candidate: it does not apply {because}.")
 
 
-def _examples(bench: Bench, fields: Sequence[Field]) -> Iterator[Candidate]:
+def _examples(trials: Trials, fields: Sequence[Field]) -> Iterator[Candidate]:
     """Each pool at least once, with as many replicas as it may have."""
     for field in fields:
         pairs = [(main, None) for main in field.mains if field.aggregated]
         feeding = [(main, prefill) for main in field.mains for prefill in field.prefills[:1]]
         feeding += [(field.mains[0], prefill) for prefill in field.prefills]
         for main, prefill in (*pairs, *feeding):
-            most = bench.sizing.gpus or (MAX_GPUS if bench.sizing.rate else 1)
+            most = trials.sizing.gpus or (MAX_GPUS if trials.sizing.rate else 1)
             replicas = max(main.pinned_replicas, default=max(1, most // main.size))
             prefill = prefill and replace(prefill, replicas=max(prefill.pinned_replicas, default=1))
             yield field.candidate(replace(main, replicas=replicas), prefill)
 
 
-def nothing_runs(bench: Bench, dropped: Sequence[Dropped]) -> InputError:
+def nothing_runs(trials: Trials, dropped: Sequence[Dropped]) -> InputError:
     """Say how many GPUs would do, if memory is the trouble."""
-    search = bench.search
+    search = trials.search
     if all(drop.status == "cannot run" for drop in dropped) or not search.gpus:
         reasons = sorted(dropped, key=lambda drop: drop.status == "cannot run")
         return InputError(f"No candidate can run. {reasons[0].reason}")
     free: dict[str, object] = dict.fromkeys(("layout", *LAYOUT_FIELDS), ())
     free |= {"prefill_gpu": None, "prefill_max_num_batched_tokens": None, "price": ()}
     head = f"{load_model(search.model).name} does not fit on {search.gpus} GPUs"
-    if fewest := _fewest(bench, search):
+    if fewest := _fewest(trials, search):
         return InputError(f"{head}. The fewest that hold it are {fewest}. Raise --gpus.")
-    if fewest := _fewest(bench, replace(search, **free)):  # type: ignore[arg-type]
+    if fewest := _fewest(trials, replace(search, **free)):  # type: ignore[arg-type]
         return InputError(f"{head} in this layout. The fewest that hold it are {fewest}.")
     return InputError(f"No candidate can run. {dropped[-1].reason}")
 
 
-def _fewest(bench: Bench, search: Search) -> str | None:
+def _fewest(trials: Trials, search: Search) -> str | None:
     def fits(candidate: Candidate) -> bool:
         try:
-            return bool(Deployment(bench.servers.of(candidate)))
+            return bool(Deployment(trials.servers.of(candidate)))
         except InputError:
             return False
 
@@ -85,6 +84,6 @@ def _fewest(bench: Bench, search: Search) -> str | None:
             for pools in (field.mains, () if field.aggregated else field.prefills)
         )
         if main and (prefill or field.aggregated):
-            found.append(bench.sizing.least(field.candidate(main, prefill)))
+            found.append(trials.sizing.least(field.candidate(main, prefill)))
     best = min(found, key=lambda candidate: candidate.gpus, default=None)
     return f"{best.gpus} × {load_gpu(best.main.gpu).name}, as {best.name}" if best else None

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from math import inf, log
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from servesim.analysis.compare.candidate import Candidate
-from servesim.analysis.compare.sizing import RUNG, rung_of
+from servesim.analysis.compare.sizing import RUNG, Sizing, rung_of
 from servesim.analysis.latency import Latencies
 from servesim.engine import PS_PER_S, Records
 from servesim.options.search import Search
@@ -17,7 +18,7 @@ from servesim.workload.requests import Floats, Workload
 QUEUE, REJECTIONS = "growing queue", "rejections"
 
 # Overload by some share adds that share of a second to the wait, every second.
-_MOST_GROWTH = 0.01
+_MOST_GROWTH = 0.005
 
 
 class Verdict(NamedTuple):
@@ -52,30 +53,33 @@ class Run:
         return meets, round(log(self.level), 4) if meets else 0, -self.verdict.strain
 
 
-def judge(workload: Workload, records: Records, search: Search, lifetime_s: float) -> Verdict:
-    """The limits must hold over the whole run, and also without its easy start and end."""
+def judge(
+    workload: Workload, records: Records, search: Search, lifetime_s: float | None = None
+) -> Verdict:
+    """The limits must hold over the whole run.
+
+    Given a request's lifetime, they must also hold without the run's easy start and end, and the
+    queue must not grow.
+    """
     latencies = Latencies.of(records.requests, workload.output_tokens)
     rejected = records.requests["rejection"] != 0
     if rejected.mean() > 1 - search.percentile / 100 + 1e-9:
         return Verdict(inf, REJECTIONS)
     sent_s, span_s = records.requests["sent_ps"] / PS_PER_S, workload.span_s
-    start_s, end_s = min(2.5 * lifetime_s, 0.4 * span_s), span_s - min(lifetime_s, 0.15 * span_s)
-    steady = (sent_s >= start_s) & (sent_s <= end_s)
+    warm = steady = np.zeros(len(workload), bool)
+    if lifetime_s is not None:
+        warm = ~rejected & (sent_s >= min(2.5 * lifetime_s, 0.4 * span_s)) & (sent_s <= span_s)
+        steady = warm & (sent_s <= span_s - min(lifetime_s, 0.15 * span_s))
 
-    verdicts = [Verdict(0, QUEUE)]
-    limits = {
-        "TTFT": (latencies.ttft_ms, search.ttft_ms),
-        "TPOT": (latencies.tpot_ms, search.tpot_ms),
-    }
-    for name, (values_ms, limit_ms) in limits.items():
-        if limit_ms:
+    worst = Verdict(0, QUEUE)
+    for name in ("ttft_ms", "tpot_ms"):
+        if limit_ms := vars(search)[name]:
+            values_ms = vars(latencies)[name]
             parts = np.where(rejected, inf, values_ms), values_ms[steady]
             worst_ms = max(_percentile(part, search.percentile) for part in parts)
-            verdicts.append(Verdict(worst_ms / limit_ms, name))
-    growth = _growth(sent_s[steady & ~rejected], latencies.ttft_ms[steady & ~rejected] / 1e3)
-    if growth > _MOST_GROWTH and max(verdicts).meets:
-        return Verdict((1 + growth) ** 3, QUEUE)
-    return max(verdicts)
+            worst = max(worst, Verdict(worst_ms / limit_ms, name[:4].upper()))
+    growth = _growth(sent_s[warm], latencies.ttft_ms[warm] / 1e3)
+    return Verdict((1 + growth) ** 3, QUEUE) if worst.meets and growth > _MOST_GROWTH else worst
 
 
 def _percentile(values: Floats, percentile: float) -> float:
@@ -84,44 +88,70 @@ def _percentile(values: Floats, percentile: float) -> float:
 
 
 def _growth(sent_s: Floats, wait_s: Floats) -> float:
-    """Seconds of wait gained each second, from the first quarter of the requests to the last."""
-    quarter = len(sent_s) // 4
-    order = np.argsort(sent_s, kind="stable")
-    if not quarter or sent_s[order[quarter]] == sent_s[order[-quarter]]:
-        return 0
-    early, late = order[:quarter], order[-quarter:]
-    gained_s, taken_s = (np.median(s[late]) - np.median(s[early]) for s in (wait_s, sent_s))
-    return float(gained_s / taken_s)
+    """Seconds of wait gained each second, from the first fifth of the requests to the last.
 
-
-def climb(
-    try_rung: Callable[[int], Run], start: int, span: tuple[int, int], stride: int, within: int
-) -> tuple[Run | None, Run | None]:
-    """A run that meets the limits, and one at most `within` rungs higher that does not.
-
-    Either is None if the search came to that end of `span` first.
+    It goes by the shortest waits, since a queue that follows bursts still empties between them.
     """
-    passed = failed = None
-    low = high = rung = min(max(start, span[0]), span[1])
-    while True:
-        run = try_rung(rung)
-        if run.verdict.meets:
-            passed, low = run, rung
-        else:
-            failed, high = run, rung
-        if passed and failed:
-            if high - low <= within:
-                return passed, failed
-            below, above = abs(_log_strain(passed)), _log_strain(failed)
-            share = min(max(below / (below + above), 0.25), 0.75)
-            rung = min(max(low + round(share * (high - low)), low + 1), high - 1)
-        elif rung == span[passed is not None]:
-            return passed, failed
-        else:
-            # Near its limit, latency rises a few times as fast as load.
-            guess = min(round(abs(_log_strain(run)) / log(RUNG) / 4), 4 * stride)
-            rung += max(stride, guess) * (1 if passed else -1)
-            rung, stride = min(max(rung, span[0]), span[1]), 2 * stride
+    fifth, order = len(sent_s) // 5, np.argsort(sent_s, kind="stable")
+    if not fifth:
+        return 0
+    early, late = order[:fifth], order[-fifth:]
+    taken_s = sent_s[late].mean() - sent_s[early].mean()
+    gained_s = _percentile(wait_s[late], 5) - _percentile(wait_s[early], 5)
+    return float(gained_s / taken_s) if taken_s else 0
+
+
+class Ladder:
+    """One candidate at each rung. No deployment is run twice at one rate."""
+
+    def __init__(
+        self, candidate: Candidate, sizing: Sizing, try_run: Callable[[Candidate, float], Run]
+    ) -> None:
+        self._candidate, self._sizing, self._try_run = candidate, sizing, cache(try_run)
+
+    def climb(
+        self,
+        start: int,
+        stride: int,
+        within: int,
+        lowest: int | None = None,
+        highest: int | None = None,
+    ) -> tuple[Run, Run | None]:
+        """A run that meets the limits, and one at most `within` rungs higher that does not.
+
+        If none meets them, the first is the lowest that was tried. If all do, the second is None.
+        """
+        span = self._sizing.span(self._candidate)
+        ends = span[0] if lowest is None else lowest, span[1] if highest is None else highest
+        passed = failed = None
+        low = high = rung = min(max(start, ends[0]), ends[1])
+        while True:
+            run = self._try_run(*self._sizing.at(self._candidate, rung))
+            if run.verdict.meets:
+                passed, low = run, rung
+            else:
+                failed, high = run, rung
+            if passed and failed and high - low > within:
+                below, above = -_log_strain(passed), _log_strain(failed)
+                share = min(max(below / (below + above), 0.25), 0.75)
+                rung = min(max(low + round(share * (high - low)), low + 1), high - 1)
+            elif passed and (failed or rung >= ends[1]):
+                return self._trimmed(passed), failed
+            elif not passed and rung <= ends[0]:
+                return run, None
+            else:
+                # Near its limit, latency rises a few times as fast as load.
+                guess = round(abs(_log_strain(run)) / log(RUNG) / 4)
+                rung += min(max(guess, stride), 4 * stride) * (1 if passed else -1)
+                rung, stride = min(max(rung, ends[0]), ends[1]), 2 * stride
+
+    def _trimmed(self, run: Run) -> Run:
+        """Rungs shrink both pools together, and so may leave one of them too large."""
+        while True:
+            runs = (self._try_run(fewer, run.rate) for fewer in self._sizing.smaller(run.candidate))
+            if not (leaner := next((each for each in runs if each.verdict.meets), None)):
+                return run
+            run = leaner
 
 
 def _log_strain(run: Run) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 from servesim.deployment.deployment import Deployment
 from servesim.deployment.pool import PoolModel
-from servesim.model.load import bundled_models
+from servesim.files.bundled import MODEL_SPECS
 from servesim.options.base import flag
 from servesim.options.server import Server
 
@@ -174,7 +174,8 @@ def _caveats(pool: PoolModel) -> Iterator[str]:
 def _checkpoint(model: str) -> str | None:
     """A folder or hub id. A bundled name or a lone spec says nothing of where weights are."""
     path = Path(model)
-    if model.lower() in bundled_models() or (path.is_file() and path.name != "config.json"):
+    bundled = {spec.stem for spec in MODEL_SPECS.glob("*.yaml")}
+    if model.lower() in bundled or (path.is_file() and path.name != "config.json"):
         return None
     return str((path.parent if path.is_file() else path).absolute()) if path.exists() else model
 

@@ -1,6 +1,6 @@
 """The user's traffic at any rate and for any length of time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
@@ -55,7 +55,7 @@ class Load:
         traffic.refuse("concurrency", because="to compare, whose load is a rate")
         self._traffic, self._percentile = traffic, percentile
         self._trace = None if traffic.trace is None else read_traffic(self.traffic(1))
-        self._sample = self.workload(self.traffic(1, MIN_REQUESTS))
+        self._sample = self.workload(self.traffic(1, traffic.num_requests or MIN_REQUESTS))
         if self._sample.concurrency:
             raise InputError(
                 f"{traffic.trace} is a closed loop of {self._sample.concurrency} clients, which "
@@ -68,11 +68,16 @@ class Load:
     def lengths(self) -> Lengths:
         return Lengths.of(self._sample, self._percentile)
 
-    def traffic(self, rate: float, requests: int = 1) -> Traffic:
-        """The options for `simulate`. Generated load has at least `requests`; a trace, its own."""
+    @property
+    def least_requests(self) -> int:
+        """In a full run: the whole trace, or as many as the user asked for."""
+        return len(self._sample)
+
+    def traffic(self, rate: float, requests: int | None = None) -> Traffic:
+        """The options for `simulate`. Generated load has so many `requests`; a trace, its own."""
         values = vars(self._traffic) | {"request_rate": rate}
         if self._traffic.trace is None:
-            values["num_requests"] = max(requests, self._traffic.num_requests or MIN_REQUESTS)
+            values["num_requests"] = requests
         return Traffic.from_mapping(values)
 
     def workload(self, traffic: Traffic) -> Workload:
@@ -85,13 +90,8 @@ class Load:
             whole = self.workload(self.traffic(rate))
             whole = _looped(whole, ceil(requests / len(whole)))
         else:
-            whole = self.workload(replace(self.traffic(rate), num_requests=requests))
+            whole = self.workload(self.traffic(rate, requests))
         return Trace(whole, "").take(np.arange(0, requests, every)).workload
-
-    def count(self, requests: int) -> int:
-        """How many requests a full run has, if it needs at least these."""
-        least = len(self._sample) if self._trace else self._traffic.num_requests or MIN_REQUESTS
-        return max(requests, least)
 
 
 def _looped(workload: Workload, laps: int) -> Workload:

@@ -42,7 +42,7 @@ def drawn(comparison: Comparison) -> Iterator["Figure"]:
 def _front(axes: "Axes", comparison: Comparison) -> None:
     """Tokens per GPU are those offered, which a run's idle start and end do not lower."""
     rows = pd.concat([comparison.measured, comparison.loads]).drop_duplicates("command")
-    lengths = comparison.bench.load.lengths
+    lengths = comparison.trials.load.lengths
     served = rows["completed"] / (rows["completed"] + rows["failed"])
     rows = rows.assign(
         x=rows["tokens_per_user_s"].astype(float),

@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from servesim.analysis.compare.bench import Bench, Dropped
-from servesim.analysis.compare.candidate import SIZES, Candidate
+from servesim.analysis.compare.candidate import SIZES, Candidate, Dropped
 from servesim.analysis.compare.goodput import QUEUE, REJECTIONS, Run
 from servesim.analysis.compare.launch import launch_script
+from servesim.analysis.compare.trials import Trials
 from servesim.hardware.gpu import load_gpu
 from servesim.model.load import load_model
 from servesim.options.search import Search
@@ -32,7 +32,7 @@ _COLUMNS = (
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    bench: Bench
+    trials: Trials
     runs: Sequence[Run]
     """Those that were simulated in full, best first."""
     dropped: Sequence[Dropped]
@@ -40,7 +40,7 @@ class Comparison:
 
     @property
     def search(self) -> Search:
-        return self.bench.search
+        return self.trials.search
 
     @cached_property
     def measured(self) -> pd.DataFrame:
@@ -68,8 +68,8 @@ class Comparison:
         best = self.runs[0]
         if not best.verdict.meets:
             return None
-        traffic = self.bench.load.traffic(best.rate, best.requests)
-        return self.bench.servers.of(best.candidate), traffic
+        traffic = self.trials.load.traffic(best.rate, best.requests)
+        return self.trials.servers.of(best.candidate), traffic
 
     @property
     def launch_command(self) -> str | None:
@@ -78,7 +78,7 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        search, rate = self.search, self.bench.sizing.rate
+        search, rate = self.search, self.trials.sizing.rate
         gpus = " or ".join(load_gpu(gpu).name for gpu in search.gpu)
         fleet = f"{search.gpus} × {gpus}" if search.gpus else gpus
         limits = {"TTFT": search.ttft_ms, "TPOT": search.tpot_ms}
@@ -150,20 +150,23 @@ class Comparison:
             "status": "meets" if meets else "misses",
             "reason": "" if meets else self._miss(run),
         }
-        if (prices := self.bench.sizing.prices) and throughput:
+        if (prices := self.trials.sizing.prices) and throughput:
             hourly = sum(prices[p.gpu] * p.size * p.replicas for p in run.candidate.pools)
             row["cost_per_million_tokens"] = hourly / (throughput * 3600) * 1e6
         return row
 
     def _dropped_row(self, drop: Dropped) -> dict[str, Any]:
         """Its command tries it at the load that it would need to match the best."""
-        best, sizing = self.runs[0], self.bench.sizing
+        best, sizing = self.runs[0], self.trials.sizing
         rate = sizing.rate or float(f"{best.level * sizing.cost(drop.candidate):.4g}")
         row = self._described(drop.candidate, rate, best.requests)
         return row | {"meets_slo": False, "status": drop.status, "reason": drop.reason}
 
     def _described(self, candidate: Candidate, rate: float, requests: int) -> dict[str, Any]:
-        server, traffic = self.bench.servers.of(candidate), self.bench.load.traffic(rate, requests)
+        server, traffic = (
+            self.trials.servers.of(candidate),
+            self.trials.load.traffic(rate, requests),
+        )
         words = ["servesim", "simulate", *server.arguments(), *traffic.arguments()]
         row = vars(server) | {"name": self.label(candidate), "strategy": candidate.strategy}
         if prefill := candidate.prefill:
