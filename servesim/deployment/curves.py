@@ -15,6 +15,8 @@ Price = Callable[[Iterable[Call]], int]
 Line = tuple[int, int, int]
 """(the first step's ps, their growth per step, the steps for which that holds)."""
 
+_QUERY_TILE = 64
+
 SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
 
@@ -82,7 +84,9 @@ class PrefillCurve:
         for new, past in chunks:
             tokens += new
             squares += new * new
-            pairs += causal_pairs(new + past, window) - causal_pairs(past, window)
+            # However few the queries, a whole tile of them passes over the past.
+            rows = _QUERY_TILE if past and new < _QUERY_TILE else new
+            pairs += causal_pairs(rows + past, window) - causal_pairs(past, window)
         batch = round(tokens * tokens / squares)
         pairs /= batch
         within_window = not window or pairs <= window * window / 2
