@@ -10,7 +10,7 @@ import numpy as np
 
 from servesim.analysis.latency import PS_PER_MS
 from servesim.analysis.steps import sample_steps
-from servesim.analysis.stretches import held, held_ps, thinned
+from servesim.analysis.stretches import Stretches, in_slices, thinned
 from servesim.engine import Limit, Pool
 from servesim.engine.records import Table
 from servesim.engine.schedulers import make_scheduler
@@ -24,7 +24,7 @@ NOTABLE_SHARE = 0.1
 SATURATED = 0.85
 """A link or a pool that is busy for this share of its time holds up what is around it."""
 WORTHWHILE_GAIN = 1.1
-"""If twice the token budget prefills less than this much faster, the GPUs are the limit."""
+"""If steps twice as large prefill less than this much faster, the GPUs are the limit."""
 
 Waits = defaultdict[tuple[str, str], float]
 """Mean milliseconds per request, by pool and limit."""
@@ -48,7 +48,9 @@ def find_bottleneck(run: Simulation) -> Bottleneck | None:
     if wait_ms < NOTABLE_SHARE * run.metrics["mean_ttft_ms"]:
         return None
     settings = run.engine_pool(pool).settings
-    if limit == "token_budget" and _gain_from_twice_the_budget(run, pool) < WORTHWHILE_GAIN:
+    # In a pool that only prefills, slots and KV also do no more than cap the size of a step.
+    caps_steps = limit == "token_budget" or (pool == "prefill" and limit != "front_end")
+    if caps_steps and _gain_from_larger_steps(run, pool) < WORTHWHILE_GAIN:
         limit = "compute"
     elif limit == "request_slots":
         # Each running request needs a place in the budget too.
@@ -63,10 +65,12 @@ def _waits(run: Simulation) -> Waits:
     busy_ms = {}
     for name, (_, ran) in run.pools.items():
         pool, waited_ps, busy_ps = run.engine_pool(name), np.zeros(len(Limit)), 0.0
-        for rows, length_ps in held(pool, ran):
+        for rows, own_busy_ps, held_ps in in_slices(ran):
             limits = _limits(pool, rows)
-            waited_ps += np.bincount(limits, length_ps * rows["waiting"], len(Limit))
-            busy_ps += length_ps.sum()
+            if name == "prefill":  # It stalls only while finished prompts cannot leave.
+                limits[held_ps > own_busy_ps] = Limit.LINK
+            waited_ps += np.bincount(limits, held_ps * rows["waiting"], len(Limit))
+            busy_ps += own_busy_ps.sum()
         busy_ms[name] = busy_ps / PS_PER_MS / pool.replicas
         for limit in filter(None, Limit):
             waits[name, limit.name.lower()] = float(waited_ps[limit]) / PS_PER_MS / completed
@@ -92,7 +96,8 @@ def _trace_back_pressure(run: Simulation, waits: Waits, prefill_busy_ms: float) 
     queue_ms, transfer_ms = run.ttft_split_ms["queue"] - own_ms, run.ttft_split_ms["transfer"]
     full = max(("request_slots", "kv_pool"), key=lambda limit: waits["decode", limit])
     full_ms = waits.pop(("decode", "request_slots")) + waits.pop(("decode", "kv_pool"))
-    waits["decode", "link"], link_busy_ms = _link_ms(run)
+    wire_ms, link_busy_ms = _link_ms(run)
+    waits["decode", "link"] = min(max(waits["decode", "link"], wire_ms), transfer_ms)
     if link_busy_ms > SATURATED * _span_ms(run, "prefilled_ps", "transferred_ps"):
         waits["decode", "link"] = transfer_ms + max(queue_ms, 0)
     elif prefill_busy_ms > SATURATED * _span_ms(run, "scheduled_ps", "prefilled_ps"):
@@ -115,7 +120,7 @@ def _link_ms(run: Simulation) -> tuple[float, float]:
     pools = {name: run.engine_pool(name) for name in rates}
     joint_rate = min(rates[name] * pool.replicas * pool.ranks for name, pool in pools.items())
     wire_s = size_bytes / min(rates.values()) / metrics["completed"]
-    return min(wire_s * 1e3, run.ttft_split_ms["transfer"]), size_bytes / joint_rate * 1e3
+    return wire_s * 1e3, size_bytes / joint_rate * 1e3
 
 
 def _span_ms(run: Simulation, start: str, end: str) -> float:
@@ -125,13 +130,13 @@ def _span_ms(run: Simulation, start: str, end: str) -> float:
     return float(last_ps - rows[start].min(where=run.served, initial=last_ps)) / PS_PER_MS
 
 
-def _gain_from_twice_the_budget(run: Simulation, name: str) -> float:
-    """How much faster the steps that filled the budget would prefill with their chunks doubled."""
+def _gain_from_larger_steps(run: Simulation, name: str) -> float:
+    """How much faster the steps that left prompts out would prefill with their chunks doubled."""
     pool, (ran, _) = run.pools[name][0], thinned(run.pools[name][1])
-    rows = ran.stretches
-    weights = held_ps(run.engine_pool(name), rows) * rows["waiting"]
+    rows, _, held_ps = Stretches.of(ran.stretches)
+    full = (rows["limit"] == Limit.TOKEN_BUDGET) | (name == "prefill")
     gains = []
-    for _, batches in sample_steps(pool, ran, weights * (rows["limit"] == Limit.TOKEN_BUDGET), 5):
+    for _, batches in sample_steps(pool, ran, held_ps * rows["waiting"] * full, 5):
         doubled = [
             replace(b, chunks=2 * b.chunks, prefills_done=2 * b.prefills_done) for b in batches
         ]
@@ -149,9 +154,7 @@ def _remedy(run: Simulation, name: str, limit: str) -> tuple[str, str]:
             advice = ". Longer steps raise the worst gaps between tokens" * (name == "server")
         case "compute":
             flag, value = f"{own}replicas", server.replicas
-            advice = (
-                f" or {own}tp. The GPUs prefill at full speed; a larger token budget adds little"
-            )
+            advice = f" or {own}tp. The GPUs prefill at full speed; larger steps would add little"
         case "front_end":
             flag, value, advice = f"{own}replicas", server.replicas, ". Each has its own front end"
         case "request_slots":

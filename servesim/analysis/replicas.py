@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from servesim.analysis.latency import PS_PER_MS
-from servesim.analysis.stretches import held, slices
+from servesim.analysis.stretches import in_slices, slices
 from servesim.engine import PS_PER_S, Cluster, Pool, PoolRecords, Records
 from servesim.engine.records import Table
 from servesim.workload.requests import Floats, Workload
@@ -53,10 +53,12 @@ def _of_requests(
 
 def _of_stretches(pool: Pool, ran: PoolRecords, duration_s: float) -> dict[str, np.ndarray]:
     means, peak_kv_use = np.zeros((3, pool.replicas)), np.zeros(pool.replicas)
-    for rows, held_ps in held(pool, ran):
-        run_share, kv_use = held_ps / (duration_s * PS_PER_S), kv_share(pool, rows)
-        levels = (run_share, run_share * rows["waiting"], run_share * kv_use)
-        means += [np.bincount(rows["replica"], level, pool.replicas) for level in levels]
+    for rows, busy_ps, held_ps in in_slices(ran):
+        kv_use = kv_share(pool, rows)
+        for mean, amounts in zip(
+            means, (busy_ps, held_ps * rows["waiting"], held_ps * kv_use), strict=True
+        ):
+            mean += np.bincount(rows["replica"], amounts, pool.replicas) / (duration_s * PS_PER_S)
         np.maximum.at(peak_kv_use, rows["replica"], kv_use)
     busy, queue, mean_kv_use = means
     return {

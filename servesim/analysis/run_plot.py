@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from servesim.analysis import figures
 from servesim.analysis.replicas import kv_share
 from servesim.analysis.simulation import Simulation
-from servesim.analysis.stretches import held, slices
+from servesim.analysis.stretches import in_slices, slices
 from servesim.engine import PS_PER_S, Pool, PoolRecords
 from servesim.engine.records import duration_ps
 from servesim.workload.requests import Floats
@@ -116,7 +116,7 @@ def _levels(pool: Pool, ran: PoolRecords, edges: Floats) -> Floats:
     """[queue or KV use, the pool's mean and then some of its replicas, bin]."""
     drawn = min(pool.replicas, MOST_LINES) if pool.replicas > 1 else 0
     levels = np.zeros((2, 1 + drawn, BINS))
-    for rows, held_ps in held(pool, ran):
+    for rows, _, held_ps in in_slices(ran):
         start_s, held_s = rows["start_ps"] / PS_PER_S, held_ps / PS_PER_S
         for lines, level in zip(levels, (rows["waiting"], kv_share(pool, rows)), strict=True):
             amounts = level * held_s

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from servesim.analysis.bottleneck import Bottleneck, find_bottleneck
 from servesim.analysis.breakdown import Breakdown, break_down
+from servesim.analysis.intervals import intervals
 from servesim.analysis.latency import (
     PERCENTILES,
     Latencies,
@@ -138,6 +139,11 @@ class Simulation:
         return break_down(self.pools.values())
 
     @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """Where a real server's mean TTFT, mean TPOT and throughput fall, four times in five."""
+        return intervals(self)
+
+    @cached_property
     def ttft_split_ms(self) -> dict[str, float]:
         """`front_end`, `queue`, `prefill` and `transfer`, which add up to the mean TTFT."""
         return ttft_split_ms(self.records.requests, self.cluster.front_end.delivery_ps)
@@ -222,6 +228,7 @@ class Simulation:
         """What `--json` writes."""
         versus = self.versus_measured
         return self.metrics | {
+            "intervals": {name: list(ends) for name, ends in self.intervals.items()},
             "rejections": dict(self.rejections),
             "ttft_split_ms": self.ttft_split_ms,
             "bottleneck": self.bottleneck and vars(self.bottleneck),

@@ -1,10 +1,11 @@
 """Reading a run's records in little memory. A week of traffic has some 70 million stretches."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from servesim.engine import Pool, PoolRecords
+from servesim.engine import PoolRecords
 from servesim.engine.records import Table, duration_ps
 from servesim.workload.requests import Floats, Ints
 
@@ -16,24 +17,27 @@ def slices(rows: int) -> Iterator[slice]:
     return (slice(at, at + ROWS_AT_A_TIME) for at in range(0, rows, ROWS_AT_A_TIME))
 
 
-def held(pool: Pool, ran: PoolRecords) -> Iterator[tuple[Table, Floats]]:
-    """The stretches, some at a time, with the picoseconds that each was its replica's newest."""
-    for some in slices(len(ran.stretches)):
-        yield ran.stretches[some], held_ps(pool, ran.stretches[some])
+class Stretches(NamedTuple):
+    """Some stretches, with times that do not overlap on one replica, as they do in a pipeline."""
 
+    rows: Table
+    busy_ps: Floats
+    held_ps: Floats
+    """How long each one's queue and KV use lasted, which is longer if the replica then stalled."""
 
-def held_ps(pool: Pool, rows: Table) -> Floats:
-    """A stretch's duration, except in a pipeline, where the next starts before it ends."""
-    length_ps = duration_ps(rows).astype(np.float64)
-    if pool.stages > 1:
+    @classmethod
+    def of(cls, rows: Table) -> "Stretches":
+        own_ps = duration_ps(rows).astype(np.float64)
         order = np.lexsort((rows["start_ps"], rows["replica"]))
-        earlier, later = order[:-1], order[1:]
-        apart_ps = rows["start_ps"][later] - rows["start_ps"][earlier]
-        until_next_ps = np.where(
-            rows["replica"][later] == rows["replica"][earlier], apart_ps, np.inf
-        )
-        length_ps[earlier] = np.minimum(length_ps[earlier], until_next_ps)
-    return length_ps
+        followed = np.diff(rows["replica"][order]) == 0
+        until_next_ps = own_ps.copy()
+        until_next_ps[order[:-1][followed]] = np.diff(rows["start_ps"][order])[followed]
+        busy_ps = np.minimum(own_ps, until_next_ps)
+        return cls(rows, busy_ps, np.where(rows["waiting"] > 0, until_next_ps, busy_ps))
+
+
+def in_slices(ran: PoolRecords) -> Iterator[Stretches]:
+    return (Stretches.of(ran.stretches[some]) for some in slices(len(ran.stretches)))
 
 
 def thinned(ran: PoolRecords) -> tuple[PoolRecords, float]:

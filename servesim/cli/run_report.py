@@ -62,21 +62,27 @@ def _load(run: Simulation) -> Facts:
         gpus = run.deployment.gpus
         per_gpu = f", {figure(rate / gpus)} on each of {gpus:,} GPUs" * (gpus > 1)
         yield "Throughput", f"{figure(rate)} output tokens/s{per_gpu}"
+        yield "", f"80% interval: {_interval(run, 'output_throughput')}"
 
 
 def _latencies(run: Simulation) -> Table:
-    rows = table("Latency, ms", *_STATISTICS)
+    rows, versus = table("Latency, ms", *_STATISTICS, "80% interval of mean"), run.versus_measured
     for label, name in _LATENCIES.items():
         keys = [f"{statistic}_{name}_ms" for statistic in _STATISTICS]
-        versus = run.versus_measured
         if versus is None or keys[0] not in versus.index:
-            rows.add_row(label, *(figure(run.metrics[key]) for key in keys))
+            rows.add_row(
+                label, *(figure(run.metrics[key]) for key in keys), _interval(run, keys[0])
+            )
             continue
-        rows.add_row(label, *map(figure, versus.loc[keys, "predicted"]))
+        rows.add_row(label, *map(figure, versus.loc[keys, "predicted"]), _interval(run, keys[0]))
         rows.add_row("  measured", *map(figure, versus.loc[keys, "measured"]))
         errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus.loc[keys, "error"])
         rows.add_row("  error", *errors, style="dim")
     return rows
+
+
+def _interval(run: Simulation, key: str) -> str:
+    return " to ".join(map(figure, run.intervals.get(key, ())))
 
 
 def _waiting(run: Simulation) -> Facts:

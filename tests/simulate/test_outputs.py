@@ -14,6 +14,7 @@ import pytest
 import servesim
 from servesim import Server, Traffic, simulate
 from servesim.analysis import stretches
+from servesim.cli.terminal import figure
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
 
 SIMULATE = "simulate --model llama-3.1-8b --gpu h100"
@@ -63,6 +64,14 @@ def test_shares_of_gpu_time_sum_to_one(run, key, parts):
     shares = run(LOAD).json[key]
     assert set(shares) == set(parts.split())
     assert sum(shares.values()) == pytest.approx(1)
+
+
+def test_headline_figures_lie_inside_their_intervals(run):
+    out = run(LOAD)
+    assert set(out.json["intervals"]) == {"mean_ttft_ms", "mean_tpot_ms", "output_throughput"}
+    for key, (low, high) in out.json["intervals"].items():
+        assert low < out.json[key] < high
+        assert f"{figure(low)} to {figure(high)}" in out.report
 
 
 def test_the_python_call_gives_what_the_command_writes(run):

@@ -38,6 +38,7 @@ CASES = [
     (f"{STREAM} --gpu-memory-utilization 0.22 --input-len 2000", "kv_pool", "server", 0.9),
     (f"{STREAM} --max-num-seqs 4 --pp 2", "request_slots", "server", 256),
     (f"{BURST} {SPLIT} --kv-transfer-gb-s 0.5 --num-gpu-blocks-override 900", "link", "decode", 50),
+    (f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 600", "kv_pool", "decode", 10**5),
     (f"{STREAM} {GATHER}", "batch_wait", "server", 1),
     (TINY, "front_end", "server", 4),
 ]
@@ -52,6 +53,13 @@ def test_the_named_flag_shortens_the_wait(run, flags, limit, pool, better):
     assert min(out.json["ttft_split_ms"].values()) >= 0
     assert sum(out.json["ttft_split_ms"].values()) == pytest.approx(ttft_ms)
     assert run(f"{flags} {found['flag']} {better}").json["mean_ttft_ms"] < 0.6 * ttft_ms
+
+
+def test_a_stalled_prefill_pool_shows_its_queue(run):
+    out = run(f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 600").json
+    prefill, queued_s = out["replicas"][0], 100 * out["ttft_split_ms"]["queue"] / 1e3
+    assert prefill["busy"] < 0.2
+    assert prefill["mean_queue"] == pytest.approx(queued_s / out["duration"], rel=0.1)
 
 
 @pytest.mark.parametrize("layout", ["", SPLIT])
