@@ -3,6 +3,7 @@
 from math import exp
 from typing import TYPE_CHECKING
 
+from servesim.analysis.stretches import in_slices
 from servesim.deployment.constants import Band, read_profile, shipped
 from servesim.engine import PS_PER_S, Limit
 
@@ -82,8 +83,9 @@ def _saturation(run: "Simulation") -> float:
     """The share of time in which requests waited for room, in the pool where that is highest."""
     shares = []
     for pool, records in run.pools.values():
-        held_ps = records.duration_ps().sum(
-            where=records.stretches["limit"] > Limit.BATCH_WAIT, dtype=float
+        held_ps = sum(
+            busy_ps.sum(where=rows["limit"] > Limit.BATCH_WAIT)
+            for rows, busy_ps, _ in in_slices(records)
         )
         shares.append(held_ps / PS_PER_S / run.duration_s / pool.server.replicas)
     return min(1.0, float(max(shares)))
