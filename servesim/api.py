@@ -8,7 +8,8 @@ from servesim.analysis.table_report import report_tables
 from servesim.analysis.trace_summary import summarize_trace
 from servesim.analysis.validation import Validation, validate
 from servesim.deployment.deployment import Deployment
-from servesim.deployment.measuring import measure, planned
+from servesim.deployment.measuring import measure as measure_kernels
+from servesim.deployment.measuring import planned as plan_measurements
 from servesim.errors import InputError
 from servesim.kernels.importers.files import import_timings
 from servesim.options.measuring import Measuring
@@ -37,8 +38,8 @@ __all__ = [
     "explain",
     "export_trace",
     "import_timings",
-    "measure",
-    "planned",
+    "measure_kernels",
+    "plan_measurements",
     "report_tables",
     "simulate",
     "summarize_trace",

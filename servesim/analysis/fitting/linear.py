@@ -72,10 +72,13 @@ class Linearised:
             cauchy = weight * np.array([np.log1p(data), 1 / (1 + data), -1 / (1 + data) ** 2])
             return np.hstack([cauchy, [pull, np.ones_like(pull), np.zeros_like(pull)]])
 
+        def residuals(values: Floats) -> Floats:
+            return np.concatenate([start + slopes @ values, values])
+
         best = least_squares(
-            lambda x: np.concatenate([start + slopes @ x, x]),
+            residuals,
             (self.at.clip(low, high) - prior) / spread,
-            jac=lambda _: jacobian.copy(),
+            jac=cast(Any, lambda _: jacobian.copy()),
             bounds=((low - prior) / spread, (high - prior) / spread),
             loss=cast(Any, loss),
             ftol=1e-6,
