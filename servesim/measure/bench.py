@@ -87,7 +87,7 @@ def _open_gpu(rank: int) -> Device:
         raise RuntimeError(f"torch {torch.__version__} finds no CUDA GPU")
     torch.cuda.set_device(rank)
     # The default stream cannot be captured.
-    torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+    torch.cuda.set_stream(torch.cuda.Stream())
     load_runners("torch", "flashinfer")
     gpu = torch.cuda.get_device_properties(rank)
     libraries = f"torch {torch.__version__}, flashinfer {version('flashinfer-python')}"

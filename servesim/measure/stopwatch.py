@@ -90,7 +90,7 @@ def _capture(run: Run, calls: int, device: torch.device) -> torch.cuda.CUDAGraph
 
 
 def _stream_times_s(runs: list[Run]) -> list[float]:
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(runs) + 1)]  # type: ignore[no-untyped-call]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(runs) + 1)]
     events[0].record()
     for run, event in zip(runs, events[1:], strict=True):
         run()
@@ -109,7 +109,7 @@ def _slowest_rank(seconds: float, device: torch.device) -> float:
         return seconds
     shared = torch.tensor([seconds], device=device)
     dist.all_reduce(shared, dist.ReduceOp.MAX)
-    return shared.item()
+    return float(shared.item())
 
 
 def _evict(device: torch.device) -> None:

@@ -92,4 +92,5 @@ def fused(function: Function, like: Tensor) -> Function:
 def _compiled(function: Function) -> Function:
     # With the whole graph required, too many variants are an error and never a slow fall-back.
     torch._dynamo.config.recompile_limit = 64
-    return torch.compile(function, dynamic=True, fullgraph=True)  # type: ignore[return-value]
+    compiled: Function = torch.compile(function, dynamic=True, fullgraph=True)
+    return compiled
