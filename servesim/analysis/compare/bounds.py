@@ -60,7 +60,9 @@ class Flow:
         if not self.pool.settings.chunked_prefill:
             whole = ceil(self.lengths.longest_prompt / 1024 + 1) * 1024
             return list(dict.fromkeys([own, whole, 2 * max(own, whole)]))
-        return list(dict.fromkeys([own, *_TOKEN_BUDGETS[role]]))
+        # A step that alone outlasts the TTFT limit is never filled, so more room changes nothing.
+        filled = self._step_s(0, own, self.pool.ranks) < self.ttft_s
+        return [own, *(b for b in _TOKEN_BUDGETS[role] if b < own or (b > own and filled))]
 
     def capacity(self, role: Role, budget: int, max_seqs: int) -> Capacity:
         lengths, pool = self.lengths, self.pool

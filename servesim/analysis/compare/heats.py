@@ -79,13 +79,15 @@ class Heats:
         return runs
 
     def _heat(self, group: Group, bar: int | None) -> tuple[Group, int | None]:
-        """A layout that is shown anyway has no bar, and enters at least its two best hopes."""
+        """A layout that is shown anyway has no bar, and enters its best hopes, however faint."""
         shown = group[0].layout in self._shown
-        wild_cards = len(group) if self._few else 2 * shown
+        uncapped = [candidate for candidate in group if not candidate.main.max_seqs]
+        hopes = [group[0], *uncapped[: 1 if group[0].prefill else 3]]
+        wild_cards = group if self._few else hopes if shown else []
         entered = []
-        for place, candidate in enumerate(group):
+        for candidate in group:
             reason = tasks.hopeless(candidate, self._sizing, -inf if bar is None else bar)
-            if reason and place >= wild_cards:
+            if reason and candidate not in wild_cards:
                 self.dropped.append(Dropped(candidate, "pruned", reason))
             else:
                 entered.append(candidate)
