@@ -29,12 +29,12 @@ CPU_TARGETS_S = {QWEN: 35, DEEPSEEK: 105}
 # Each is narrowed only so far that searching all of it takes minutes.
 PROBLEMS = {
     "dense, with prefill pools": (
-        Search(model="qwen3-32b", gpu="h200", gpus=8, tp=(1, 2, 4), pp=1, ttft_ms=700, tpot_ms=20),
+        Search(model="qwen3-32b", gpu="h200", gpus=8, tp=(2, 4), pp=1, ttft_ms=700, tpot_ms=20),
         Demand(input_len="4000", output_len="300"),
     ),
     "MoE, with attention DP": (
         Search(
-            model="qwen3-30b-a3b", gpu="h100", gpus=4, pp=1, disaggregate=False, ttft_ms=400,
+            model="qwen3-30b-a3b", gpu="h100", gpus=2, pp=1, disaggregate=False, ttft_ms=400,
             tpot_ms=15,
         ),
         Demand(input_len="1000:3000", output_len="100:300"),
@@ -42,7 +42,7 @@ PROBLEMS = {
     "two GPUs, by price, SGLang": (
         Search(
             model="llama-3.3-70b", gpu=("h100", "b200"), price=("h100=2", "b200=5"), quant="fp8",
-            engine="sglang", gpus=8, tp=(2, 4, 8), pp=1, disaggregate=False, ttft_ms=1000,
+            engine="sglang", gpus=8, tp=(2, 4), pp=1, disaggregate=False, ttft_ms=1000,
             tpot_ms=30,
         ),
         Demand(input_len="500:4000", output_len="50:400", length_distribution="lognormal"),
@@ -53,7 +53,7 @@ PROBLEMS = {
     ),
     "fewest GPUs, TensorRT-LLM": (
         Search(
-            model="gpt-oss-120b", gpu="h200", engine="trtllm", tp=(1, 2, 4), attention_dp=1, ep=1,
+            model="gpt-oss-120b", gpu="h200", engine="trtllm", tp=(1, 2), attention_dp=1, ep=1,
             pp=1, ttft_ms=600, tpot_ms=10,
         ),
         Demand(input_len="3000", output_len="200", request_rate=60),
@@ -75,9 +75,7 @@ def speed() -> bool:
 
 
 def exhaustive() -> bool:
-    rows = pd.DataFrame(run_tasks(_against_exhaustive, list(PROBLEMS)), index=list(PROBLEMS))
-    print(rows.round(3).to_string())
-    return bool(((rows["ratio"] >= 0.98) & rows["reproduces"] & rows["other seed"]).all())
+    return all(run_tasks(_against_exhaustive, list(PROBLEMS)))
 
 
 def picking() -> bool:
@@ -126,7 +124,7 @@ def _command(flags: str, quiet: bool) -> None:
         subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL if quiet else None)
 
 
-def _against_exhaustive(name: str) -> dict[str, object]:
+def _against_exhaustive(name: str) -> bool:
     search, traffic = PROBLEMS[name]
     start_s = time.process_time()
     pruned = compare(search, traffic, workers=1, sweep=False)
@@ -139,17 +137,16 @@ def _against_exhaustive(name: str) -> dict[str, object]:
     again = simulate(server, load).metrics
     eased = replace(load, request_rate=0.9 * row["request_rate"], seed=0 if load.trace else 1)
     other = simulate(server, eased).metrics
-    return {
-        "candidates": len(whole.runs),
-        "winner": row["name"],
-        "best of all": whole.measured["name"][0],
-        "ratio": pruned.runs[0].level / whole.runs[0].level,
-        "CPU s": round(middle_s - start_s),
-        "CPU s, all": round(end_s - middle_s),
-        "reproduces": again["output_throughput"] == row["output_throughput"],
-        "other seed": other["p90_ttft_ms"] <= search.ttft_ms
-        and other["p90_tpot_ms"] <= search.tpot_ms,
-    }
+    ratio = pruned.runs[0].level / whole.runs[0].level
+    reproduces = again["output_throughput"] == row["output_throughput"]
+    holds = other["p90_ttft_ms"] <= search.ttft_ms and other["p90_tpot_ms"] <= search.tpot_ms
+    print(
+        f"{name}: {row['name']} has {ratio:.1%} of the goodput of {whole.measured['name'][0]}, "
+        f"the best of {len(whole.runs)}, in {middle_s - start_s:.0f} CPU s against "
+        f"{end_s - middle_s:.0f}. Reproduces: {reproduces}. Holds at 90% of the load: {holds}.",
+        flush=True,
+    )
+    return bool(ratio >= 0.98 and reproduces and holds)
 
 
 def _tpot_ms(case: Case) -> float:

@@ -137,3 +137,16 @@ def test_nothing_fits(ask):
         ask(model="llama-3.1-405b")
     with pytest.raises(InputError, match=r"in this layout\. The fewest .* are \d+ × h100"):
         ask(model="llama-3.1-405b", tp=1)
+
+
+def test_leaders_within_the_interval_are_too_close(found):
+    best, rival = found.runs[0], next(run for run in found.runs if run.rate < found.runs[0].rate)
+    lead, tpot_ms = best.rate / rival.rate, best.figures["mean_tpot_ms"]
+    assert best.figures["mean_tpot_ms_low"] < tpot_ms < best.figures["mean_tpot_ms_high"]
+
+    def said(slower):
+        unsure = replace(best, figures=best.figures | {"mean_tpot_ms_high": slower * tpot_ms})
+        return " ".join(replace(found, runs=[unsure, rival]).findings())
+
+    assert f"cannot be told apart from {rival.candidate.name}" in said(1.001 * lead)
+    assert "told apart" not in said(0.999 * lead)

@@ -26,6 +26,7 @@ _COLUMNS = (
     *("max_num_batched_tokens", "max_num_seqs", "meets_slo", "request_rate"),
     *("output_tokens_per_gpu_s", "output_throughput", "tokens_per_user_s", "ttft_ms", "tpot_ms"),
     *("mean_ttft_ms", "mean_tpot_ms", "completed", "failed", "cost_per_million_tokens", "binds"),
+    *(f"mean_{name}_ms_{end}" for name in ("ttft", "tpot") for end in ("low", "high")),
     *("status", "reason", "command"),
 )
 
@@ -95,6 +96,17 @@ class Comparison:
         varied = (str(name) for name, given in zip(names, choices, strict=True) if len(given) > 1)
         return " ".join([*varied, candidate.name])
 
+    def too_close(self) -> list[Run]:
+        """The other layouts that would match the winner if it ran as slowly as it well may."""
+        best, *others = self.runs
+        return [
+            run
+            for run in others
+            if run.verdict.meets
+            and run.candidate.layout != best.candidate.layout
+            and run.level * _doubt(best) >= best.level
+        ]
+
     def findings(self) -> Iterator[str]:
         """The answer, in a few sentences."""
         best, search = self.runs[0], self.search
@@ -106,6 +118,14 @@ class Comparison:
             f"Best: {label} ({best.candidate.strategy}) carries {best.rate:,.4g} requests/s on "
             f"{best.candidate.gpus} GPUs. {_STOPS[figures['binds']]}"
         )
+        if rivals := self.too_close():
+            names = list(dict.fromkeys(self.label(run.candidate) for run in rivals))
+            listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+            yield (
+                f"It cannot be told apart from {listed}: its lead is less than the "
+                f"{_doubt(best) - 1:.0%} by which its steps may be slower than predicted (80% "
+                "interval). Benchmark them before you choose."
+            )
         if figures["failed"]:
             yield f"It rejects {figures['failed']:,} requests, which count as missing the limits."
         if figures["completed"] + figures["failed"] < best.requests:
@@ -185,6 +205,12 @@ _STOPS = {
     QUEUE: "Neither limit binds before its queue starts to grow.",
     REJECTIONS: "Rejected requests bind.",
 }
+
+
+def _doubt(run: Run) -> float:
+    """How many times slower the steps may be. The load carried falls about as much."""
+    name = "mean_tpot_ms" if run.figures["mean_tpot_ms"] else "mean_ttft_ms"
+    return float(run.figures[f"{name}_high"] / run.figures[name])
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:

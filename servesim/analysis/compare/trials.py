@@ -11,6 +11,7 @@ from servesim.analysis.compare.goodput import Run, judge
 from servesim.analysis.compare.load import Load
 from servesim.analysis.compare.sizing import Sizing
 from servesim.analysis.executor import relocated
+from servesim.analysis.intervals import intervals
 from servesim.analysis.simulation import Simulation, simulate
 from servesim.deployment.deployment import Deployment
 from servesim.engine import PS_PER_S
@@ -106,7 +107,12 @@ def details(run: Simulation) -> dict[str, Any]:
     kernel_s = stepping_s * (1 - run.breakdown.host_share)
     busy = min(1, kernel_s / (run.deployment.gpus * run.duration_s)) if kernel_s else 0
     shares = {kind: busy * share for kind, share in run.breakdown.by_op.items()}
-    return {"gpu_time": shares | {"idle": 1 - busy}}
+    ends = {
+        f"{name}_{end}": value
+        for name, interval in intervals(run).items()
+        for end, value in zip(("low", "high"), interval, strict=True)
+    }
+    return ends | {"gpu_time": shares | {"idle": 1 - busy}}
 
 
 def _figures(run: Simulation, percentile: float) -> dict[str, Any]:
