@@ -2,7 +2,7 @@
 
 import typer
 
-from servesim.cli import compare, explain, listing, measure, simulate, tables, trace, validate
+from servesim.cli import compare, explain, fit, listing, measure, simulate, tables, trace, validate
 from servesim.cli.flags import command
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(command(validate.validate))
 calibrate = typer.Typer(help="Adapt servesim to your GPUs and your server.", no_args_is_help=True)
 calibrate.command()(command(measure.measure))
 calibrate.command("import")(command(tables.import_files))
+calibrate.command()(command(fit.fit))
 calibrate.command()(command(tables.report))
 app.add_typer(calibrate, name="calibrate")
 
