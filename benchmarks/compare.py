@@ -1,15 +1,17 @@
-"""Measures `servesim compare`. docs/sizing.md quotes what this prints.
+"""Measures `servesim compare`, and rewrites the figures and the picture in docs/sizing.md.
 
-    python benchmarks/compare.py [speed] [exhaustive] [picking] [picture]
+    python benchmarks/compare.py [report] [speed] [exhaustive] [picking]
 
-With no argument it runs the first three, and exits with 1 if a target is missed.
+With no argument it runs them all. It exits with 1 if a target is missed.
 """
 
 import os
+import re
 import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +21,8 @@ import pandas as pd
 from servesim import Demand, Search, compare, simulate
 from servesim.analysis.cases import Case, read_cases
 from servesim.analysis.executor import run_tasks
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "sizing.md"
 
 QWEN = "--model qwen3-32b --gpu h200 --gpus 32 --ttft-ms 500 --tpot-ms 20"
 DEEPSEEK = "--model deepseek-r1 --gpu b200 --gpus 64 --ttft-ms 2000 --tpot-ms 50"
@@ -61,21 +65,28 @@ PROBLEMS = {
 }  # fmt: skip
 
 
+def report() -> bool:
+    image = shlex.quote(str(PAGE.parent / "images" / "compare.png"))
+    printed = _command(f"{QWEN} {LOAD} --price 3.5 --plot {image}")
+    _publish("report", f"```text\n{printed.partition('Reproduce')[0].strip()}\n```")
+    return True
+
+
 def speed() -> bool:
-    met = True
+    rows = []
     for flags, target_s in CPU_TARGETS_S.items():
         before = os.times()
-        _command(f"{flags} {LOAD} --csv all.csv --plot out.png", quiet=True)
-        after = os.times()
-        cpu_s = sum(after[2:4]) - sum(before[2:4])
-        wall_s = after.elapsed - before.elapsed
-        print(f"{flags}: {cpu_s:.0f} CPU s (target {target_s}), {wall_s:.0f} s on the clock")
-        met &= cpu_s <= target_s
-    return met
+        _command(f"{flags} {LOAD} --csv all.csv --plot out.png")
+        rows.append((f"`{flags}`", round(sum(os.times()[2:4]) - sum(before[2:4])), target_s))
+    _publish("speed", _table(("Search", "CPU s", "Target"), rows))
+    return all(cpu_s <= target_s for _, cpu_s, target_s in rows)
 
 
 def exhaustive() -> bool:
-    return all(run_tasks(_against_exhaustive, list(PROBLEMS)))
+    results = run_tasks(_against_exhaustive, list(PROBLEMS))
+    header = "Problem", "Candidates", "Goodput, of the best", "CPU s", "Exhaustive CPU s"
+    _publish("exhaustive", _table((*header, "Reproduces", "Holds"), [row for row, _ in results]))
+    return all(met for _, met in results)
 
 
 def picking() -> bool:
@@ -98,33 +109,34 @@ def picking() -> bool:
         }
     )
     rows["good"] = rows["measured"] <= 1.03 * rows.groupby("contest")["measured"].transform("min")
-    rates = {}
-    for name in ("servesim", "peer"):
-        answered = rows.groupby("contest").filter(
-            lambda rivals, name=name: rivals[name].count() > 1
-        )
-        picks = rows.loc[answered.groupby("contest")[name].idxmin(), "good"]
-        rates[name] = picks.mean()
-        print(f"{name} picks well in {picks.sum()} of {len(picks)} contests: {picks.mean():.0%}")
-    print(f"a random pick would in {rows.groupby('contest')['good'].mean().mean():.0%}")
-    return bool(rates["servesim"] >= 0.9)
+    picks = {}
+    for name, column in (("servesim", "servesim"), ("AIConfigurator 0.12.0", "peer")):
+        answered = rows[rows.groupby("contest")[column].transform("count") > 1]
+        picks[name] = rows.loc[answered.groupby("contest")[column].idxmin(), "good"]
+    picks["A random pick"] = rows.groupby("contest")["good"].mean()
+    table = [(name, len(good), f"{good.mean():.0%}") for name, good in picks.items()]
+    _publish("picking", _table(("Picked by", "Sets of runs", "Good picks"), table))
+    return bool(picks["servesim"].mean() >= 0.9)
 
 
-def picture() -> bool:
-    """Redraws the image in the docs, and prints the report that goes with it."""
-    image = Path(__file__).resolve().parents[1] / "docs" / "images" / "compare.png"
-    _command(f"{QWEN} {LOAD} --price 3.5 --plot {shlex.quote(str(image))}", quiet=False)
-    return True
-
-
-def _command(flags: str, quiet: bool) -> None:
-    program = Path(sys.executable).with_name("servesim")
+def _command(flags: str) -> str:
+    words = [str(Path(sys.executable).with_name("servesim")), "compare", *shlex.split(flags)]
     with TemporaryDirectory() as folder:
-        words = [str(program), "compare", *shlex.split(flags)]
-        subprocess.run(words, cwd=folder, check=True, stdout=subprocess.DEVNULL if quiet else None)
+        return subprocess.check_output(words, cwd=folder, text=True)
 
 
-def _against_exhaustive(name: str) -> bool:
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def _publish(name: str, text: str) -> None:
+    print(text, end="\n\n", flush=True)
+    block = re.compile(f"(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)", re.DOTALL)
+    PAGE.write_text(block.sub(lambda _: f"\n{text}\n\n", PAGE.read_text("utf-8")), "utf-8")
+
+
+def _against_exhaustive(name: str) -> tuple[Sequence[object], bool]:
     search, traffic = PROBLEMS[name]
     start_s = time.process_time()
     pruned = compare(search, traffic, workers=1, sweep=False)
@@ -140,13 +152,10 @@ def _against_exhaustive(name: str) -> bool:
     ratio = pruned.runs[0].level / whole.runs[0].level
     reproduces = again["output_throughput"] == row["output_throughput"]
     holds = other["p90_ttft_ms"] <= search.ttft_ms and other["p90_tpot_ms"] <= search.tpot_ms
-    print(
-        f"{name}: {row['name']} has {ratio:.1%} of the goodput of {whole.measured['name'][0]}, "
-        f"the best of {len(whole.runs)}, in {middle_s - start_s:.0f} CPU s against "
-        f"{end_s - middle_s:.0f}. Reproduces: {reproduces}. Holds at 90% of the load: {holds}.",
-        flush=True,
-    )
-    return bool(ratio >= 0.98 and reproduces and holds)
+    times_s = round(middle_s - start_s), round(end_s - middle_s)
+    checks = ("yes" if passed else "no" for passed in (reproduces, holds))
+    cells = name, len(whole.runs), f"{ratio:.1%}", *times_s, *checks
+    return cells, bool(ratio >= 0.98 and reproduces and holds)
 
 
 def _tpot_ms(case: Case) -> float:
@@ -154,6 +163,6 @@ def _tpot_ms(case: Case) -> float:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, exhaustive, picking, picture)}
-    results = [parts[name]() for name in sys.argv[1:] or list(parts)[:3]]
+    parts = {part.__name__: part for part in (report, speed, exhaustive, picking)}
+    results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(results) else 1)

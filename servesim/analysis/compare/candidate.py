@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from servesim.analysis.executor import located
-from servesim.deployment.constants import Profile
-from servesim.files.documents import read_spec
+from servesim.deployment.constants import Profile, read_profile
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.store import required_paths
 from servesim.options.search import Search
@@ -170,7 +169,7 @@ class Servers:
     @cached_property
     def _profile(self) -> Profile | None:
         path = self.pinned.get("profile")
-        return read_spec(Profile, located(path)) if path else None
+        return read_profile(located(path)) if path else None
 
 
 class _Lenient(Server):

@@ -10,7 +10,7 @@ from servesim.analysis.compare.goodput import Run
 from servesim.analysis.compare.rounds import Rounds
 from servesim.analysis.compare.sizing import Sizing
 
-_SHOWN = 6  # So many layouts are measured for their kind, wherever they rank.
+_SHOWN = 8  # So many layouts are measured for their kind, wherever they rank.
 _MARGIN = 4  # The rungs by which a short run may misjudge one candidate against another.
 _FINE_REQUESTS = 20_000  # Finalists are searched finely while one run of each adds up to this.
 

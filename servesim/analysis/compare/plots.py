@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_LEADERS = 7
+_LEADERS = 8
 _HATCHES = ("", "//", "..", "\\\\", "xx", "--", "oo")
 
 
@@ -62,9 +62,9 @@ def _front(axes: "Axes", comparison: Comparison) -> None:
             faces = np.where(own["meets_slo"], color, "white").tolist()
             axes.scatter(own["x"], own["y"], 42, faces, marker=marker, edgecolors=color, zorder=3)
             axes.plot([], [], color=color, marker=marker, label=strategy)
-    axes.set_xlim(0, 1.25 * rows["x"].max())
+    axes.set_xlim(0, 1.35 * rows["x"].max())
     axes.set_ylim(0, 1.12 * rows["y"].max())
-    axes.legend(loc="lower left")
+    axes.legend(loc="upper right")
     _name_points(axes, rows[rows["command"].isin(comparison.measured["command"][:_LEADERS])])
 
 

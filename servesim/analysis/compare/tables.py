@@ -37,10 +37,11 @@ def batch_limits(rows: pd.DataFrame) -> "pd.Series[str]":
 
 
 def tally(comparison: Comparison) -> str:
-    """As in `7 simulated in full, 500 pruned, 3 do not fit`."""
+    """As in `7 simulated in full, 500 pruned, 3 out of memory`."""
     counts = pd.Series([drop.status for drop in comparison.dropped]).value_counts()
     parts = [f"{len(comparison.runs):,} simulated in full"]
-    return ", ".join(parts + [f"{count:,} {status}" for status, count in counts.items()])
+    parts += [f"{count:,} {status}" for status, count in counts.items()]
+    return ", ".join(parts).replace("does not fit", "out of memory")
 
 
 def _number(value: float | None) -> str:
