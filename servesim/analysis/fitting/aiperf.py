@@ -46,7 +46,7 @@ class _Load(_Part):
 
 
 class _Device(_Part):
-    gpu_name: str
+    gpu_name: str | None = None
 
 
 class _Host(_Part):
@@ -92,11 +92,11 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
     if load.concurrency or load.request_rate:
         settings["concurrency"] = load.concurrency
     devices = {gpu.gpu_name for host in summary.hosts.values() for gpu in host.gpus.values()}
-    if len(devices) == 1:
-        if gpu := gpu_of_device(device := devices.pop()):
-            settings["gpu"] = gpu.name
-        else:
-            notes += (f"its telemetry names {device}, which is no bundled GPU",)
+    named = sorted(filter(None, devices))
+    if len(named) == 1 and (gpu := gpu_of_device(named[0])):
+        settings["gpu"] = gpu.name
+    elif named:
+        notes += (f"--gpu is not checked against its telemetry, of {' and '.join(named)}",)
     start = summary.min_request_timestamp
     return Result(
         name,
@@ -152,6 +152,6 @@ def _lengths(name: str, summary: _Summary, side: str, count: int) -> Lengths:
 def _ms(name: str, metric: _Metric | None) -> float | None:
     if metric is None:
         return None
-    if metric.unit not in PER_SECOND:
+    if (unit := metric.unit.strip().lower()) not in PER_SECOND:
         raise InputError(f"{name}: a latency's unit is '{metric.unit}', which is no unit of time.")
-    return metric.avg * 1e3 / PER_SECOND[metric.unit]
+    return metric.avg * 1e3 / PER_SECOND[unit]

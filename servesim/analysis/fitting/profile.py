@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import yaml
 
 from servesim.analysis.executor import open_executor
-from servesim.analysis.fitting.linear import Linearised, slopes_of
 from servesim.analysis.fitting.runs import MeasuredRun, read_runs
 from servesim.analysis.simulation import Simulation, simulate
 from servesim.analysis.validation import mean_latencies_ms
@@ -22,6 +22,10 @@ from servesim.files.output import write_text
 from servesim.hardware.gpu import Gpu, load_gpu
 from servesim.options.fitting import Benchmarked
 from servesim.workload.requests import Floats
+
+# It loads SciPy, for which other users of the Python API should not wait.
+if TYPE_CHECKING:
+    from servesim.analysis.fitting.linear import Linearised
 
 MAX_ROUNDS = 4
 OWN_NOISE = np.array([0.12, 0.08])
@@ -122,15 +126,15 @@ def fit_profile(
     return ProfileFit(profile, runs, *np.expm1([first.errors, best.errors, left_out]))
 
 
-def solve_own(runs: Linearised, shipped_values: Floats) -> Floats:
+def solve_own(runs: "Linearised", shipped_values: Floats) -> Floats:
     values = runs.solve(shipped_values, OWN_WEIGHT, OWN_NOISE)
     return np.array([float(f"{round(value, 4):.4g}") for value in values])
 
 
-def _descend(linearise: Callable[[Floats], Linearised], shipped: Linearised) -> Linearised:
+def _descend(linearise: Callable[[Floats], "Linearised"], shipped: "Linearised") -> "Linearised":
     """Take each step only if simulation bears it out. If not, try one half as long."""
 
-    def cost(runs: Linearised) -> float:
+    def cost(runs: "Linearised") -> float:
         pull = (((runs.at - shipped.at) / _SPREADS) ** 2).sum()
         return float(pull + OWN_WEIGHT * np.nansum(np.log1p((runs.errors / OWN_NOISE) ** 2)))
 
@@ -172,7 +176,9 @@ def _typical(errors: Floats) -> dict[str, float]:
     }
 
 
-def _linearise(each: _Each, runs: int, values: Floats) -> Linearised:
+def _linearise(each: _Each, runs: int, values: Floats) -> "Linearised":
+    from servesim.analysis.fitting.linear import Linearised
+
     rows = each(_errors_and_slopes, [values] * runs)
     return Linearised([*SPECS], values, rows[..., 0], rows[..., 1:])
 
@@ -184,6 +190,8 @@ def _errors(task: _Task) -> Floats:
 
 def _errors_and_slopes(task: _Task) -> Floats:
     """[latency, the error and then its slope with each constant]."""
+    from servesim.analysis.fitting.linear import slopes_of
+
     run, constants = task[0], Constants(*task[1].tolist())
     simulated = _simulate(run, constants)
     errors, slopes = _log_errors(run, simulated), np.nan_to_num(slopes_of(simulated))
