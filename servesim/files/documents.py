@@ -83,8 +83,11 @@ def validated(
         raise InputError(f"{where} is required.")
     if fault["type"] == "value_error":
         raise InputError(f"{where}: {fault['ctx']['error']}")
+    if fault["type"] == "union_tag_invalid":
+        context = fault["ctx"]
+        raise InputError(f"{where} has type '{context['tag']}'. Use {context['expected_tags']}.")
     problem = fault["msg"].removeprefix("Input ")
-    raise InputError(f"{where} is {str(fault['input'])[:60]}: {problem}.")
+    raise InputError(f"{where} is {fault['input']!r:.60}: {problem}.")
 
 
 def read_spec(model: type[Model], path: Path) -> Model:

@@ -10,7 +10,7 @@ from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import Table, read_table, table_path
 from servesim.kernels.timing import Source, Timing
-from servesim.ops import Collective, Moe, Op
+from servesim.ops import Collective, Op
 
 FORMULA_EFFICIENCY = {"compute": 0.5, "memory": 0.8, "network": 0.8}
 """The share of the roofline that an op reaches when no GPU has a table for it."""
@@ -46,7 +46,7 @@ class Library:
             if donor is None:
                 return None
             name = donor.name
-        cap = self._cap or engine_cap(load_gpu(name), self._engine, op)
+        cap = self._cap or engine_cap(load_gpu(name), op)
         return _lookup(table_path(self._folder, name, op), self._engine, cap)
 
     def _unlikeness(self, other: Gpu) -> float:
@@ -60,14 +60,13 @@ class Library:
         return 3 * (gpu.sm != other.sm) + sum(abs(log(ratio)) for ratio in ratios)
 
 
-def engine_cap(gpu: Gpu, engine: str, op: type[Op]) -> float:
+def engine_cap(gpu: Gpu, op: type[Op]) -> float:
     """How many times the fastest engine's row an engine's own row may be."""
     if issubclass(op, Collective):
         return 1.2
     # Before Blackwell each engine has its own kernels. On it they share libraries, of which
-    # servers pick the fastest; vLLM's and SGLang's MoE rows already time what they pick.
-    has_own_kernels = gpu.sm < 100 or (op is Moe and engine != "trtllm")
-    return 2 if has_own_kernels else 1
+    # servers pick the fastest.
+    return 2 if gpu.sm < 100 else 1
 
 
 @cache

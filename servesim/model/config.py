@@ -15,6 +15,7 @@ Fields = dict[str, Any]
 
 _PATTERN = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 _EXPERT_COUNT = ("n_routed_experts", "num_local_experts", "num_experts")
+_COUNT_KEYS = ("_size", "_dim", "_heads", "_layers", "_experts", "_rank", "_embeddings", "_tok")
 _FEED_FORWARDS = ("mlp", "block_sparse_moe", "feed_forward", "mixer")
 _OUTPUT = ["self_attn.o_proj", "mixer.o_proj"]
 _RECURRENT = {
@@ -77,6 +78,9 @@ class _Config(dict[str, Any]):
     def __init__(self, keys: Fields) -> None:
         super().__init__(keys)
         self.family = family_of(self)
+        for key, value in keys.items():
+            if key.endswith(_COUNT_KEYS) and isinstance(value, str | float):
+                raise InputError(f"{key} is {value!r}. Write a whole number, without quotes.")
 
     def __missing__(self, key: str) -> Any:
         raise InputError(f"{key} is missing. Is this a language model's config.json?")

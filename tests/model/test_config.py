@@ -153,6 +153,7 @@ def test_a_window_counts_only_when_it_is_on(load, changes, window):
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantisation bitsandbytes"),
         ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "gptq at 8 bits"),
         ({"quantization_config": compressed({"type": "int", "num_bits": 8})}, "8-bit int"),
+        ({"hidden_size": "4096"}, "hidden_size is '4096'"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
     ],
