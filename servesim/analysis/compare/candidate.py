@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -130,6 +131,8 @@ class Dropped(NamedTuple):
     candidate: Candidate
     status: str
     reason: str
+    near_rung: float = -inf
+    """About where short runs put its goodput, if it had any."""
 
 
 class Servers:

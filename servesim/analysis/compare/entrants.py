@@ -87,7 +87,7 @@ class Entrants:
             if best:
                 feeders[index].append(_as_raced(best))
             else:
-                self.dropped += lost
+                self.dropped += [drop for drop in lost if drop.status != "pruned"]
         return feeders
 
     def _prefill_race(self, field: Field, pools: Sequence[Pool]) -> list[Candidate]:

@@ -47,6 +47,11 @@ class Run:
         return rung_of(self.level)
 
     @property
+    def near_rung(self) -> float:
+        """About where the limits bind. Near them, latency rises a few times as fast as load."""
+        return self.rung - _log_strain(self) / log(RUNG) / 4
+
+    @property
     def merit(self) -> tuple[bool, float, float]:
         """Of runs at one level, and of those that fail, the one with more room is better."""
         meets = self.verdict.meets
@@ -140,8 +145,7 @@ class Ladder:
             elif not passed and rung <= ends[0]:
                 return run, None
             else:
-                # Near its limit, latency rises a few times as fast as load.
-                guess = round(abs(_log_strain(run)) / log(RUNG) / 4)
+                guess = round(abs(run.near_rung - run.rung))
                 rung += min(max(guess, stride), 4 * stride) * (1 if passed else -1)
                 rung, stride = min(max(rung, ends[0]), ends[1]), 2 * stride
 

@@ -13,6 +13,7 @@ from servesim.analysis.compare.sizing import Sizing
 _SHOWN = 8  # So many layouts are measured for their kind, wherever they rank.
 _MARGIN = 4  # The rungs by which a short run may misjudge one candidate against another.
 _FINE_REQUESTS = 20_000  # Finalists are searched finely while one run of each adds up to this.
+_CHALLENGE_REQUESTS = 16_000
 
 Group = list[Candidate]
 """One layout, under its several batch limits and replica counts."""
@@ -31,6 +32,17 @@ def diverse(ranked: Sequence[Candidate], count: int) -> list[int]:
     for kinds in zip(*map(_kinds, ranked), strict=True):
         chosen |= dict.fromkeys(kinds.index(kind) for kind in dict.fromkeys(kinds))
     return sorted(list(chosen)[:count])
+
+
+def challengers(dropped: Sequence[Dropped], best: Run, sizing: Sizing) -> list[Dropped]:
+    """The nearest misses, which get a full run against the winner while such runs are cheap."""
+    near = (
+        drop
+        for drop in dropped
+        if drop.near_rung >= best.rung - 2 * _MARGIN
+        and not tasks.hopeless(drop.candidate, sizing, best.rung + 1)
+    )
+    return sorted(near, key=lambda drop: -drop.near_rung)[: _CHALLENGE_REQUESTS // best.requests]
 
 
 def _kinds(candidate: Candidate) -> tuple[object, ...]:
@@ -106,5 +118,5 @@ class Heats:
                 finely = contends or cheap
                 finalists.append((run.candidate, run.rung - (not finely), finely))
             else:
-                self.dropped.append(Dropped(run.candidate, "pruned", tasks.outrun_by(ranked[0])))
+                self.dropped.append(tasks.outrun(run, ranked[0]))
         return finalists

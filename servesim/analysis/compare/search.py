@@ -11,7 +11,7 @@ from servesim.analysis.compare.candidate import Candidate, Dropped
 from servesim.analysis.compare.checks import check_question, nothing_runs, refuse_idle_flags
 from servesim.analysis.compare.entrants import Entrants
 from servesim.analysis.compare.goodput import Run
-from servesim.analysis.compare.heats import Finalist, Heats, diverse, promise
+from servesim.analysis.compare.heats import Finalist, Heats, challengers, diverse, promise
 from servesim.analysis.compare.layouts import Field, fields_of
 from servesim.analysis.compare.result import Comparison
 from servesim.analysis.compare.rounds import Job, Rounds
@@ -78,10 +78,20 @@ def _rank(fields: Sequence[Field], rounds: Rounds) -> tuple[list[Run], list[Drop
     if not rounds.job.search.exhaustive:
         heats = Heats(candidates, rounds)
         finalists, dropped = heats.finalists, heats.dropped + dropped
-    results = rounds.run("full runs", tasks.measure, finalists)
+    runs, unable = _parted(rounds.run("full runs", tasks.measure, finalists))
+    if runs and runs[0].verdict.meets:
+        near = challengers(dropped, runs[0], rounds.job.trials.sizing)
+        calls = [(drop.candidate, runs[0].rung + 1) for drop in near]
+        runs, lost = _parted([*runs, *rounds.run("full runs", tasks.challenge, calls)])
+        dropped = lost + [drop for drop in dropped if drop not in near]
+    return runs, unable + dropped
+
+
+def _parted(results: Sequence[Run | Dropped]) -> tuple[list[Run], list[Dropped]]:
+    """The runs, best first, and the rest."""
     runs = [result for result in results if isinstance(result, Run)]
-    unable = [result for result in results if isinstance(result, Dropped)]
-    return sorted(runs, key=lambda run: run.merit, reverse=True), unable + dropped
+    rest = [result for result in results if isinstance(result, Dropped)]
+    return sorted(runs, key=lambda run: run.merit, reverse=True), rest
 
 
 def _lifetimes(candidates: Sequence[Candidate], trials: Trials) -> int:

@@ -61,11 +61,10 @@ def race(
             dropped.append(_unable(candidate, error))
             continue
         if bar is not None and not run.verdict.meets:
-            reason = f"it fails a short run at {run.rate:.3g} requests/s, on {run.verdict.binds}"
-            dropped.append(Dropped(run.candidate, "pruned", reason))
+            dropped.append(_failed(run, "short"))
         elif best:
             loser, best = sorted((run, best), key=lambda run: run.merit)
-            dropped.append(Dropped(loser.candidate, "pruned", outrun_by(best)))
+            dropped.append(outrun(loser, best))
         else:
             best = run
     return best, dropped
@@ -96,6 +95,12 @@ def measure(trials: Trials, candidate: Candidate, start: int | None, finely: boo
     return replace(run, figures=run.figures | more)
 
 
+def challenge(trials: Trials, candidate: Candidate, bar: int) -> Run | Dropped:
+    """Its goodput, if it holds at rung `bar` in a full run."""
+    run, _ = trials.full(*trials.sizing.at(candidate, bar))
+    return measure(trials, candidate, bar, True) if run.verdict.meets else _failed(run, "full")
+
+
 def hopeless(candidate: Candidate, sizing: Sizing, bar: float | None) -> str | None:
     """Why the step cost alone shows that `candidate` cannot reach rung `bar`, if it does."""
     if bar is None:
@@ -108,8 +113,14 @@ def hopeless(candidate: Candidate, sizing: Sizing, bar: float | None) -> str | N
     return None
 
 
-def outrun_by(best: Run) -> str:
-    return f"the best of {best.candidate.name} did better in short runs"
+def outrun(loser: Run, best: Run) -> Dropped:
+    reason = f"the best of {best.candidate.name} did better in short runs"
+    return Dropped(loser.candidate, "pruned", reason, loser.near_rung)
+
+
+def _failed(run: Run, length: str) -> Dropped:
+    reason = f"it fails a {length} run at {run.rate:.3g} requests/s, on {run.verdict.binds}"
+    return Dropped(run.candidate, "pruned", reason, run.near_rung)
 
 
 def _first_guess(candidate: Candidate, sizing: Sizing) -> int:

@@ -34,7 +34,8 @@ class Trials:
         self.search, self.lifetimes = search, lifetimes
         self.load, self.servers = Load(traffic, search.percentile), Servers(search)
         self.sizing = Sizing(search.gpus, traffic.request_rate, search.prices())
-        self._short_requests = _SHORT_TRACE_REQUESTS if traffic.trace else _SHORT_REQUESTS
+        of_trace = min(self.load.least_requests, _SHORT_TRACE_REQUESTS) if traffic.trace else 0
+        self._short_requests = max(of_trace, _SHORT_REQUESTS)
 
     def deployment(self, candidate: Candidate) -> Deployment:
         return Deployment(relocated(self.servers.of(candidate)))
