@@ -73,7 +73,7 @@ class Heats:
 
     def _defaults_first(self, group: Group) -> Group:
         """Other batch limits must do better than the engine's own to replace them."""
-        near = self._sizing.ceiling(group[0]) - 2
+        near = self._sizing.ceiling(group[0]) - _MARGIN
         close = (candidate for candidate in group if self._sizing.ceiling(candidate) >= near)
         first = next((c for c in close if not (c.main.token_budget or c.main.max_seqs)), group[0])
         return [first, *(candidate for candidate in group if candidate is not first)]
