@@ -1,11 +1,13 @@
 """The time of a step: a few look-ups, whatever the number of layers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import groupby
+from math import floor
 from typing import NamedTuple
 
 from servesim.deployment.constants import Constants
-from servesim.deployment.curves import Curve, DecodeCurve, Line, PrefillCurve
+from servesim.deployment.curves import Curve, DecodeCurve, Line, Memo, PrefillCurve
 from servesim.deployment.graphs import Graphs, Launch
 from servesim.deployment.stage import Call, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, Batch, Span
@@ -18,6 +20,9 @@ from servesim.ops import Kind, Op
 PS_PER_US = 10**6
 _CALLS_PER_PIECE = 3
 """The graph before an attention call, the cache write, and the call itself."""
+
+Launched = tuple[int, int, int]
+"""(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps)."""
 
 
 class Item(NamedTuple):
@@ -50,7 +55,7 @@ class StageCost:
         acceptance_length: float,
     ) -> None:
         self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
-        self._graphs, self._overlap, self._emitted = graphs, overlap, acceptance_length
+        self._graphs, self._overlap = graphs, overlap
         self._queries, self._ranks = 1 + stage.draft_tokens, stage.rank.attention_dp
         request_gap_us = constants.request_gap_us
         request_gap_us += constants.draft_request_us if stage.drafter else 0
@@ -63,27 +68,31 @@ class StageCost:
         reaches = list(dict.fromkeys(layers.block.reach for layers in stage.body))
         limited = [reach for reach in reaches if reach and reach.tokens]
         self.spans = [Span("chunked" if r.chunked else "capped", r.tokens) for r in limited]
-        self._full, *self._limited = (
-            DecodeCurve(partial(stage.decode_calls, reach), self._price)
-            for reach in (Reach(), *limited)
-        )
+        self._decodes = [
+            DecodeCurve(partial(stage.decode_calls, reach), self._price, acceptance_length, span)
+            for span, reach in ((None, Reach()), *enumerate(limited))
+        ]
+        self._attention_line = self._summed_lines if limited else self._decodes[0].line
         self._prefills = [
             PrefillCurve(reach, partial(stage.prefill_calls, reach), self._price)
             for reach in reaches
+            if reach or any(stage.prefill_calls(reach, 1, 1))
         ]
         self._tokens, self._experts, self._sampling = (
             Curve(lambda count, calls=calls: self._price(calls(count)))  # type: ignore[misc]
             for calls in (stage.token_calls, stage.expert_calls, stage.sampling_calls)
         )
         self._launch_ps = self._launch_times()
-        self._launched = cache(self._launch)
-        self._decode_terms = cache(self._find_decode_terms)
+        self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
+        self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
 
     def step_ps(self, batches: Sequence[Batch], /) -> int:
         # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
         tokens = total = requests = samples = attention_ps = 0
         for batch in batches:
             decodes, chunks = batch.decodes, batch.chunks
+            if not (decodes or chunks):
+                continue
             own = decodes * self._queries
             for new, _ in chunks:
                 own += new
@@ -96,19 +105,20 @@ class StageCost:
                 samples = own
             if (own := self._attention_ps(batch)) > attention_ps:
                 attention_ps = own
-        ps, floor_ps = self._terms(tokens, total, requests, samples, False)
+        ps, floor_ps = self._terms(self._mixed_launches[tokens], total, requests, samples)
         ps += attention_ps
         return ps if ps > floor_ps else floor_ps
 
     def decode_line(self, batches: Sequence[Batch], /) -> Line:
         if self._ranks == 1:
-            most = total = batches[0].decodes
-            ps, growth, steps = self._attention_line(batches[0])
+            (batch,) = batches
+            most = total = batch.decodes
+            ps, growth, steps = self._attention_line(batch)
         else:
             counts = [batch.decodes for batch in batches]
             most, total = max(counts), sum(counts)
             ps, growth, steps = _highest([self._attention_line(b) for b in batches if b.decodes])
-        gpu_ps, floor_ps = self._decode_terms(most, total)
+        gpu_ps, floor_ps = self._decode_terms[most][total]
         ps += gpu_ps
         if ps > floor_ps and growth >= 0:
             return ps, growth, steps
@@ -125,48 +135,45 @@ class StageCost:
         slowest = max(batches, key=self._attention_ps)
         if count := slowest.decodes:
             contexts = (slowest.context, *slowest.span_context)
-            for curve, context in zip((self._full, *self._limited), contexts, strict=True):
+            for curve, context in zip(self._decodes, contexts, strict=True):
                 calls = curve.calls(count, max(1, round(context / count)))
-                yield from self._items(calls, curve.line(count, context)[0])
+                yield from self._items(calls, curve.line(slowest)[0])
         for prefill in self._prefills if slowest.chunks else ():
             calls = prefill.calls(*prefill.equivalent(slowest.chunks))
             yield from self._items(calls, prefill.ps(slowest.chunks))
         if samples:
             yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
 
-    def _terms(
-        self, tokens: int, total: int, requests: int, samples: int, decodes_only: bool
-    ) -> tuple[int, int]:
+    def _terms(self, launch: Launched, total: int, requests: int, samples: int) -> tuple[int, int]:
         """The step takes the larger of: the first of these plus attention, and the second."""
-        gpu_ps, padded_total, launch_ps = self._launched(tokens, decodes_only)
+        gpu_ps, padded_total, launch_ps = launch
         gpu_ps += self._experts[padded_total or total] + self._sampling[samples]
         gpu_ps += self._request_gap_ps * requests
         host_ps = self._host_ps + self._host_request_ps * requests
         if not self._overlap:
             gpu_ps += host_ps
         # Host and GPU wait for each other now and then, so the shorter is not wholly hidden.
-        exposed_ps = int(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
+        exposed_ps = floor(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
         return gpu_ps + exposed_ps, host_ps + launch_ps + exposed_ps
 
-    def _launch(self, tokens: int, decodes_only: bool) -> tuple[int, int, int]:
-        """(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps)."""
+    def _launch(self, tokens: int, decodes_only: bool) -> Launched:
         launch, tokens = self._graphs.launch(tokens, decodes_only)
         padded_total = 0 if launch is Launch.EAGER else tokens * self._ranks
         return self._tokens[tokens] + self._gap_ps, padded_total, self._launch_ps[launch]
 
     def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
-        return self._terms(most * self._queries, total * self._queries, most, most, True)
+        launch = self._launch(most * self._queries, decodes_only=True)
+        return self._terms(launch, total * self._queries, most, most)
 
-    def _attention_line(self, batch: Batch) -> Line:
-        count = batch.decodes
-        line = self._full.line(count, batch.context, count * self._emitted)
-        if self._limited:
-            for curve, *sums in zip(
-                self._limited, batch.span_context, batch.span_growth, strict=True
-            ):
-                ps, growth, steps = curve.line(count, *sums)
-                line = line[0] + ps, line[1] + growth, min(line[2], steps)
-        return line
+    def _summed_lines(self, batch: Batch) -> Line:
+        total_ps, total_growth, least_steps = 0, 0, FOREVER
+        for curve in self._decodes:
+            ps, growth, steps = curve.line(batch)
+            total_ps += ps
+            total_growth += growth
+            if steps < least_steps:
+                least_steps = steps
+        return total_ps, total_growth, least_steps
 
     def _attention_ps(self, batch: Batch) -> int:
         ps = self._attention_line(batch)[0] if batch.decodes else 0
@@ -219,21 +226,31 @@ class ReplicaCost:
     """The engine's `StepCost`, over one or more stages."""
 
     def __init__(self, stages: Sequence[StageCost]) -> None:
-        self.stages, self.spans = stages, stages[0].spans
+        # Middle stages with as many layers take as long, so the first stands for them all.
+        alike = groupby(stages, key=lambda cost: (cost.stage.body, cost.stage.ends))
+        self._runs = [(next(run), 1 + len([*run])) for _, run in alike]
+        self.spans = stages[0].spans
         self.step_ps, self.decode_line = stages[0].step_ps, stages[0].decode_line
 
     def stage_lines(self, batches: Sequence[Batch], /) -> tuple[Sequence[int], Sequence[int], int]:
-        if any(batch.chunks for batch in batches):
-            return [stage.step_ps(batches) for stage in self.stages], [0] * len(self.stages), 1
-        times, growths, steps = zip(*[s.decode_line(batches) for s in self.stages], strict=True)
-        return times, growths, min(steps)
+        prefills = any(batch.chunks for batch in batches)
+        times, growths, steps = [], [], FOREVER
+        for cost, count in self._runs:
+            ps, growth, holds = (
+                (cost.step_ps(batches), 0, 1) if prefills else cost.decode_line(batches)
+            )
+            times += [ps] * count
+            growths += [growth] * count
+            if holds < steps:
+                steps = holds
+        return times, growths, steps
 
     def seconds(self, batches: Sequence[Batch]) -> float:
         """From the first stage to the end of the last."""
         return sum(self.stage_lines(batches)[0]) / PS_PER_S
 
     def itemise(self, batches: Sequence[Batch]) -> list[Item]:
-        return [item for stage in self.stages for item in stage.itemise(batches)]
+        return [item for cost, count in self._runs for item in [*cost.itemise(batches)] * count]
 
 
 def _highest(lines: list[Line]) -> Line:
@@ -242,6 +259,6 @@ def _highest(lines: list[Line]) -> Line:
     for ps, growth, own_steps in lines:
         if own_steps < steps:
             steps = own_steps
-        if growth > top_growth:
-            steps = min(steps, (top_ps - ps) // (growth - top_growth) + 1)
+        if growth > top_growth and (lead := (top_ps - ps) // (growth - top_growth)) < steps:
+            steps = lead + 1
     return top_ps, top_growth, steps

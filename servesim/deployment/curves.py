@@ -1,11 +1,12 @@
 """Sums of op times as functions of the load, worked out at a few knots and only when needed."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, partial
-from math import sqrt
+from functools import partial
+from math import ceil, floor, sqrt
+from typing import TypeVar
 
 from servesim.deployment.stage import Call
-from servesim.engine.cost import FOREVER
+from servesim.engine.cost import FOREVER, Batch
 from servesim.model.block import Reach
 from servesim.ops.attention import causal_pairs
 
@@ -19,6 +20,20 @@ _QUERY_TILE = 64
 
 SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
+
+
+Value = TypeVar("Value")
+
+
+class Memo(dict[int, Value]):
+    """`memo[n]` is `find(n)`, worked out once. It is twice as quick to ask as `functools.cache`."""
+
+    def __init__(self, find: Callable[[int], Value]) -> None:
+        self._find = find
+
+    def __missing__(self, key: int) -> Value:
+        self[key] = value = self._find(key)
+        return value
 
 
 class Curve(dict[int, int]):
@@ -42,23 +57,34 @@ class Curve(dict[int, int]):
 class DecodeCurve:
     """Attention for decodes: linear in their summed context between mean lengths of 2^i."""
 
-    def __init__(self, calls: Callable[[int, int], Iterable[Call]], price: Price) -> None:
-        self.calls = calls
-        self._by_batch = cache(lambda length: Curve(lambda batch: price(calls(batch, length))))
-        self._segment = cache(self._find_segment)
+    def __init__(
+        self,
+        calls: Callable[[int, int], Iterable[Call]],
+        price: Price,
+        acceptance_length: float,
+        span: int | None,
+    ) -> None:
+        """`span` says which of a batch's `span_context` to follow, if not its whole context."""
+        self.calls, self._emitted, self._span = calls, acceptance_length, span
+        self._by_batch = Memo(lambda length: Curve(lambda batch: price(calls(batch, length))))
+        self._segments = Memo(lambda batch: Memo(partial(self._segment, batch)))
 
-    def line(self, batch: int, context: float, gain: float = 0) -> Line:
-        """From now on, as the context gains `gain` each step."""
-        start_ps, slope, end = self._segment(batch, (int(context) // batch).bit_length())
-        steps = -int((context - end) // gain) if gain else FOREVER
-        return start_ps + int(slope * context), int(slope * gain), steps
+    def line(self, batch: Batch) -> Line:
+        count = batch.decodes
+        if self._span is None:
+            context, gain = batch.context, count * self._emitted
+        else:
+            context, gain = batch.span_context[self._span], batch.span_growth[self._span]
+        start_ps, slope, end = self._segments[count][floor(context / count).bit_length()]
+        steps = ceil((end - context) / gain) if gain else FOREVER
+        return start_ps + floor(slope * context), floor(slope * gain), steps
 
-    def _find_segment(self, batch: int, octave: int) -> tuple[int, int, int]:
+    def _segment(self, batch: int, octave: int) -> tuple[int, float, int]:
         """(ps at a context of 0, ps per token, the context at which the next segment starts)."""
         low, high = 1 << octave >> 1, 1 << octave
-        low_ps, high_ps = self._by_batch(max(low, 1))[batch], self._by_batch(high)[batch]
+        low_ps, high_ps = self._by_batch[max(low, 1)][batch], self._by_batch[high][batch]
         slope = round((high_ps - low_ps) / (batch * (high - low) * SLOPE_PS)) * SLOPE_PS
-        return low_ps - slope * batch * low, slope, batch * high
+        return low_ps - slope * batch * low, float(slope), batch * high
 
 
 class PrefillCurve:
@@ -70,11 +96,11 @@ class PrefillCurve:
         self.calls = calls
         # A recurrent layer's work follows new tokens alone, like that of a one-token window.
         self._window = 1 if reach is None else reach.tokens // (1 + reach.chunked)
-        self._by_length = cache(lambda batch: Curve(partial(self._exact_ps, price, batch)))
+        self._by_length = Memo(lambda batch: Curve(partial(self._exact_ps, price, batch)))
 
     def ps(self, chunks: list[tuple[int, int]]) -> int:
         batch, length = self.equivalent(chunks)
-        return self._by_length(batch)[length]
+        return self._by_length[batch][length]
 
     def equivalent(self, chunks: list[tuple[int, int]]) -> tuple[int, int]:
         """How many prompts, and of what length."""

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from simpy import Environment, Event
 
-from servesim.engine.clock import LAST_PS, SEND, Alarm, too_long
+from servesim.engine.clock import LAST_PS, NEVER_PS, SEND, Alarm, too_long
 from servesim.engine.cost import PS_PER_S
 from servesim.engine.log import row_format
 from servesim.engine.records import REQUEST
 from servesim.engine.request import Request
 from servesim.workload.requests import Floats, Ints, Workload
 
-SEND_AHEAD = 256  # open-loop requests readied at a time
+SEND_AHEAD = 1024  # open-loop requests readied at a time
 PROGRESS_EVERY = 4096
 _write_row = row_format(REQUEST).pack_into
 _ROW_BYTES = REQUEST.itemsize
@@ -48,6 +48,7 @@ class Clients:
         if prefixes:
             self._ids, self._offsets = _column(prefixes.ids), _column(prefixes.offsets)
         self._chats = iter(range(len(workload)))
+        self._dispatched_until_ps = 0
         self._turns = turns = workload.turns
         if turns:
             follows = turns.previous >= 0
@@ -70,15 +71,21 @@ class Clients:
         for _, index in zip(range(self._concurrency), self._chats, strict=False):
             self._send(index, self._arrival_ps[index])
 
+    def dispatched_until_ps(self) -> int:
+        """No request is left to send before then, whatever the replicas do."""
+        return self._dispatched_until_ps
+
     def _open_some(self, index: int | None) -> None:
         for _ in range(SEND_AHEAD):
             if index is None:
-                return
+                break
             self._send(index, self._arrival_ps[index])
             index = next(self._chats, None)
+        next_ps = NEVER_PS if index is None else self._arrival_ps[index]
+        if self._ahead:
+            self._dispatched_until_ps = next_ps
         if index is not None:
-            at_ps = self._arrival_ps[index]
-            Alarm(self._env, at_ps, SEND + index, lambda _: self._open_some(index))
+            Alarm(self._env, next_ps, SEND + index, lambda _: self._open_some(index))
 
     def _send(self, index: int, at_ps: int) -> None:
         if self._ahead and not self._rejections[index]:

@@ -13,6 +13,11 @@ from servesim.engine.sums import Quotients, span_sum
 class Decodes:
     """After n steps each member has gained ⌊n × rate⌋ tokens."""
 
+    __slots__ = (
+        "_padding", "block_counts", "blocks", "count", "emitted", "endings", "members", "newcomers",
+        "origins", "rate", "spans", "step", "token_ps",
+    )  # fmt: skip
+
     def __init__(self, rate: float, block_size: int, padding: int, spans: Sequence[Span]) -> None:
         self.rate = int(rate) if rate == 1 else rate
         self.count = 0
@@ -85,20 +90,17 @@ class Decodes:
         """The blocks needed by the step that many from now."""
         return self.block_counts.total((self.step + steps) * self.rate)
 
-    def describe(self, batch: Batch, free_blocks: int) -> int:
-        """Put the next step into `batch`, and return for how many steps only contexts change."""
-        emitted, count = self.emitted, self.count
-        batch.decodes = count
-        batch.context = self.origins + count * emitted
-        steps = self.endings[0][0] - self.step
-        if self.spans:
-            lines = [span.line(emitted) for span in self.spans]
-            batch.span_context = [total for total, _, _ in lines]
-            batch.span_growth = [growing * self.rate for _, growing, _ in lines]
-            steps = min(steps, ceil(min(to_edge for _, _, to_edge in lines) / self.rate))
-        if batch.chunks:
-            return 1
-        size = self.block_counts.size
-        if count * (steps * self.rate + size) > free_blocks * size:
-            steps = bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)
+    def steps_that_fit(self, steps: int, free_blocks: int) -> int:
+        """How many of the next steps the pool has blocks for."""
+        return bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)
+
+    def describe_spans(self, batch: Batch, steps: int) -> int:
+        """Put the spans' sums into `batch`, and return for how many of `steps` they are linear."""
+        batch.span_context, batch.span_growth = sums, growths = [], []
+        for span in self.spans:
+            total, growing, to_edge = span.line(self.emitted)
+            sums.append(total)
+            growths.append(growing * self.rate)
+            if to_edge < steps * self.rate:
+                steps = ceil(to_edge / self.rate)
         return steps

@@ -15,6 +15,11 @@ def padding_tokens(settings: Settings) -> int:
 class KvPool:
     """Schedulers may read `free` and `unpromised`, and call `quote`."""
 
+    __slots__ = (
+        "_lasting_cache", "block_size", "cache", "free", "load_ps", "padding", "releases",
+        "settings", "unpromised",
+    )  # fmt: skip
+
     def __init__(self, settings: Settings, tokens_per_id: int | None) -> None:
         self.settings = settings
         self.block_size = settings.block_size

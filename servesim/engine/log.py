@@ -21,15 +21,20 @@ def row_format(dtype: np.dtype[np.void]) -> Struct:
 _stretch, _chunk, _busiest, _odd_gap = (
     row_format(dtype).pack for dtype in (STRETCH, CHUNK, BUSIEST, ODD_GAP)
 )
+_STRETCH_BYTES = STRETCH.itemsize
 
 
 class Log:
+    __slots__ = (
+        "_blocks", "_busiest", "_chunks", "_decode_tokens", "_has_ranks", "_odd_gaps", "_span_sums",
+        "_spans", "_stretches",
+    )  # fmt: skip
+
     def __init__(self, pool: Pool) -> None:
         self._spans = len(pool.cost.spans)
         self._has_ranks = pool.ranks > 1
         self._blocks = pool.settings.num_blocks * pool.ranks
         self._decode_tokens = 1 + pool.settings.draft_tokens
-        self._rows = 0
         self._stretches, self._chunks = bytearray(), bytearray()
         self._busiest, self._odd_gaps = bytearray(), bytearray()
         self._span_sums = array("d")
@@ -53,16 +58,17 @@ class Log:
             blocks -= rank.kv.free
             if rank.placed > rank.running:
                 waiting += rank.placed - rank.running
-                limit = max(limit, rank.limit)
+                if rank.limit > limit:
+                    limit = rank.limit
             if batch.chunks:
+                row = len(self._stretches) // _STRETCH_BYTES
                 index, done = ranks.index(rank), batch.prefills_done
                 for tokens, past in batch.chunks:
-                    self._chunks += _chunk(self._rows, index, tokens, past, done > 0)
+                    self._chunks += _chunk(row, index, tokens, past, done > 0)
                     done -= 1
         self._stretches += _stretch(
             start_ps, first_ps, growth_ps, context, steps, decodes, waiting, blocks, replica, limit
         )
-        self._rows += 1
         if self._has_ranks:
             self._add_busiest(ranks)
         if self._spans:
@@ -85,9 +91,10 @@ class Log:
             self._odd_gaps += _odd_gap(gap_ps, count)
 
     def records(self) -> PoolRecords:
-        sums = np.frombuffer(self._span_sums).reshape(self._rows, 2, self._spans)
+        stretches = np.frombuffer(self._stretches, STRETCH)
+        sums = np.frombuffer(self._span_sums).reshape(len(stretches), 2, self._spans)
         return PoolRecords(
-            stretches=np.frombuffer(self._stretches, STRETCH),
+            stretches=stretches,
             chunks=np.frombuffer(self._chunks, CHUNK),
             busiest=np.frombuffer(self._busiest, BUSIEST) if self._has_ranks else None,
             span_context=sums[:, 0],

@@ -38,6 +38,8 @@ class Pipeline(Replica):
     and the alarm is set for the earliest time at which anything else could happen.
     """
 
+    __slots__ = ("_empty_lanes", "_flights", "_lane_slots", "_queues", "_stage_free_ps")
+
     def __init__(self, index: int, pool: Pool, log: Log, wiring: Wiring) -> None:
         super().__init__(index, pool, log, wiring)
         self._flights: deque[_Flight] = deque()
@@ -67,7 +69,8 @@ class Pipeline(Replica):
             self._empty_lanes.pop()
         spare_laps = self._spare_laps()
         for flight in self._flights:
-            flight.last_lap = min(flight.last_lap, flight.lap + spare_laps)
+            if flight.lap + spare_laps < flight.last_lap:
+                flight.last_lap = flight.lap + spare_laps
 
     def _enter(self, lane: int) -> None:
         for rank in self.ranks:
@@ -150,7 +153,8 @@ class Pipeline(Replica):
         self._steps, self._next_ps = 1, mail_ps
         for flight in self._flights:
             soonest_ps = flight.end_ps + (flight.last_lap - flight.lap) * flight.least_ps
-            self._next_ps = min(self._next_ps, soonest_ps)
+            if soonest_ps < self._next_ps:
+                self._next_ps = soonest_ps
 
     def _catch_up(self) -> int:
         if self._flights:

@@ -21,6 +21,12 @@ class Rank:
     A rank has one *lane* for each batch that can be in flight, and works on one at a time.
     """
 
+    __slots__ = (
+        "_no_sums", "_paused", "batch", "decodes", "kv", "lanes", "limit", "max_running", "now_ps",
+        "parked", "placed", "prefilling", "prompt_tokens", "replica", "running", "sampling",
+        "scheduler", "waiting",
+    )  # fmt: skip
+
     def __init__(self, replica: Replica) -> None:
         pool, settings = replica.pool, replica.pool.settings
         self.replica = replica
@@ -64,25 +70,28 @@ class Rank:
         """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
         if most_tokens < 1:
             raise ValueError("A scheduler must give a prefill at least one token.")
-        if not request.blocks:
+        admitted = request.blocks
+        if not admitted:
             self.waiting.remove(request)
             self.kv.reserve(request)
             if self.kv.free < 0:
                 raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
             self.running += 1
-            self.prefilling.append(request)
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
         batch, tokens = self.batch, request.tokens - request.computed
         if tokens > most_tokens:
             tokens = most_tokens
             batch.chunks.append((tokens, request.computed))
+            if not admitted:
+                self.prefilling.append(request)
         else:
             # Chunks that sample go first, so that a count says which they are.
             batch.chunks.insert(batch.prefills_done, (tokens, request.computed))
             batch.prefills_done += 1
-            self.prefilling.remove(request)
             self.sampling.append(request)
+            if admitted:
+                self.prefilling.remove(request)
         request.computed += tokens
         if request.prefix_ids:
             self.kv.publish(request)
@@ -117,13 +126,24 @@ class Rank:
 
     def seal(self) -> int:
         """Complete `batch`, and return for how many steps it holds: `FOREVER` if it is empty."""
-        batch = self.batch
-        if self.decodes.count and not self._paused:
-            return self.decodes.describe(batch, self.kv.free)
-        self._paused = False
-        batch.decodes = batch.context = 0
-        batch.span_context = batch.span_growth = self._no_sums
-        return 1 if batch.chunks else FOREVER
+        batch, decodes = self.batch, self.decodes
+        count = decodes.count
+        if self._paused or not count:
+            self._paused = False
+            batch.decodes = batch.context = 0
+            batch.span_context = batch.span_growth = self._no_sums
+            return 1 if batch.chunks else FOREVER
+        batch.decodes = count
+        batch.context = decodes.origins + count * decodes.emitted
+        steps = decodes.endings[0][0] - decodes.step
+        if decodes.spans:
+            steps = decodes.describe_spans(batch, steps)
+        if batch.chunks:
+            return 1
+        kv = self.kv
+        if steps * decodes.rate > (kv.free // count - 1) * kv.block_size:
+            return decodes.steps_that_fit(steps, kv.free)
+        return steps
 
     def free_through(self, steps: int) -> int:
         """The free blocks once the stretch's first `steps` have taken theirs."""
@@ -144,9 +164,9 @@ class Rank:
             if decodes.token_ps != start_ps or decodes.newcomers:
                 self._note_odd_gaps(start_ps, first_ps)
             decodes.token_ps = now_ps
-            decodes.step += steps
-            decodes.emitted = decodes.step * decodes.rate
-            while decodes.count and decodes.endings[0][0] == decodes.step:
+            decodes.step = step = decodes.step + steps
+            decodes.emitted = step * decodes.rate
+            while decodes.count and decodes.endings[0][0] == step:
                 self._finish(decodes.pop_finished(), now_ps)
         elif not decodes.count:
             decodes.token_ps = now_ps

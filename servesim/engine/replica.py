@@ -25,6 +25,8 @@ class Wiring:
     env: Environment
     deliver: Callable[[Request, int], None]
     """Takes a request's last token, and the time at which it was sampled."""
+    undisturbed_until_ps: Callable[[], int]
+    """Until then a replica may run without regard to the others."""
     skip_steps: bool
     make_rank: "Callable[[Replica], Rank]"
     tokens_per_id: int | None
@@ -39,9 +41,17 @@ class Replica:
     mail is due, after everything else at that instant.
     """
 
+    __slots__ = (
+        "_alarm", "_batches", "_cost", "_first_ps", "_growth_ps", "_lag", "_next_ps", "_offloads",
+        "_order", "_policy_steps", "_polls", "_prefills", "_recv_step", "_skip_steps", "_start_ps",
+        "_step", "_steps", "_undisturbed_until_ps", "deliver", "env", "front_end_ps", "inbox",
+        "index", "load", "log", "pool", "ranks", "scheduler", "tokens_per_id",
+    )  # fmt: skip
+
     def __init__(self, index: int, pool: Pool, log: Log, wiring: Wiring) -> None:
         self.index, self.pool, self.log = index, pool, log
         self.env, self.deliver = wiring.env, wiring.deliver
+        self._undisturbed_until_ps = wiring.undisturbed_until_ps
         self.tokens_per_id = wiring.tokens_per_id
         self.load = 0
         """Requests routed here that have not left."""
@@ -119,12 +129,12 @@ class Replica:
         """Work on, ahead of simpy's clock, until something else is due."""
         if alarm is not self._alarm:
             return
-        now_ps, peek = self._next_ps, self.env.peek
+        now_ps, alone_ps, peek = self._next_ps, self._undisturbed_until_ps(), self.env.peek
         while now_ps < LAST_PS:
             self._advance(now_ps)
             self._aim(now_ps)
             now_ps = self._next_ps
-            if now_ps >= peek() and now_ps != NEVER_PS:
+            if now_ps >= alone_ps and now_ps >= peek() and now_ps != NEVER_PS:
                 self._set_alarm()
                 return
         if now_ps != NEVER_PS:

@@ -83,7 +83,9 @@ class Simulation:
             cluster.front_end.delivery_ps,
             progress,
         )
-        wiring = partial(Wiring, env, self._clients.receive, skip_steps)
+        # The replicas of two pools send each other mail.
+        undisturbed = (lambda: 0) if cluster.prefill else self._clients.dispatched_until_ps
+        wiring = partial(Wiring, env, self._clients.receive, undisturbed, skip_steps)
         tokens_per_id = workload.prefixes.tokens_per_id if workload.prefixes else None
         self.decoders: _Fleet | None = None
         if cluster.prefill and cluster.link:

@@ -49,7 +49,8 @@ class Scheduler(ABC):
     def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
         """Share new requests among attention-DP ranks by calling `rank.enqueue`."""
         for request in arrivals:
-            min(ranks, key=lambda rank: 4 * rank.queued + rank.running).enqueue(request)
+            loads = [4 * (rank.placed - rank.running) + rank.running for rank in ranks]
+            ranks[loads.index(min(loads))].enqueue(request)
 
     def victim(self, rank: Rank) -> Request:
         """The decoding or prefilling request to preempt when the decodes lack blocks."""
