@@ -1,9 +1,16 @@
 """The `servesim` command and its subcommands."""
 
+import os
+
 import typer
 
 from servesim.cli import compare, explain, fit, listing, measure, simulate, tables, trace, validate
 from servesim.cli.flags import command
+
+# No work here gains from BLAS threads, which spin at start-up. Arrow's own allocator holds on to
+# 20 MiB more than the system's.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 app = typer.Typer(
     help="Predict the throughput and latency of LLM serving from measured GPU kernels.",

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from math import exp, log, log2
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.roofline import Roofline, ideal_s, roofline
 from servesim.kernels.surface import Point, Reading, Surface
-from servesim.kernels.table import Table, axis_columns, shape_columns
+from servesim.kernels.table import Table, axis_columns, ops_of, shape_columns
 from servesim.kernels.timing import Source, Timing, weakest
 from servesim.ops import Op, Quant
 
@@ -106,27 +106,36 @@ class Lookup:
         """The first row of each shape, and then the end of the table."""
         changes = np.zeros(len(self) - 1, dtype=bool)
         for name in shape_columns(self._table.op):
-            values = self._table.rows[name].array
+            values = self._columns[name]
             changes |= np.asarray(values[1:] != values[:-1])
         return [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]
 
     @cached_property
     def _shapes(self) -> list[np.ndarray]:
-        firsts = self._table.rows.iloc[self._starts[:-1]]
-        return [firsts[name].to_numpy() for name in shape_columns(self._table.op)]
+        firsts = np.array(self._starts[:-1])
+        return [np.asarray(self._columns[name][firsts]) for name in shape_columns(self._table.op)]
+
+    @cached_property
+    def _columns(self) -> dict[str, Any]:
+        """Bare arrays, which slice far faster than the frame."""
+        return {str(name): column.values for name, column in self._table.rows.items()}
 
     def _surface(self, index: int) -> Surface:
         if index not in self._surfaces:
-            rows = self._table.rows.iloc[self._starts[index] : self._starts[index + 1]]
-            self._surfaces[index] = self._build_surface(replace(self._table, rows=rows))
+            self._surfaces[index] = self._build_surface(slice(*self._starts[index : index + 2]))
         return self._surfaces[index]
 
-    def _build_surface(self, table: Table) -> Surface:
-        template, yardstick = next(table.ops()), self._yardstick
-        points = zip(*(table.rows[name].tolist() for name in axis_columns(table.op)), strict=True)
-        columns = (table.rows[name].tolist() for name in ("seconds", "kernel", "engine"))
+    def _cells(self, rows: slice, *names: str) -> list[list[Any]]:
+        return [np.asarray(self._columns[name][rows]).tolist() for name in names]
+
+    def _build_surface(self, rows: slice) -> Surface:
+        kind, yardstick = self._table.op, self._yardstick
+        axes, first = axis_columns(kind), slice(rows.start, rows.start + 1)
+        template = next(ops_of(kind, self._cells(first, *axes, *shape_columns(kind))))
+        points = zip(*self._cells(rows, *axes), strict=True)
+        timings = zip(*self._cells(rows, "seconds", "kernel", "engine"), strict=True)
         rivals: dict[Point, list[tuple[float, str, str]]] = {}
-        for point, row in zip(points, zip(*columns, strict=True), strict=True):
+        for point, row in zip(points, timings, strict=True):
             rivals.setdefault(point, []).append(row)
 
         def measured(point: Point) -> Reading:

@@ -55,12 +55,16 @@ class Table:
 
     def ops(self) -> Iterator[Op]:
         """The op of each row."""
-        columns: list[Iterable[Any]] = []
-        for field in fields(self.op):
-            values = self.rows[field.name].tolist()
-            is_enum = isinstance(field.type, type) and issubclass(field.type, Enum)
-            columns.append(map(field.type, values) if is_enum else values)  # type: ignore[arg-type]
-        return map(self.op, *columns)
+        return ops_of(self.op, [self.rows[field.name].tolist() for field in fields(self.op)])
+
+
+def ops_of(op: type[Op], columns: Iterable[Iterable[Any]]) -> Iterator[Op]:
+    """Ops from a column of plain values for each field."""
+    typed = []
+    for field, values in zip(fields(op), columns, strict=True):
+        is_enum = isinstance(field.type, type) and issubclass(field.type, Enum)
+        typed.append(map(field.type, values) if is_enum else values)  # type: ignore[arg-type]
+    return map(op, *typed)
 
 
 def axis_columns(op: type[Op]) -> list[str]:
@@ -101,10 +105,14 @@ def read_table(path: Path) -> Table:
         if header["format"] != FORMAT:
             raise InputError(f"{path} has table format {header['format']}. Upgrade servesim.")
         texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
-        data = pq.ParquetFile(path, read_dictionary=texts).read(use_threads=False)
-        rows = data.to_pandas(use_threads=False)
-        rows["seconds"] = np.exp(rows.pop("log_time") / header["resolution"])
-        return Table(header["gpu"], OP_TYPES[header["op"]], rows)
+        file = pq.ParquetFile(path, read_dictionary=texts)
+        # One column at a time, so that the next reuses Arrow's buffers.
+        columns = {
+            name: file.read([name], use_threads=False)[name].to_pandas().copy()
+            for name in schema.names
+        }
+        columns["seconds"] = np.exp(columns.pop("log_time") / header["resolution"])
+        return Table(header["gpu"], OP_TYPES[header["op"]], pd.DataFrame(columns, copy=False))
     except (OSError, pa.ArrowException, KeyError, TypeError):
         raise InputError(
             f"{path} is not a servesim kernel table. "
