@@ -4,7 +4,7 @@ import numpy as np
 
 from servesim.errors import InputError
 from servesim.options.traffic import DEFAULT_REQUESTS, MAX_TOKENS, Traffic
-from servesim.workload.prefixes import numbered, offsets_of, positions
+from servesim.workload.prefixes import offsets_of, positions, ranges
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
 
 MAX_PREFIX_IDS = 100_000_000
@@ -79,13 +79,25 @@ def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | N
             f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
             "Lower --num-requests or --turns."
         )
+    if not counts.any():
+        return None
     random = np.random.default_rng([traffic.seed, _PREFIXES])
     drawn = random.integers(traffic.num_prefixes, size=len(sizes))
-    chat = np.repeat(np.repeat(np.arange(len(sizes)), sizes), counts)
-    block = positions(counts)
-    shared = block < shared_tokens // tokens_per_id
-    owner = np.where(shared, drawn[chat], traffic.num_prefixes + chat)
-    return numbered(owner * counts.max() + block, counts, tokens_per_id)
+    ids = _first_places(sizes, counts, drawn, shared_tokens // tokens_per_id)
+    return Prefixes(ids, offsets_of(counts), tokens_per_id)
+
+
+def _first_places(sizes: Ints, counts: Ints, drawn: Ints, shared_ids: int) -> Ints:
+    """The ids that `numbered` would give. Without its sort, they need a third of the memory."""
+    offsets, openers = offsets_of(counts), offsets_of(sizes)[:-1]
+    added = np.diff(counts, prepend=0)
+    added[openers] = counts[openers]
+    # The ids of each chat's last turn, of which every earlier turn has a leading part.
+    whole, starts = ranges(offsets[1:] - added, added), offsets_of(added)[openers]
+    _, first_chat, prefix = np.unique(drawn, return_index=True, return_inverse=True)
+    shared = np.full_like(sizes, shared_ids)
+    whole[ranges(starts, shared)] = ranges(offsets[openers[first_chat[prefix]]], shared)
+    return whole[ranges(np.repeat(starts, sizes), counts)]
 
 
 def _tokens_per_id(traffic: Traffic, in_chats: bool) -> int:

@@ -16,8 +16,14 @@ def offsets_of(counts: Ints) -> Ints:
 
 def positions(counts: Ints) -> Ints:
     """0, 1, 2… counted afresh within each of consecutive groups of these sizes."""
-    offsets = offsets_of(counts)
-    return np.arange(offsets[-1]) - np.repeat(offsets[:-1], counts)
+    return ranges(np.zeros_like(counts), counts)
+
+
+def ranges(starts: Ints, counts: Ints) -> Ints:
+    """For each start, that many integers from it on, all in one array."""
+    values = np.repeat(starts - offsets_of(counts)[:-1], counts)
+    values += np.arange(len(values))
+    return values
 
 
 def numbered(labels: NDArray[np.integer], counts: Ints, tokens_per_id: int) -> Prefixes | None:
@@ -42,7 +48,7 @@ def chain(contents: Ints, counts: Ints, tokens_per_id: int) -> Prefixes | None:
 
 def take_prefixes(prefixes: Prefixes, rows: Ints) -> Prefixes | None:
     counts = np.diff(prefixes.offsets)[rows]
-    ids = prefixes.ids[np.repeat(prefixes.offsets[rows], counts) + positions(counts)]
+    ids = prefixes.ids[ranges(prefixes.offsets[rows], counts)]
     return numbered(ids, counts, prefixes.tokens_per_id)
 
 
