@@ -1,18 +1,24 @@
 """The `servesim` command and its subcommands."""
 
-import os
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from servesim.cli import compare, explain, fit, listing, measure, simulate, tables, trace, validate
 from servesim.cli.flags import command
 
-# No work here gains from BLAS threads, which spin at start-up. Arrow's own allocator holds on to
-# 20 MiB more than the system's.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+class _Group(TyperGroup):
+    def get_help_option(self, ctx: Any) -> Any:
+        # To read an absent --help as None, typer would load pydantic before a command's help.
+        if option := super().get_help_option(ctx):
+            option.default = False
+        return option
+
 
 app = typer.Typer(
+    cls=_Group,
     help="Predict the throughput and latency of LLM serving from measured GPU kernels.",
     add_completion=False,
     no_args_is_help=True,
@@ -28,12 +34,12 @@ calibrate.command()(command(measure.measure))
 calibrate.command("import")(command(tables.import_files))
 calibrate.command()(command(fit.fit))
 calibrate.command()(command(tables.report))
-app.add_typer(calibrate, name="calibrate")
+app.add_typer(calibrate, name="calibrate", cls=_Group)
 
-app.add_typer(trace.app, name="trace")
+app.add_typer(trace.app, name="trace", cls=_Group)
 
 bundled = typer.Typer(help="List the bundled models, GPUs or kernel tables.", no_args_is_help=True)
 bundled.command()(command(listing.models))
 bundled.command()(command(listing.gpus))
 bundled.command("tables")(command(tables.list_tables))
-app.add_typer(bundled, name="list")
+app.add_typer(bundled, name="list", cls=_Group)
