@@ -11,12 +11,11 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
-
-import pandas as pd
 
 from servesim import Demand, Search, compare, simulate
 from servesim.analysis.cases import Case, read_cases
@@ -29,6 +28,14 @@ DEEPSEEK = "--model deepseek-r1 --gpu b200 --gpus 64 --ttft-ms 2000 --tpot-ms 50
 LOAD = "--input-len 4000 --output-len 500"
 # 20 s and 60 s on two cores, less the start and the drawing, which use one.
 CPU_TARGETS_S = {QWEN: 35, DEEPSEEK: 105}
+
+MAY_DIFFER: dict[str, Callable[[str], bool]] = {
+    "layout alone": lambda name: name in ("tp", "ep", "attention_dp"),
+    "layout and engine release": lambda name: (
+        name in ("tp", "ep", "attention_dp", "engine_version")
+    ),
+    "layout, release and settings": lambda name: True,
+}
 
 # Each is narrowed only so far that searching all of it takes minutes.
 PROBLEMS = {
@@ -91,32 +98,41 @@ def exhaustive() -> bool:
 
 def picking() -> bool:
     """Among runs alike but for their layout, is the one predicted best within 3% of the best?"""
-    contests: dict[object, dict[object, Case]] = {}
-    for case in read_cases():
-        if case.suite == "single":
+    single = [case for case in read_cases() if case.suite == "single"]
+    alike = {name: _rivals(single, free) for name, free in MAY_DIFFER.items()}
+    cases = {case.name: case for sets in alike.values() for rivals in sets for case in rivals}
+    ours_ms = dict(zip(cases, run_tasks(_tpot_ms, [*cases.values()]), strict=True))
+    rows, rates = [], []
+    for name, sets in alike.items():
+        ours = fmean(_good(min(rivals, key=lambda c: ours_ms[c.name]), rivals) for rivals in sets)
+        peer = fmean(_good(min(rivals, key=lambda c: c.peer_tpot_ms), rivals) for rivals in sets)
+        chance = fmean(fmean(_good(case, rivals) for case in rivals) for rivals in sets)
+        rows.append((name, len(sets), *(f"{rate:.0%}" for rate in (ours, peer, chance))))
+        rates.append(ours)
+    header = "Runs differ in", "Sets", "servesim", "AIConfigurator 0.12.0", "A random pick"
+    _publish("picking", _table(header, rows))
+    return rates[0] >= 0.9
+
+
+def _rivals(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Case]]:
+    """Sets of runs that the peer answers, with one load and GPU count and several layouts."""
+    sets: dict[object, dict[object, Case]] = {}
+    for case in cases:
+        if case.peer_tpot_ms > 0:
             server = case.server
-            layout = server.tp, server.ep, server.attention_dp
-            same = case.group, server.tp * server.attention_dp, *case.traffic_options.values()
-            contests.setdefault(same, {}).setdefault(layout, case)
-    rivals = [list(by_layout.values()) for by_layout in contests.values() if len(by_layout) > 1]
-    cases = [case for group in rivals for case in group]
-    rows = pd.DataFrame(
-        {
-            "contest": [index for index, group in enumerate(rivals) for _ in group],
-            "measured": [case.tpot_ms for case in cases],
-            "peer": [case.peer_tpot_ms for case in cases],
-            "servesim": run_tasks(_tpot_ms, cases),
-        }
-    )
-    rows["good"] = rows["measured"] <= 1.03 * rows.groupby("contest")["measured"].transform("min")
-    picks = {}
-    for name, column in (("servesim", "servesim"), ("AIConfigurator 0.12.0", "peer")):
-        answered = rows[rows.groupby("contest")[column].transform("count") > 1]
-        picks[name] = rows.loc[answered.groupby("contest")[column].idxmin(), "good"]
-    picks["A random pick"] = rows.groupby("contest")["good"].mean()
-    table = [(name, len(good), f"{good.mean():.0%}") for name, good in picks.items()]
-    _publish("picking", _table(("Picked by", "Sets of runs", "Good picks"), table))
-    return bool(picks["servesim"].mean() >= 0.9)
+            fixed = tuple(item for item in case.server_options.items() if not free(item[0]))
+            same = (
+                case.group,
+                server.tp * server.attention_dp,
+                *case.traffic_options.values(),
+                fixed,
+            )
+            sets.setdefault(same, {}).setdefault((server.tp, server.ep, server.attention_dp), case)
+    return [list(by_layout.values()) for by_layout in sets.values() if len(by_layout) > 1]
+
+
+def _good(pick: Case, rivals: Sequence[Case]) -> bool:
+    return pick.tpot_ms <= 1.03 * min(case.tpot_ms for case in rivals)
 
 
 def _command(flags: str) -> str:
