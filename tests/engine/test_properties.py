@@ -172,8 +172,9 @@ class TimelyRoundRobin(RoundRobin):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_routing_ahead_of_time_changes_nothing(engine):
-    for seed in range(60):
+def test_routing_and_running_ahead_of_time_change_nothing(engine, monkeypatch):
+    for seed in range(100):
+        monkeypatch.setattr("servesim.engine.clients.SEND_AHEAD", 1 + seed % 12)
         cluster, load = random_case(engine, seed)
         results = []
         for router in (RoundRobin, TimelyRoundRobin):
