@@ -1,0 +1,55 @@
+"""Deployments and loads that each stress one mechanism, as `Server` and `Traffic` arguments."""
+
+from typing import Any
+
+Arguments = dict[str, Any]
+
+# Means of 1,330 and 200 tokens, with long tails, as in Azure's conversation trace.
+AZURE_LIKE = {"input_len": "100:8000", "output_len": "20:1000", "length_distribution": "lognormal"}
+
+LLAMA = {"model": "llama-3.1-8b", "gpu": "h100"}
+LLAMA_70B = {"model": "llama-3.3-70b", "gpu": "h200", "quant": "fp8"}
+DEEPSEEK = {"model": "deepseek-r1", "gpu": "b200"}
+DEEPSEEK_TP8 = DEEPSEEK | {"tp": 8, "ep": 8}
+_WIDE = DEEPSEEK | {"gpu": "gb200", "attention_dp": 32, "ep": 32}
+_SHARED_PREFIXES = {"prefix_len": 2048, "num_prefixes": 500}
+
+
+def at(request_rate: float, **traffic: Any) -> Arguments:
+    return AZURE_LIKE | {"request_rate": request_rate} | traffic
+
+
+FEATURES: dict[str, tuple[Arguments, Arguments]] = {
+    "vLLM": (LLAMA, at(6)),
+    "SGLang": (LLAMA | {"engine": "sglang"}, at(6)),
+    "TensorRT-LLM": (LLAMA | {"engine": "trtllm"}, at(6)),
+    "closed loop": (LLAMA, AZURE_LIKE | {"concurrency": 64}),
+    "overload": (LLAMA, at(600)),
+    "constant preemption": (LLAMA | {"num_gpu_blocks_override": 1000}, at(20)),
+    "128k contexts": (LLAMA_70B | {"tp": 8}, at(0.1, input_len="100000:128000")),
+    "MoE": ({"model": "qwen3-235b-a22b", "gpu": "h200", "tp": 8, "ep": 8}, at(6)),
+    "MLA": (DEEPSEEK_TP8, at(6)),
+    "sparse MLA": (DEEPSEEK_TP8 | {"model": "deepseek-v3.2"}, at(6)),
+    "sliding windows": ({"model": "gpt-oss-120b", "gpu": "b200"}, at(6)),
+    "hybrid": ({"model": "qwen3.5-397b-a17b", "gpu": "b200", "tp": 8}, at(6)),
+    "MTP": (DEEPSEEK_TP8 | {"draft_tokens": 3}, at(6)),
+    "attention DP 8": (DEEPSEEK | {"attention_dp": 8, "ep": 8}, at(4)),
+    "attention DP 32": (_WIDE, at(40)),
+    "attention DP 32, light load": (_WIDE, at(3)),
+    "PP 2": (LLAMA_70B | {"pp": 2}, at(3)),
+    "PP 4": (LLAMA_70B | {"pp": 4}, at(5)),
+    "PP 8": (LLAMA_70B | {"pp": 8}, at(5)),
+    "PP 8, light load": (LLAMA_70B | {"pp": 8}, at(1)),
+    "disaggregation": (LLAMA | {"replicas": 4, "prefill_replicas": 2}, at(25)),
+    "prefix caching": (
+        LLAMA | {"replicas": 8, "router": "prefix-aware"},
+        at(40, **_SHARED_PREFIXES),
+    ),
+    "prefix offload": (LLAMA | {"kv_offload_gib": 100}, at(4, **_SHARED_PREFIXES)),
+    "chats": (LLAMA, at(3, turns="1:5", think_time_s=10)),
+    "64 replicas, least loaded": (LLAMA | {"replicas": 64, "router": "least-loaded"}, at(384)),
+}
+
+
+def flags(arguments: Arguments) -> str:
+    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in arguments.items())

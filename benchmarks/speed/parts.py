@@ -1,0 +1,124 @@
+"""The parts of the benchmark. Each yields rows, and may write files in the current folder."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.speed.commands import COMMANDS, LISTINGS, write_trace
+from benchmarks.speed.features import AZURE_LIKE, FEATURES, LLAMA, at, flags
+from benchmarks.speed.meter import Usage, of_call, of_command, of_peer
+from benchmarks.speed.rows import Row, Target, against, rate
+
+TENFOLD_COST = 11
+FEATURE_REQUESTS = (500, 5_000, 50_000)
+_SIMULATE = f"simulate {flags(LLAMA)} --json out.json"
+
+
+class Outside(NamedTuple):
+    """What the user gave."""
+
+    peer: Path | None
+    traces: Path
+    only: str
+
+
+def start(_: Outside) -> Iterator[Row]:
+    names = dict.fromkeys(name.partition(" --")[0] for name in ("", *COMMANDS, *LISTINGS))
+    for arguments in (f"{name} --help".strip() for name in names):
+        usage = min(of_command(arguments) for _ in range(5))
+        yield Row(arguments, usage, [Target(usage.cpu_s, "s", 0.3)])
+
+
+def replay(outside: Outside) -> Iterator[Row]:
+    azure = outside.traces / "vidur" / "splitwise_conv.csv"
+    mooncake = outside.traces / "mooncake" / "conversation_trace.jsonl"
+    yield from _beside_peer("Azure, 1 replica", azure, 1, outside.peer, 0.25, 1)
+    yield from _beside_peer("Mooncake, 8 replicas", mooncake, 8, outside.peer, 0.2, 1)
+
+
+def _beside_peer(
+    name: str, trace: Path, replicas: int, peer: Path | None, most_cpu: float, most_memory: float
+) -> Iterator[Row]:
+    if not trace.exists():
+        yield Row(f"{name}: no {trace.name}", None)
+        return
+    arguments = f"{_SIMULATE} --requests out.csv --trace '{trace}' --replicas {replicas}"
+    # Taking turns puts both through the same changes in the machine's speed.
+    runs = [(of_command(arguments), peer and of_peer(peer, trace, replicas)) for _ in range(3)]
+    ours, theirs = (min(filter(None, side), default=None) for side in zip(*runs, strict=True))
+    yield Row(f"{name}, the peer", theirs)
+    yield Row(name, ours, against(ours, theirs, most_cpu, most_memory) if ours and theirs else ())
+
+
+def loop(outside: Outside) -> Iterator[Row]:
+    azure = outside.traces / "vidur" / "splitwise_conv.csv"
+    requests = 19_366
+    load = {"trace": str(azure)} if azure.exists() else at(5.5, num_requests=requests)
+    setup = (
+        f"from servesim.engine import run; done = simulate(Server(**{LLAMA}), Traffic(**{load}))"
+    )
+    usage = of_call("run(done.cluster, done.workload)", setup, repeat=7)
+    yield Row("event loop, warm", usage, [rate(requests, usage, at_least=40_000)])
+
+    load = {"input_len": "819:1024", "output_len": "819:1024", "concurrency": 16}
+    for name, traffic in {"closed loop": load, "open loop": at(6)}.items():
+        what_if = f"simulate(Server(**{LLAMA}), Traffic(**{traffic}, num_requests=100)).metrics"
+        usage = of_call(what_if, repeat=50)
+        yield Row(f"what-if, {name}, warm", usage, [Target(usage.cpu_s * 1e3, "ms", 8)])
+
+
+def features(outside: Outside) -> Iterator[Row]:
+    for name, (server, traffic) in FEATURES.items():
+        if outside.only not in name:
+            continue
+        call = f"simulate(Server(**{server}), Traffic(**{traffic}, num_requests=SIZE)).metrics"
+        *smaller, largest = _scaling(name, of_call, call, FEATURE_REQUESTS, "requests")
+        yield from smaller
+        assert largest.usage
+        azure_like = AZURE_LIKE.items() <= traffic.items()
+        speed = [rate(FEATURE_REQUESTS[-1], largest.usage, at_least=5_000)] * azure_like
+        yield Row(largest.name, largest.usage, [*speed, *largest.targets])
+
+
+def commands(outside: Outside) -> Iterator[Row]:
+    for name, (arguments, call, sizes, unit, write_input) in COMMANDS.items():
+        if outside.only in name:
+            yield from _scaling(name, of_command, arguments, sizes, unit, write_input)
+            yield from _scaling("  in Python", of_call, call, sizes, unit, write_input)
+    yield from (Row(name, of_command(name)) for name in LISTINGS if outside.only in name)
+
+
+def _scaling(
+    name: str,
+    meter: Callable[[str], Usage],
+    text: str,
+    sizes: tuple[int, ...],
+    unit: str,
+    write_input: Callable[[int], object] = lambda _size: None,
+) -> Iterator[Row]:
+    used: dict[float, Usage] = {}
+    for size in sizes:
+        write_input(size)
+        used[size] = usage = meter(text.replace("SIZE", str(size)))
+        tenth = used.get(size / 10) if size == sizes[-1] else None
+        targets = against(usage, tenth, TENFOLD_COST, TENFOLD_COST) if tenth else ()
+        yield Row(f"{name}, {size:,} {unit}", usage, targets)
+
+
+def million(_: Outside) -> Iterator[Row]:
+    chats = {"turns": "1:5", "think_time_s": 10}
+    for name, load in {"requests": at(6 * 256), "chat turns": at(3 * 256, **chats)}.items():
+        usage = of_command(f"{_SIMULATE} --replicas 256 --num-requests 1000000 {flags(load)}")
+        targets = [Target(usage.cpu_s, "s", 90), Target(usage.peak_mib / 1024, "GiB", 1.5)]
+        yield Row(f"256 replicas, a million {name}", usage, targets)
+
+
+def week(_: Outside) -> Iterator[Row]:
+    requests = 27_000_000
+    write_trace(requests, request_rate=requests / (7 * 86_400))
+    usage = of_command(f"{_SIMULATE} --replicas 8 --trace trace.csv")
+    yield Row("8 replicas, 27 million requests", usage, [Target(usage.peak_mib / 1024, "GiB", 8)])
+
+
+PARTS = {part.__name__: part for part in (start, replay, loop, features, commands, million, week)}
+OPT_IN = {"week"}
