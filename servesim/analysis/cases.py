@@ -71,7 +71,7 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
         _servers(table),
         _traffics(table),
         *(_measures(table, name) for name in _MEASURES),
-        table.texts("suite", blank="all"),
+        map(str.lower, table.texts("suite", blank="all")),
     )
     return [Case(*row) for row in zip(*columns, strict=True)]
 
@@ -93,7 +93,9 @@ def _servers(table: Table) -> Iterator[dict[str, Any]]:
         ]
     for name in _FRACTIONS:
         columns[name] = [None if isnan(x) else x for x in table.floats(name, blank=nan).tolist()]
-    columns["prefix_caching"] = table.booleans("prefix_caching", blank=True).tolist()
+    stated = table.texts("prefix_caching", blank="")
+    caching = zip(stated, table.booleans("prefix_caching", blank=True).tolist(), strict=True)
+    columns["prefix_caching"] = [is_on if text else None for text, is_on in caching]
     for row in zip(*columns.values(), strict=True):
         cells = dict(zip(columns, row, strict=True))
         if cells["prefill_replicas"]:

@@ -33,8 +33,6 @@ def risks(run: "Simulation") -> dict[str, float]:
         "unseen": float(not validated),
         "saturation": _saturation(run),
         "host_time": max(0.0, run.breakdown.host_share),
-        "experts": run.breakdown.by_op["moe"],
-        "speculation": float(pool.drafts > 0),
         "two_pools": float(pool.server.disaggregated),
         # Equal requests from waiting clients move in waves, whose size the least delay can change.
         "waves": float(equal_outputs and (workload.concurrency or 0) > 1),
@@ -70,13 +68,10 @@ def factors(
     band: Band, own: dict[str, float], profile_error: float | None = None
 ) -> tuple[float, float]:
     """What a prediction is multiplied by to give each end of its interval."""
-    below, above = (
-        sum(side[name] * own[name] for name in side) for side in (band.below, band.above)
-    )
+    reach = sum(per_unit * own[name] for name, per_unit in band.reach.items())
     if profile_error is not None:
-        floor = _MEDIAN_TO_80 * profile_error
-        below, above = (max(floor, band.with_profile * side) for side in (below, above))
-    return exp(-below), exp(above)
+        reach = max(band.with_profile * reach, _MEDIAN_TO_80 * profile_error)
+    return exp(-reach), exp(reach)
 
 
 def _saturation(run: "Simulation") -> float:

@@ -128,10 +128,10 @@ def error_summary(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
 
 
 def _of_suites(cases: Sequence[Case], check: Check) -> list[Case]:
-    suites = {case.suite for case in cases}
-    for suite in set(check.suite) - suites:
+    suites, wanted = {case.suite for case in cases}, set(map(str.lower, check.suite))
+    for suite in wanted - suites:
         raise unknown("suite", suite, suites)
-    return [case for case in cases if case.suite in (check.suite or suites)]
+    return [case for case in cases if case.suite in (wanted or suites)]
 
 
 def _predict_each(check: Check, cases: Sequence[Case]) -> list[tuple[list[float], str]]:

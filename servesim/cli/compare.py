@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from servesim.analysis.figures import check_figure_path
 from servesim.cli.flags import output
 from servesim.files.output import check_outputs, write_csv, write_text
-from servesim.options.search import Compute, Demand, Search
+from servesim.options.compute import Compute
+from servesim.options.search import Demand, Search
 
 if TYPE_CHECKING:
     from servesim.analysis.compare.result import Comparison

@@ -29,6 +29,7 @@ class Constants:
     collective_scale: float = _constant("engine", 1, 0.3, 0.5, 3)
     small_kernel_us: float = _constant("engine", 2, 1, 0.3, 6)
     launch_us: float = _constant("engine", 40, 20, 3, 150)
+    launch_exposed: float = _constant("engine", 0.3, 0.3, 0, 1)
     draft_request_us: float = _constant("engine", 10, 30, 0, 300)
     front_end_ms: float = _constant("engine", 15, 15, 1, 200)
 
@@ -39,7 +40,6 @@ class Constants:
     request_gap_us: float = _constant("all", 2, 3, 0, 100)
     host_step_us: float = _constant("all", 1500, 1000, 200, 20000)
     host_request_us: float = _constant("all", 10, 10, 0, 200)
-    launch_exposed: float = _constant("all", 0.3, 0.3, 0, 1)
     front_end_request_us: float = _constant("all", 300, 300, 0, 10000)
     front_end_token_us: float = _constant("all", 2, 2, 0, 30)
     handoff_ms: float = _constant("all", 100, 100, 0, 1000)
@@ -56,6 +56,7 @@ class Constants:
     moe_scale: float = _constant("all", 1, 0.1, 0.6, 1.8)
     moe_scatter_passes: float = _constant("all", 0.5, 1, 0, 6)
     expert_evenness: float = _constant("all", 0.3, 0.5, 0, 1)
+    all_to_all_scale: float = _constant("all", 1, 0.4, 0.2, 2)
     side_stream_share: float = _constant("all", 0.5, 0.3, 0.05, 1)
 
 
@@ -63,10 +64,9 @@ SPECS = {spec.name: spec for spec in fields(Constants)}
 
 
 class Band(Spec):
-    """How far below and above a prediction its interval reaches, in ln(time), per unit of risk."""
+    """How far an interval reaches to each side, in ln(time), for each unit of each risk."""
 
-    below: dict[str, float]
-    above: dict[str, float]
+    reach: dict[str, float]
     with_profile: float
     """The share of that which remains once a profile is fitted."""
 

@@ -48,7 +48,7 @@ class Rules:
     @property
     def overlap(self) -> bool:
         given = self.server.async_scheduling
-        return self.overlaps_by_default if given is None else given
+        return self.server.pp == 1 and (self.overlaps_by_default if given is None else given)
 
     @property
     def memory_fraction(self) -> float:

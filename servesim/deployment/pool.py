@@ -92,7 +92,7 @@ class PoolModel:
             "block_size": rules.block_size,
             "enable_prefix_caching": server.enable_prefix_caching is not False,
             "enable_chunked_prefill": rules.chunked_prefill,
-            "async_scheduling": rules.overlap and server.pp == 1,
+            "async_scheduling": rules.overlap,
             "graph_max_batch": max(rules.graphs.whole, default=0) // (1 + self.drafts),
             "stream_interval": server.stream_interval or 1,
             "draft_tokens": self.drafts,

@@ -13,6 +13,7 @@ from servesim.kernels.store import stored_paths
 from servesim.kernels.timing import Source, Timer, Timing, weakest
 from servesim.measure.logbook import check_cpu_tables
 from servesim.ops import (
+    AllToAll,
     Collective,
     ComputeScale,
     DecodeAttention,
@@ -88,6 +89,8 @@ def _in_a_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timi
             seconds *= constants.quantize_scale
         case Pointwise():
             seconds += constants.small_kernel_us * US - LAUNCH_S
+        case AllToAll():
+            seconds *= constants.all_to_all_scale
         case Collective():
             seconds *= constants.collective_scale
         case Moe():

@@ -26,7 +26,6 @@ _runs = partial(option, panel="What runs")
 _asks = partial(option, panel="Question")
 _layout = partial(option, (), panel="Layout (searched unless given; repeat to offer several)")
 _prefill = partial(option, panel="Prefill pool (any of these requires one)")
-_work = partial(option, panel="Search")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +70,9 @@ class _Question(Options):
         None, help="Default: searched.", ge=1, le=MAX_TOKENS
     )
 
-    exhaustive: bool = _work(False, help="Prune nothing. This is slow unless much is pinned.")
+    exhaustive: bool = option(
+        False, panel="Search", help="Prune nothing. This is slow unless much is pinned."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,14 +157,6 @@ class Demand(Traffic):
     def __post_init__(self) -> None:
         Options.__post_init__(self)
         Traffic.from_mapping(vars(self) | {"request_rate": self.request_rate or 1})
-
-
-@dataclass(frozen=True, kw_only=True)
-class Compute(Options):
-    """Where tasks run."""
-
-    workers: int | None = _work(None, help="Local processes. Default: all cores.", ge=1, le=1024)
-    scheduler: str | None = _work(None, help="The address of a Dask scheduler to run on instead.")
 
 
 @dataclass(frozen=True, kw_only=True)

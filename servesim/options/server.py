@@ -66,7 +66,7 @@ class PrefillPool(Options):
 class Tuning(Options):
     """Engine settings, under vLLM's names where it has them. None is the engine's default."""
 
-    engine_version: str | None = _engine(help="Follow that release's documented defaults, as in 0.12.0.")
+    engine_version: str | None = _engine(help="Follow that release's defaults, as in 0.12.0.")
     kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
         help="auto is bf16, unless the checkpoint declares fp8."
     )

@@ -19,7 +19,7 @@ _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
 _GENERATED_ONLY = ("input_len", "output_len", "length_distribution", "prefix_len", "turns")
 _TRACE_ONLY = (
-    *("start_s", "end_s", "time_column", "input_column", "output_column"),
+    *("start_s", "end_s", "repeat", "time_column", "input_column", "output_column"),
     *("time_unit", "day_first", "tokens_per_id"),
 )
 
@@ -113,6 +113,13 @@ class Traffic(Options):
         panel=_FILES,
         help="Drop requests sent this many seconds into the trace, or later.",
         gt=0,
+    )
+    repeat: int = option(
+        1,
+        panel=_FILES,
+        help="Times to play the trace.",
+        ge=1,
+        le=MAX_REQUESTS,
     )
     time_column: str | None = option(
         None, panel=_FILES, help="The column of arrival times, or none to use the lengths alone."

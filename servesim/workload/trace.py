@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from servesim.errors import InputError
-from servesim.options.traffic import MAX_SPAN_S, Traffic
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.arrivals import at_rate
-from servesim.workload.prefixes import take_prefixes
+from servesim.workload.prefixes import numbered, take_prefixes
 from servesim.workload.requests import Floats, Ints, Turns, Workload
 
 
@@ -52,11 +52,11 @@ class Trace:
 
 
 def reshape(trace: Trace, traffic: Traffic) -> Trace:
-    """Apply the time window, the request limit, the rate and the concurrency, in that order."""
+    """Apply the time window, the request limit, repeats, the rate and the concurrency, in turn."""
     if traffic.trace is not None:
         _refuse_idle_flags(trace.workload, traffic)
     trace = head(window(trace, traffic.start_s, traffic.end_s), traffic.num_requests)
-    workload = trace.workload
+    workload = looped(trace.workload, traffic.repeat)
     if traffic.request_rate is not None:
         workload = at_rate(workload, traffic.request_rate, traffic.burstiness, traffic.seed)
     if traffic.concurrency not in (None, workload.concurrency):
@@ -87,6 +87,31 @@ def window(trace: Trace, start_s: float | None, end_s: float | None) -> Trace:
 def head(trace: Trace, count: int | None) -> Trace:
     """The first `count` requests, or all if there are no more."""
     return trace.take(np.arange(count)) if count and count < len(trace.workload) else trace
+
+
+def looped(workload: Workload, laps: int) -> Workload:
+    """Laps share no prefix, since a second lap of the same prompts would all be cache hits."""
+    if laps == 1:
+        return workload
+    if laps * len(workload) > MAX_REQUESTS:
+        raise InputError(f"That is over the limit of {MAX_REQUESTS:,} requests. Lower --repeat.")
+    rate = workload.request_rate or np.inf  # Requests that have no times get none.
+    count, prefixes, turns = len(workload), workload.prefixes, workload.turns
+    lap = np.arange(laps)[:, None]
+    if prefixes:
+        ids, counts = prefixes.ids + lap * len(prefixes.ids), np.diff(prefixes.offsets)
+        prefixes = numbered(ids.ravel(), np.tile(counts, laps), prefixes.tokens_per_id)
+    if turns:
+        previous = np.where(turns.previous < 0, -1, turns.previous + lap * count)
+        turns = Turns(previous.ravel(), np.tile(turns.think_s, laps))
+    return Workload(
+        (workload.arrival_s + lap * count / rate).ravel(),
+        np.tile(workload.input_tokens, laps),
+        np.tile(workload.output_tokens, laps),
+        concurrency=workload.concurrency,
+        prefixes=prefixes,
+        turns=turns,
+    )
 
 
 def _refuse_idle_flags(workload: Workload, traffic: Traffic) -> None:

@@ -129,7 +129,8 @@ def test_a_short_trace_is_judged_on_repeat(ask, tmp_path):
     found = ask(**load, trace=trace, input_len=None, output_len=None)
     even = ask(**load | {"num_requests": 2}, output_len="200", burstiness=1e6)
     assert found.runs[0].rate == pytest.approx(even.runs[0].rate, rel=0.05)
-    assert str(trace) in found.measured["command"][0]
+    assert "--repeat" in found.measured["command"][0]
+    assert found.measured["output_throughput"][0] > 0.9 * 200 * found.runs[0].rate
 
 
 def test_nothing_fits(ask):

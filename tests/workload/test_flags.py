@@ -46,6 +46,13 @@ def test_num_requests(read):
     assert len(read(TRACE, num_requests=99).workload) == 4
 
 
+def test_repeat(read):
+    once, twice = read(TRACE).workload, read(TRACE, repeat=2).workload
+    assert twice.input_tokens.tolist() == 2 * once.input_tokens.tolist()
+    assert twice.arrival_s[4:] - twice.arrival_s[4] == pytest.approx(once.arrival_s)
+    assert twice.arrival_s[4] > once.arrival_s[-1]
+
+
 def test_request_rate(read):
     assert not generated().arrival_s.any()
     assert generated(request_rate=4).arrival_s[-1] == pytest.approx(999 / 4)

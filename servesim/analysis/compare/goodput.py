@@ -58,23 +58,15 @@ class Run:
         return meets, round(log(self.level), 4) if meets else 0, -self.verdict.strain
 
 
-def judge(
-    workload: Workload, records: Records, search: Search, lifetime_s: float | None = None
-) -> Verdict:
-    """The limits must hold over the whole run.
-
-    Given a request's lifetime, they must also hold without the run's easy start and end, and the
-    queue must not grow.
-    """
+def judge(workload: Workload, records: Records, search: Search, lifetime_s: float) -> Verdict:
+    """The limits must hold with and without the run's easy start and end, and no queue grow."""
     latencies = Latencies.of(records.requests, workload.output_tokens)
     rejected = records.requests["rejection"] != 0
     if rejected.mean() > 1 - search.percentile / 100 + 1e-9:
         return Verdict(inf, REJECTIONS)
     sent_s, span_s = records.requests["sent_ps"] / PS_PER_S, workload.span_s
-    warm = steady = np.zeros(len(workload), bool)
-    if lifetime_s is not None:
-        warm = ~rejected & (sent_s >= min(2.5 * lifetime_s, 0.4 * span_s)) & (sent_s <= span_s)
-        steady = warm & (sent_s <= span_s - min(lifetime_s, 0.15 * span_s))
+    warm = ~rejected & (sent_s >= min(2.5 * lifetime_s, 0.4 * span_s)) & (sent_s <= span_s)
+    steady = warm & (sent_s <= span_s - min(lifetime_s, 0.15 * span_s))
 
     worst = Verdict(0, QUEUE)
     for name in ("ttft_ms", "tpot_ms"):

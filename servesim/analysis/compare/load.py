@@ -10,8 +10,8 @@ from servesim.errors import InputError
 from servesim.options.search import MIN_REQUESTS
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_workload, read_traffic, reshape
-from servesim.workload.prefixes import numbered, reusable_tokens
-from servesim.workload.requests import Turns, Workload
+from servesim.workload.prefixes import reusable_tokens
+from servesim.workload.requests import Workload
 from servesim.workload.trace import Trace
 
 
@@ -55,7 +55,8 @@ class Load:
         traffic.refuse("concurrency", because="to compare, whose load is a rate")
         self._traffic, self._percentile = traffic, percentile
         self._trace = None if traffic.trace is None else read_traffic(self.traffic(1))
-        self._sample = self.workload(self.traffic(1, traffic.num_requests or MIN_REQUESTS))
+        requests = None if self._trace else traffic.num_requests or MIN_REQUESTS
+        self._sample = self.workload(self.traffic(1, requests))
         if self._sample.concurrency:
             raise InputError(
                 f"{traffic.trace} is a closed loop of {self._sample.concurrency} clients, which "
@@ -74,10 +75,12 @@ class Load:
         return len(self._sample)
 
     def traffic(self, rate: float, requests: int | None = None) -> Traffic:
-        """The options for `simulate`. Generated load has so many `requests`; a trace, its own."""
+        """The options for `simulate`: so many `requests`, or enough passes of a trace for them."""
         values = vars(self._traffic) | {"request_rate": rate}
         if self._traffic.trace is None:
             values["num_requests"] = requests
+        elif requests:
+            values["repeat"] *= ceil(requests / len(self._sample))
         return Traffic.from_mapping(values)
 
     def workload(self, traffic: Traffic) -> Workload:
@@ -86,31 +89,5 @@ class Load:
 
     def lasting(self, rate: float, requests: int, every: int = 1) -> Workload:
         """This many requests, of which one in `every` is kept. A trace starts over as needed."""
-        if self._trace:
-            whole = self.workload(self.traffic(rate))
-            whole = _looped(whole, ceil(requests / len(whole)))
-        else:
-            whole = self.workload(self.traffic(rate, requests))
+        whole = self.workload(self.traffic(rate, requests))
         return Trace(whole, "").take(np.arange(0, requests, every)).workload
-
-
-def _looped(workload: Workload, laps: int) -> Workload:
-    """Laps share no prefix, since a second lap of the same prompts would all be cache hits."""
-    if laps == 1:
-        return workload
-    assert workload.request_rate
-    count, prefixes, turns = len(workload), workload.prefixes, workload.turns
-    lap = np.arange(laps)[:, None]
-    if prefixes:
-        ids, counts = prefixes.ids + lap * len(prefixes.ids), np.diff(prefixes.offsets)
-        prefixes = numbered(ids.ravel(), np.tile(counts, laps), prefixes.tokens_per_id)
-    if turns:
-        previous = np.where(turns.previous < 0, -1, turns.previous + lap * count)
-        turns = Turns(previous.ravel(), np.tile(turns.think_s, laps))
-    return Workload(
-        (workload.arrival_s + lap * count / workload.request_rate).ravel(),
-        np.tile(workload.input_tokens, laps),
-        np.tile(workload.output_tokens, laps),
-        prefixes=prefixes,
-        turns=turns,
-    )

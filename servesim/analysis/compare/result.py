@@ -128,12 +128,6 @@ class Comparison:
             )
         if figures["failed"]:
             yield f"It rejects {figures['failed']:,} requests, which count as missing the limits."
-        if figures["completed"] + figures["failed"] < best.requests:
-            yield (
-                "At this rate the trace is too short for a steady state, so the limits were also "
-                "checked on it played over and over. Tokens/s and cost are those of a single "
-                "pass, and so are worse than a steady state's; requests/s is not affected."
-            )
         if not (search.ttft_ms or search.tpot_ms):
             yield "With no --ttft-ms or --tpot-ms, only a growing queue stops the load."
 

@@ -53,16 +53,11 @@ class Trials:
     def full(
         self, candidate: Candidate, rate: float, requests: int | None = None
     ) -> tuple[Run, Simulation]:
-        """What `simulate` would do. A trace that ends too soon is also judged on repeat."""
+        """What `simulate` would do."""
         requests = requests or self.requests(candidate, rate)
-        deployment, load, search = self.deployment(candidate), self.load, self.search
-        shown = steady = simulate(deployment, load.workload(load.traffic(rate, requests)))
-        if len(shown.workload) < requests:
-            steady = simulate(deployment, load.lasting(rate, requests))
-        verdict = max(
-            judge(steady.workload, steady.records, search, self._lifetime_s(candidate)),
-            judge(shown.workload, shown.records, search),
-        )
+        load, search = self.load, self.search
+        shown = simulate(self.deployment(candidate), load.workload(load.traffic(rate, requests)))
+        verdict = judge(shown.workload, shown.records, search, self._lifetime_s(candidate))
         level, figures = rate / self.sizing.cost(candidate), _figures(shown, search.percentile)
         return Run(candidate, rate, requests, level, verdict, figures), shown
 

@@ -8,21 +8,20 @@ from scipy.sparse import csr_array, eye_array, hstack
 from servesim.deployment.constants import Band
 from servesim.workload.requests import Floats
 
-TAIL = 0.1
+COVERAGE = 0.8
 LEAST = {"any": 0.02, "estimated": 0.05, "unseen": 0.05, "saturation": 0.02}
 """The runs hold few estimated timings and no unseen mechanism, so they cannot rule these out."""
 
 
 def fit_band(risks: pd.DataFrame, errors: Floats, with_profile: float = 1) -> Band:
-    """`errors` are ln(predicted / measured), so a high one lies below its prediction."""
-    below, above = _upper_quantile(risks, errors), _upper_quantile(risks, -errors)
-    return Band(below=below, above=above, with_profile=with_profile)
+    """`errors` are ln(predicted / measured). Fitting each side apart carries over worse."""
+    return Band(reach=_quantile(risks, np.abs(errors)), with_profile=with_profile)
 
 
-def _upper_quantile(risks: pd.DataFrame, values: Floats) -> dict[str, float]:
+def _quantile(risks: pd.DataFrame, values: Floats) -> dict[str, float]:
     """Quantile regression, as a linear programme, in which no risk narrows an interval."""
     runs, count = risks.shape
-    costs = np.repeat([0, 1 - TAIL, TAIL], [count, runs, runs])
+    costs = np.repeat([0, COVERAGE, 1 - COVERAGE], [count, runs, runs])
     bounds = [(LEAST.get(str(name), 0), None) for name in risks] + [(0, None)] * 2 * runs
     identity = eye_array(runs, format="csr")
     terms = hstack([csr_array(risks.to_numpy(float)), identity, -identity])

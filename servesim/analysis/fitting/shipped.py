@@ -20,13 +20,15 @@ from servesim.analysis.fitting.profile import solve_own
 from servesim.analysis.intervals import factors, risks
 from servesim.analysis.simulation import simulate
 from servesim.analysis.validation import error_summary, mean_latencies_ms, result_frame
-from servesim.deployment.constants import SHIPPED, SPECS, Band, Shipped, owner_of, resolve, shipped
+from servesim.deployment.constants import SHIPPED, SPECS, Shipped, owner_of, resolve, shipped
 from servesim.deployment.deployment import Deployment
 from servesim.files.output import write_text
 from servesim.hardware.gpu import load_gpu
 from servesim.workload.requests import Floats
 
 FOLDS = 5
+RUN_WEIGHT = 2 / 3
+"""Of the mean run, against the pull of the priors."""
 LATENCIES = ("ttft", "tpot")
 Values = Mapping[str, Mapping[str, float]]
 Key = tuple[str, str]
@@ -105,7 +107,7 @@ def _weights(cases: list[Case]) -> Floats:
     independence = 1 / np.sqrt(groups.map(groups.value_counts()).to_numpy())
     recorded = np.array([["max_num_batched_tokens" in case.server_options] for case in cases])
     trust = np.where(recorded, [0.5, 1], [0.1, 0.5])
-    weights: Floats = trust * independence[:, None] / independence.mean() / 3
+    weights: Floats = trust * independence[:, None] / independence.mean() * RUN_WEIGHT
     return weights
 
 
@@ -119,8 +121,10 @@ def _folds(cases: list[Case]) -> Iterator[np.ndarray]:
 def _after_three_runs(cases: list[Case], runs: Linearised, best: Floats) -> Floats:
     """The errors of each group's other runs, under a profile fitted to three picked at random."""
     random, errors = np.random.default_rng(0), []
-    for _, members in groupby(range(len(cases)), lambda index: cases[index].group):
-        indices = random.permutation(list(members)).tolist()
+    for members in (
+        pd.DataFrame([(c.suite, c.group) for c in cases]).groupby([0, 1]).indices.values()
+    ):
+        indices = random.permutation(members).tolist()
         errors.append(runs.errors_at(solve_own(runs.of_runs(indices[:3]), best))[indices[3:]])
     return np.concatenate(errors)
 
@@ -134,7 +138,7 @@ def _report(cases: list[Case], held_out: Floats, risk: pd.DataFrame) -> None:
     ends = np.empty((len(cases), 2, 2))
     for held in _folds(cases):
         for latency in range(2):
-            band: Band = fit_band(risk[~held], held_out[~held, latency])
+            band = fit_band(risk[~held], held_out[~held, latency])
             ends[held, latency] = [factors(band, own) for own in risk[held].to_dict("records")]  # type: ignore[arg-type]
     frame = result_frame(
         cases, np.hstack([predicted, (ends * predicted[..., None]).reshape(-1, 4)])

@@ -1,0 +1,96 @@
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from servesim import Check, Server, Traffic, simulate, validate
+from servesim.analysis.cases import BUNDLED_CASES, read_cases
+from servesim.cli.main import app
+
+HEADER = "case,model,gpu,tp,input_min,input_max,output_min,output_max,concurrency,num_requests"
+ROW = "llama-3.1-8b,h100,1,80,100,20,30,4,12"
+
+
+def run(*words):
+    return CliRunner().invoke(app, ["validate", "--workers", "1", *map(str, words)])
+
+
+@pytest.fixture
+def cases(tmp_path):
+    path = tmp_path / "cases.csv"
+    path.write_text(f"{HEADER}\n=a,{ROW}\nb,{ROW.replace('h100,1', 'h100,3')}\n")
+    return path
+
+
+@pytest.fixture(scope="module")
+def sample():
+    """Every ninth run that is quick to simulate."""
+    quick = [case for case in read_cases() if case.traffic_options["num_requests"] <= 2000]
+    return validate(quick[::9], Check(workers=1))
+
+
+def test_every_bundled_run_has_valid_settings():
+    cases = read_cases()
+    assert len(cases) == 1_894
+    assert {case.server.disaggregated for case in cases if case.suite == "disagg"} == {True}
+
+
+# About a fifth above this sample's errors under the shipped constants.
+@pytest.mark.parametrize(
+    ("suite", "tpot", "ttft"),
+    [("single", 0.065, 0.19), ("sweep", 0.10, 0.60), ("mtp", 0.11, 0.30), ("disagg", 0.08, 0.50)],
+)
+def test_accuracy_holds_on_a_fixed_sample(sample, suite, tpot, ttft):
+    errors = sample.summary().loc[suite]
+    assert errors["answered"] == errors["runs"]
+    assert errors["tpot"] < tpot
+    assert errors["ttft"] < ttft
+
+
+def test_intervals_hold_most_of_the_sample(sample):
+    rows = sample.results
+    for name in ("ttft", "tpot"):
+        within = rows[f"{name}_ms"].between(rows[f"{name}_low_ms"], rows[f"{name}_high_ms"])
+        assert 0.72 < within.mean() < 0.92
+
+
+def test_a_case_is_what_simulate_gives_and_a_bad_one_stops_nothing(cases, tmp_path):
+    result = run(cases, "--output", tmp_path / "out.csv")
+    good, bad = pd.read_csv(tmp_path / "out.csv").to_dict("records")
+    traffic = Traffic(input_len="80:100", output_len="20:30", concurrency=4, num_requests=12)
+    expected = simulate(Server(model="llama-3.1-8b", gpu="h100"), traffic).metrics
+    assert result.exit_code == 0
+    assert good["case"] == "'=a"
+    assert good["predicted_ttft_ms"] == pytest.approx(expected["mean_ttft_ms"])
+    assert good["tpot_low_ms"] < expected["mean_tpot_ms"] < good["tpot_high_ms"]
+    assert np.isnan(bad["predicted_tpot_ms"])
+    assert "cannot be split 3 ways" in bad["error"]
+
+
+def test_measurements_give_errors_and_a_plot(tmp_path):
+    path = tmp_path / "cases.csv"
+    path.write_text("".join(BUNDLED_CASES.read_text().splitlines(keepends=True)[:2]))
+    result = run(path, "--plot", tmp_path / "out.svg", "--suite", "disagg")
+    assert "disagg deepseek-r1 fp8_block b200 sglang" in result.output
+    assert (tmp_path / "out.svg").stat().st_size > 0
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--suite", "singel"], "Unknown suite"),
+        (["--plot", "out.png"], "needs the column"),
+        (["--tables", "nowhere"], "nowhere"),
+        (["--profile", "nowhere.yaml"], "Cannot read"),
+    ],
+)
+def test_bad_input_stops_before_any_run(cases, words, message):
+    result = run(cases, *words)
+    assert result.exit_code == 2
+    assert message in result.output
+
+
+def test_the_cases_are_never_overwritten(cases):
+    before = cases.read_text()
+    assert run(cases, "--output", cases).exit_code == 2
+    assert cases.read_text() == before
