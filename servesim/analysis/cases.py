@@ -100,6 +100,11 @@ def _servers(table: Table) -> Iterator[dict[str, Any]]:
         cells = dict(zip(columns, row, strict=True))
         if cells["prefill_replicas"]:
             del cells["engine_version"]  # Records of such runs often give the router's version.
+        # A real server accepts these and ignores them.
+        if (cells["attention_dp"] or 1) > 1:
+            cells |= dict.fromkeys(("batch_wait_steps", "batch_wait_ratio", "recv_interval"))
+        elif (cells["prefill_attention_dp"] or 1) == 1:
+            cells |= dict.fromkeys(("dp_balance_timeout", "dp_balance_wait"))
         yield {_OPTION.get(name, name): cell for name, cell in cells.items() if cell is not None}
 
 

@@ -148,13 +148,7 @@ def _prefill_server(server: Server) -> Server:
         **dict.fromkeys(unset),  # type: ignore[arg-type]
     )
     budget = server.prefill_max_num_batched_tokens or server.max_num_batched_tokens
-    pool = replace(pool, max_num_batched_tokens=budget)
     if budget is None and server.engine == "sglang":
         # SGLang divides its chunk among ranks, which would starve a pool that only prefills.
-        rules = RULES["sglang"](pool, load_gpu(pool.gpu))
-        return replace(
-            pool,
-            max_num_batched_tokens=rules.default_token_budget * ranks,
-            gpu_memory_utilization=None if pool.num_gpu_blocks_override else rules.memory_fraction,
-        )
-    return pool
+        budget = RULES["sglang"](pool, load_gpu(pool.gpu)).default_token_budget * ranks
+    return replace(pool, max_num_batched_tokens=budget)

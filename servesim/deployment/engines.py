@@ -143,7 +143,11 @@ class Sglang(Rules):
         if self.gpu.memory_gib > 60:
             reserve_mib = max(reserve_mib, 10240)
         reserve_mib += 2048 if server.draft_tokens else 0
-        return server.gpu_memory_utilization or 1 - reserve_mib * MIB / self.gpu.memory_bytes
+        fraction = 1 - reserve_mib * MIB / self.gpu.memory_bytes
+        if server.attention_dp > 1:
+            # Over many ranks that reserve outgrows the GPU, so real servers set a fraction.
+            fraction = max(fraction, 0.8)
+        return server.gpu_memory_utilization or fraction
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         return self.memory_fraction * (self.gpu.memory_bytes - runtime) - weights

@@ -188,6 +188,12 @@ def _rank(server: Server, model: ModelSpec, gpu: Gpu) -> Rank:
     if server.pp > model.layers:
         raise InputError(f"--pp {server.pp} exceeds the model's {model.layers} layers. Lower it.")
     declared = model.kv if quant == model.quant else "bf16"
+    if (
+        server.engine == "sglang"
+        and gpu.sm >= 100
+        and any(b.type == "indexer" for b in model.blocks)
+    ):
+        declared = "fp8"  # Its sparse kernels for Blackwell default to that.
     kv = declared if server.kv_cache_dtype in (None, "auto") else str(server.kv_cache_dtype)
     return Rank(
         model.hidden,

@@ -46,3 +46,19 @@ def test_weights_that_do_not_fit_are_refused_unless_the_pool_is_given():
     with pytest.raises(InputError, match=r"does not fit.*Raise --tp"):
         memory(model="llama-3.1-70b")
     assert memory(model="llama-3.1-70b", num_gpu_blocks_override=77).blocks == 77
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "deepseek-r1", "engine": "sglang", "attention_dp": 16, "ep": 16},
+        {"model": "kimi-k2.5", "gpu": "h200", "tp": 8},
+        {"model": "kimi-k2.5", "quant": "nvfp4", "gpu": "b200", "tp": 4},
+        {"model": "kimi-k2.5", "quant": "nvfp4", "gpu": "gb200", "attention_dp": 4, "ep": 4},
+        {"model": "glm-5", "quant": "fp8_block", "gpu": "h200", "engine": "sglang", "tp": 8},
+        {"model": "gpt-oss-120b"},
+    ],
+)
+def test_common_tight_layouts_hold_a_long_request(options):
+    planned = memory(16_384, **options)
+    assert (planned.blocks - planned.state_blocks) * planned.block_size > 16_384
