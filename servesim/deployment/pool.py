@@ -7,7 +7,6 @@ from typing import Any
 from servesim.deployment.constants import Constants
 from servesim.deployment.cost import ReplicaCost, StageCost
 from servesim.deployment.engines import RULES
-from servesim.deployment.graphs import Graphs
 from servesim.deployment.memory import Memory, plan_memory
 from servesim.deployment.stage import Call, Stage
 from servesim.engine.config import Offload, Settings
@@ -22,7 +21,14 @@ from servesim.ops import Op, Quant
 from servesim.options.server import Server
 
 GIB = 2**30
+_PASSED_ON = (
+    *("stream_interval", "recv_interval", "batch_wait_steps", "batch_wait_ratio"),
+    *("dp_balance_timeout", "dp_balance_wait"),
+)
 _HOST_LINK_EFFICIENCY = 0.8
+
+# Deployments that differ only in what a step does not see, such as replicas, share their curves.
+_stage_cost = lru_cache(maxsize=128)(StageCost)
 
 
 class DoesNotFit(InputError):
@@ -53,14 +59,9 @@ class PoolModel:
             Stage(model, self.rank, self.drafts, index, server.pp) for index in range(server.pp)
         )
         self.memory()  # A layout that does not divide or fit fails here.
-        self.cost = _compile(
-            self.stages,
-            gpu,
-            timer,
-            constants,
-            self.rules.graphs,
-            self.rules.overlap,
-            self.acceptance_length,
+        running = (self.rules.graphs, self.rules.overlap, self.acceptance_length)
+        self.cost = ReplicaCost(
+            [_stage_cost(stage, gpu, timer, constants, *running) for stage in self.stages]
         )
 
     @property
@@ -116,8 +117,6 @@ class PoolModel:
         if rules.token_budget <= self.drafts:
             raise InputError("--max-num-batched-tokens must exceed --draft-tokens on every rank.")
         given = server.given()
-        passed_on = ("stream_interval", "recv_interval", "batch_wait_steps", "batch_wait_ratio")
-        passed_on += ("dp_balance_timeout", "dp_balance_wait")  # type: ignore[assignment]
         return Settings(
             token_budget=rules.token_budget,
             max_seqs=rules.max_seqs,
@@ -132,7 +131,7 @@ class PoolModel:
             draft_tokens=self.drafts,
             acceptance_length=self.acceptance_length,
             max_prefill_tokens=max(16384, rules.token_budget),
-            **{name: given[name] for name in passed_on if name in given},
+            **{name: given[name] for name in _PASSED_ON if name in given},
         )
 
     def shapes(self) -> dict[Op, Op]:
@@ -203,22 +202,4 @@ def _rank(server: Server, model: ModelSpec, gpu: Gpu) -> Rank:
         server.tp,
         server.attention_dp,
         server.ep,
-    )
-
-
-@lru_cache(maxsize=64)
-def _compile(
-    stages: tuple[Stage, ...],
-    gpu: Gpu,
-    timer: Timer,
-    constants: Constants,
-    graphs: Graphs,
-    overlap: bool,
-    acceptance_length: float,
-) -> ReplicaCost:
-    return ReplicaCost(
-        [
-            StageCost(stage, gpu, timer, constants, graphs, overlap, acceptance_length)
-            for stage in stages
-        ]
     )
