@@ -13,7 +13,7 @@ from servesim.analysis.simulation import Simulation
 from servesim.deployment.constants import SPECS, Constants
 from servesim.workload.requests import Floats
 
-NOISE = np.array([0.2, 0.07])
+NOISE = np.array([0.2, 0.05])
 """How far ln(TTFT) and ln(TPOT) typically lie from a sound prediction."""
 
 _NUDGE = 0.2

@@ -27,7 +27,7 @@ from servesim.hardware.gpu import load_gpu
 from servesim.workload.requests import Floats
 
 FOLDS = 5
-RUN_WEIGHT = 2 / 3
+RUN_WEIGHT = 1 / 3
 """Of the mean run, against the pull of the priors."""
 LATENCIES = ("ttft", "tpot")
 Values = Mapping[str, Mapping[str, float]]
