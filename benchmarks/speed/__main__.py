@@ -44,11 +44,11 @@ def main() -> int:
 
 def _print_table(title: str, rows: Iterable[Row]) -> int:
     """Print each row as soon as it is measured, and return how many targets were missed."""
-    print(f"\n{title:<42}{'CPU s':>8}{'MiB':>7}  Targets")
+    print(f"\n{title:<48}{'CPU s':>8}{'MiB':>7}  Targets")
     missed = 0
     for row in rows:
         used = f"{row.usage.cpu_s:8.3f}{row.usage.peak_mib:7.0f}" if row.usage else " not measured"
-        print(f"  {row.name:<40}{used}  {'; '.join(map(str, row.targets))}".rstrip(), flush=True)
+        print(f"  {row.name:<46}{used}  {'; '.join(map(str, row.targets))}".rstrip(), flush=True)
         missed += sum(not target.met for target in row.targets)
     return missed
 

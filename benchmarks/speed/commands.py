@@ -60,8 +60,10 @@ def _write_result(requests: int) -> None:
 
 
 def _write_cases(count: int) -> None:
-    """Public runs, from all over the file."""
+    """Public runs of 640 requests each, so that tenfold cases are tenfold work."""
     header, *cases = _CASES.read_text().splitlines()
+    column = header.split(",").index("num_requests")
+    cases = [case for case in cases if case.split(",")[column] == "640"]
     Path("cases.csv").write_text("\n".join([header, *cases[:: len(cases) // count][:count]]))
 
 
@@ -100,13 +102,14 @@ COMMANDS = {
     "validate": Command(
         "validate cases.csv --workers 1 --output out.csv",
         "validate('cases.csv', Check(workers=1))",
-        (2, 20, 200),
+        (1, 10, 100),
         "cases",
         _write_cases,
     ),
     "trace summary --plot": Command(
         "trace summary --trace trace.csv --plot out.png",
-        f"summarize_trace({_TRACE}).plot('out.png')",
+        "from servesim.analysis.trace_plot import plot_trace; "
+        f"plot_trace(summarize_trace({_TRACE}), 'out.png')",
         *_ON_TRACES,
     ),
     "trace export": Command(
@@ -137,7 +140,7 @@ COMMANDS = {
     ),
     "calibrate measure --dry-run": Command(
         f"calibrate measure {flags(LLAMA)} --tp SIZE --dry-run",
-        f"planned(Measuring(**{LLAMA}, tp=SIZE, dry_run=True))",
+        f"plan_measurements(Measuring(**{LLAMA}, tp=SIZE, dry_run=True))",
         (2,),
         "GPUs",
     ),
