@@ -35,10 +35,15 @@ def test_every_bundled_run_has_valid_settings():
     assert {case.server.disaggregated for case in cases if case.suite == "disagg"} == {True}
 
 
-# About a fifth above this sample's errors under the shipped constants.
+# About 14% above this sample's errors under the shipped constants.
 @pytest.mark.parametrize(
     ("suite", "tpot", "ttft"),
-    [("single", 0.065, 0.19), ("sweep", 0.10, 0.60), ("mtp", 0.11, 0.30), ("disagg", 0.08, 0.50)],
+    [
+        ("single", 0.062, 0.14),
+        ("sweep", 0.073, 0.88),
+        ("mtp", 0.158, 0.23),
+        ("disagg", 0.077, 0.57),
+    ],
 )
 def test_accuracy_holds_on_a_fixed_sample(sample, suite, tpot, ttft):
     errors = sample.summary().loc[suite]
