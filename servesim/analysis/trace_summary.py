@@ -40,6 +40,12 @@ class TraceSummary:
     def workload(self) -> Workload:
         return self.trace.workload
 
+    def plot(self, path: Path | str) -> None:
+        """Draw it, as PNG, SVG or PDF."""
+        from servesim.analysis.trace_plot import plot_trace
+
+        plot_trace(self, path)
+
 
 def summarize_trace(traffic: Traffic) -> TraceSummary:
     """Rate over time, lengths, burstiness and reusable prefix of the load that `traffic` gives."""

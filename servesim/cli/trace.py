@@ -33,9 +33,7 @@ def summary(
     result = summarize_trace(traffic)
     _report(result)
     if plot:
-        from servesim.analysis.trace_plot import plot_trace
-
-        plot_trace(result, plot)
+        result.plot(plot)
 
 
 @app.command()

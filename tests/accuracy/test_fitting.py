@@ -31,10 +31,12 @@ def linear_runs(true_values):
 )
 def test_slopes_foretell_a_new_simulation(name, change):
     server = Server(model="qwen3-32b", gpu="h200", tp=2, engine="sglang", draft_tokens=2)
-    run = simulate(server, LOAD)
+    # Waiting clients are in step with the server, so a small delay may cost them nothing.
+    load = replace(LOAD, concurrency=None, request_rate=2) if name == "front_end_ms" else LOAD
+    run = simulate(server, load)
     constants = run.deployment.pool.constants
     moved = replace(constants, **{name: getattr(constants, name) + change})
-    actual = mean_latencies_ms(simulate(Deployment(server, moved), LOAD)) / mean_latencies_ms(run)
+    actual = mean_latencies_ms(simulate(Deployment(server, moved), load)) / mean_latencies_ms(run)
     foretold = slopes_of(run)[:, list(SPECS).index(name)] * change
     assert np.abs(foretold).max() > 0.01
     assert foretold == pytest.approx(np.log(actual), abs=0.015)

@@ -183,8 +183,8 @@ def test_a_test_list_keeps_routines_and_back_ends(saved, text):
     ("good", "bad", "message"),
     [
         ("--m 8", "--m abc", "line 2: --m is 'abc'"),
-        ("--m 8", "--m -5", "line 2: --m is -5"),
-        ("--m 8", "--m 1.5", "line 2: --m is 1.5"),
+        ("--m 8", "--m -5", "line 2: --m is '-5'"),
+        ("--m 8", "--m 1.5", "line 2: --m is '1.5'"),
         ("--m 8", "", "line 2: --m is required"),
         ("--batch_size 16", "", "line 4: --batch_size is required"),
         ("--kv_dtype", "--kv-dtype", "line 4: .* Did you mean --kv_dtype"),

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from servesim.analysis.fitting.linear import Linearised
 
 MAX_ROUNDS = 4
+FEW_RUNS = 4
+"""Among so few, one run moves the point at which all are linearised, so each refit starts anew."""
 OWN_NOISE = np.array([0.12, 0.08])
 """Beyond these errors of ln(TTFT) and ln(TPOT), a run counts for less and less."""
 OWN_WEIGHT = 8.0
@@ -40,8 +42,8 @@ _SPREADS = np.array([spec.metadata["spread"] for spec in SPECS.values()], dtype=
 
 Progress = Callable[[int, int], None]
 _Task = tuple[MeasuredRun, Floats]
-_Each = Callable[[Callable[[_Task], Floats], Sequence[Floats]], Floats]
-"""Applies a function to each run and its own values of the constants."""
+_Each = Callable[[Callable[[_Task], Floats], Sequence[_Task]], Floats]
+"""Applies a function to each pair of a run and values of the constants."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +98,29 @@ def fit_profile(
 ) -> ProfileFit:
     engine, gpu = _engine_and_gpu(runs)
     prior, done = _shipped_values(engine, gpu), count(1)
+    few = len(runs) <= FEW_RUNS
     with open_executor(1 if len(runs) == 1 else workers) as execute:
 
-        def each(function: Callable[[_Task], Floats], values: Sequence[Floats]) -> Floats:
+        def each(function: Callable[[_Task], Floats], tasks: Sequence[_Task]) -> Floats:
             rows = {}
-            for index, row in execute(function, [*zip(runs, values, strict=True)]):
+            for index, row in execute(function, tasks):
                 rows[index] = row
                 if progress:
-                    progress(next(done), (MAX_ROUNDS + 2) * len(runs))
-            return np.array([rows[index] for index in range(len(runs))])
+                    progress(next(done), (MAX_ROUNDS + 2) * len(runs) * (len(runs) if few else 1))
+            return np.array([rows[index] for index in range(len(tasks))])
 
-        linearise = partial(_linearise, each, len(runs))
-        first = linearise(prior)
-        best = _descend(linearise, first)
+        def without(index: int) -> Floats:
+            kept = [other for other in range(len(runs)) if other != index]
+            if not few:
+                return solve_own(best.of_runs(kept), prior)
+            linearise = partial(_linearise, each, [runs[other] for other in kept])
+            return _descend(linearise, first.of_runs(kept)).at
+
+        first = _linearise(each, runs, prior)
+        best = _descend(partial(_linearise, each, runs), first)
         left_out = np.full_like(first.errors, np.nan)
         if len(runs) > 1:
-            others = ~np.eye(len(runs), dtype=bool)
-            left_out = each(_errors, [solve_own(best.of_runs(kept), prior) for kept in others])
+            left_out = each(_errors, [(run, without(index)) for index, run in enumerate(runs)])
     # A single run cannot be left out. The error on others lies between that with and without it.
     unseen = left_out if len(runs) > 1 else (np.abs(first.errors) + np.abs(best.errors)) / 2
     profile = Profile.model_validate(
@@ -176,10 +184,10 @@ def _typical(errors: Floats) -> dict[str, float]:
     }
 
 
-def _linearise(each: _Each, runs: int, values: Floats) -> "Linearised":
+def _linearise(each: _Each, runs: Sequence[MeasuredRun], values: Floats) -> "Linearised":
     from servesim.analysis.fitting.linear import Linearised
 
-    rows = each(_errors_and_slopes, [values] * runs)
+    rows = each(_errors_and_slopes, [(run, values) for run in runs])
     return Linearised([*SPECS], values, rows[..., 0], rows[..., 1:])
 
 
