@@ -120,7 +120,9 @@ def _rivals(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Cas
     for case in cases:
         if case.peer_tpot_ms > 0:
             server = case.server
-            fixed = tuple(item for item in case.server_options.items() if not free(item[0]))
+            settings = {"engine_version": None} | case.server_options
+            settings["engine_version"] = case.build
+            fixed = tuple(item for item in settings.items() if not free(item[0]))
             same = (
                 case.group,
                 server.tp * server.attention_dp,

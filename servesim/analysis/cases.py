@@ -8,7 +8,7 @@ from typing import Any
 
 from servesim.files.bundled import TRACES
 from servesim.files.tabular import Table, read_table
-from servesim.options.server import Server
+from servesim.options.server import RELEASE, Server
 from servesim.options.traffic import Traffic
 
 BUNDLED_CASES = TRACES / "validation" / "cases.csv"
@@ -43,6 +43,8 @@ class Case:
     peer_ttft_ms: float = nan
     peer_tpot_ms: float = nan
     suite: str = "all"
+    build: str = ""
+    """The engine's version as it was recorded."""
 
     @property
     def server(self) -> Server:
@@ -72,6 +74,7 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
         _traffics(table),
         *(_measures(table, name) for name in _MEASURES),
         map(str.lower, table.texts("suite", blank="all")),
+        table.texts("engine_version", blank=""),
     )
     return [Case(*row) for row in zip(*columns, strict=True)]
 
@@ -98,8 +101,9 @@ def _servers(table: Table) -> Iterator[dict[str, Any]]:
     columns["prefix_caching"] = [is_on if text else None for text, is_on in caching]
     for row in zip(*columns.values(), strict=True):
         cells = dict(zip(columns, row, strict=True))
-        if cells["prefill_replicas"]:
-            del cells["engine_version"]  # Records of such runs often give the router's version.
+        # "nightly" says nothing, and with two pools the version is often the router's.
+        if cells["prefill_replicas"] or not RELEASE.match(cells["engine_version"] or ""):
+            del cells["engine_version"]
         # A real server accepts these and ignores them.
         if (cells["attention_dp"] or 1) > 1:
             cells |= dict.fromkeys(("batch_wait_steps", "batch_wait_ratio", "recv_interval"))

@@ -1,12 +1,11 @@
 """Each engine's defaults, memory rule and graphs. Its scheduler is in `servesim.engine`."""
 
-import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 from servesim.deployment.graphs import Graphs
 from servesim.hardware.gpu import Gpu
-from servesim.options.server import Server
+from servesim.options.server import RELEASE, Server
 
 MIB = 2**20
 
@@ -64,8 +63,7 @@ class Rules:
 
     @property
     def version(self) -> tuple[int, ...]:
-        """The release to imitate. A name without a number, such as `nightly`, says nothing."""
-        release = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", self.server.engine_version or "")
+        release = RELEASE.match(self.server.engine_version or "")
         return tuple(map(int, release.groups("0"))) if release else self.default_version
 
     def _decode_graphs(self, sizes: list[int], default_cap: int) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What runs, on what, and how it is set up."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,9 @@ from servesim.options.base import Options, option
 
 QuantName = Literal["bf16", "fp8", "fp8_block", "nvfp4", "mxfp4", "int4"]
 EngineName = Literal["vllm", "sglang", "trtllm"]
+
+RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
+"""How an engine's version starts."""
 
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
@@ -66,7 +70,9 @@ class PrefillPool(Options):
 class Tuning(Options):
     """Engine settings, under vLLM's names where it has them. None is the engine's default."""
 
-    engine_version: str | None = _engine(help="Follow that release's defaults, as in 0.12.0.")
+    engine_version: str | None = _engine(
+        help="Follow that release's defaults, as in 0.12.0. Only vLLM's and SGLang's differ."
+    )
     kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
         help="auto is bf16, unless the checkpoint declares fp8."
     )
@@ -141,6 +147,8 @@ class Server(Tuning, PrefillPool, Layout, Subject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.engine_version and not RELEASE.match(self.engine_version):
+            raise InputError(f"--engine-version is '{self.engine_version}'. Give one like 0.12.0.")
         if self.engine != "sglang":
             self.refuse("recv_interval", because="without --engine sglang")
         if self.engine != "trtllm":

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from servesim import Deployment, Server
+from servesim import Deployment, InputError, Server
 from servesim.deployment.graphs import Launch
 from servesim.engine import Batch
 from servesim.kernels.roofline import roofline
@@ -92,3 +92,8 @@ def test_one_ranks_prefill_stalls_all_ranks():
 )
 def test_steps_pad_as_each_engine_captures(tokens, options, expected):
     assert launch(tokens, **options) == expected
+
+
+def test_a_version_without_a_number_is_refused():
+    with pytest.raises(InputError, match="--engine-version is 'latest'"):
+        launch(1, engine_version="latest")
