@@ -150,5 +150,5 @@ def _prefill_server(server: Server) -> Server:
     budget = server.prefill_max_num_batched_tokens or server.max_num_batched_tokens
     if budget is None and server.engine == "sglang":
         # SGLang divides its chunk among ranks, which would starve a pool that only prefills.
-        budget = RULES["sglang"](pool, load_gpu(pool.gpu)).default_token_budget * ranks
+        budget = RULES["sglang"](pool, load_gpu(pool.gpu)).defaults.token_budget * ranks
     return replace(pool, max_num_batched_tokens=budget)

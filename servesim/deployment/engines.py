@@ -1,13 +1,21 @@
 """Each engine's defaults, memory rule and graphs. Its scheduler is in `servesim.engine`."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from servesim.deployment.graphs import Graphs
 from servesim.hardware.gpu import Gpu
 from servesim.options.server import RELEASE, Server
 
 MIB = 2**20
+
+
+class Defaults(NamedTuple):
+    token_budget: int
+    max_seqs: int
+    block_size: int
+    chunked_prefill: bool = True
+    overlap: bool = True
 
 
 @dataclass(frozen=True)
@@ -19,35 +27,34 @@ class Rules:
     in_two_pools: bool = False
 
     default_version: ClassVar[tuple[int, ...]]
-    default_block_size = 16
-    default_max_seqs = 256
-    default_token_budget = 8192
-    chunks_by_default = True
-    overlaps_by_default = True
     frees_windows = True
     """Whether KV that falls out of a layer's window returns to the pool."""
 
     @property
+    def defaults(self) -> Defaults:
+        raise NotImplementedError
+
+    @property
     def token_budget(self) -> int:
-        return self.server.max_num_batched_tokens or self.default_token_budget
+        return self.server.max_num_batched_tokens or self.defaults.token_budget
 
     @property
     def max_seqs(self) -> int:
-        return self.server.max_num_seqs or self.default_max_seqs
+        return self.server.max_num_seqs or self.defaults.max_seqs
 
     @property
     def block_size(self) -> int:
-        return self.server.block_size or self.default_block_size
+        return self.server.block_size or self.defaults.block_size
 
     @property
     def chunked_prefill(self) -> bool:
         given = self.server.enable_chunked_prefill
-        return self.chunks_by_default if given is None else given
+        return self.defaults.chunked_prefill if given is None else given
 
     @property
     def overlap(self) -> bool:
         given = self.server.async_scheduling
-        return self.server.pp == 1 and (self.overlaps_by_default if given is None else given)
+        return self.server.pp == 1 and (self.defaults.overlap if given is None else given)
 
     @property
     def memory_fraction(self) -> float:
@@ -78,16 +85,10 @@ class Vllm(Rules):
     default_version = (0, 19, 0)
 
     @property
-    def default_token_budget(self) -> int:  # type: ignore[override]
-        return 8192 if self._is_large else 2048
-
-    @property
-    def default_max_seqs(self) -> int:  # type: ignore[override]
-        return 1024 if self._is_large else 256
-
-    @property
-    def overlaps_by_default(self) -> bool:  # type: ignore[override]
-        return self.version >= (0, 14)
+    def defaults(self) -> Defaults:
+        is_large = self.gpu.memory_gib >= 70 and self.gpu.sm > 80
+        tokens, seqs = (8192, 1024) if is_large else (2048, 256)
+        return Defaults(tokens, seqs, block_size=16, overlap=self.version >= (0, 14))
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
@@ -102,14 +103,9 @@ class Vllm(Rules):
         whole = self._decode_graphs(sizes, cap // queries) if self.version >= (0, 11) else ()
         return Graphs(whole, piecewise=tuple(size for size in sizes if size <= cap))
 
-    @property
-    def _is_large(self) -> bool:
-        return self.gpu.memory_gib >= 70 and self.gpu.sm > 80
-
 
 class Sglang(Rules):
     default_version = (0, 5, 9)
-    default_block_size = 1
 
     @property
     def token_budget(self) -> int:
@@ -120,16 +116,11 @@ class Sglang(Rules):
         return max(1, super().max_seqs // self.server.attention_dp)
 
     @property
-    def default_token_budget(self) -> int:  # type: ignore[override]
-        return self._by_memory(2048, 4096, 8192, 16384)
-
-    @property
-    def default_max_seqs(self) -> int:  # type: ignore[override]
-        return 48 if self.server.draft_tokens else 4096
-
-    @property
-    def overlaps_by_default(self) -> bool:  # type: ignore[override]
-        return not self.server.draft_tokens
+    def defaults(self) -> Defaults:
+        tokens = self._by_memory(2048, 4096, 8192, 16384)
+        if self.server.draft_tokens:
+            return Defaults(tokens, max_seqs=48, block_size=1, overlap=False)
+        return Defaults(tokens, max_seqs=4096, block_size=1)
 
     @property
     def memory_fraction(self) -> float:
@@ -171,10 +162,11 @@ class Sglang(Rules):
 
 class TrtLlm(Rules):
     default_version = (1, 2, 0)
-    default_block_size = 32
-    default_max_seqs = 2048
-    chunks_by_default = False
     frees_windows = False
+
+    @property
+    def defaults(self) -> Defaults:
+        return Defaults(token_budget=8192, max_seqs=2048, block_size=32, chunked_prefill=False)
 
     @property
     def max_seqs(self) -> int:

@@ -86,8 +86,8 @@ class PoolModel:
         return {
             "quant": self.rank.quant.value,
             "kv_cache_dtype": self.rank.kv.value,
-            "max_num_batched_tokens": server.max_num_batched_tokens or rules.default_token_budget,
-            "max_num_seqs": server.max_num_seqs or rules.default_max_seqs,
+            "max_num_batched_tokens": server.max_num_batched_tokens or rules.defaults.token_budget,
+            "max_num_seqs": server.max_num_seqs or rules.defaults.max_seqs,
             "max_model_len": self.max_model_len,
             "gpu_memory_utilization": rules.memory_fraction,
             "block_size": rules.block_size,
