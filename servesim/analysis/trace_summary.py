@@ -67,8 +67,8 @@ def summarize_trace(traffic: Traffic) -> TraceSummary:
 
 
 def _statistics(tokens: Ints) -> dict[str, float]:
-    quantiles = np.quantile(tokens, list(_QUANTILES.values()))
-    return {"total": tokens.sum(), "mean": tokens.mean()} | dict(
+    quantiles = np.quantile(tokens, list(_QUANTILES.values())).tolist()
+    return {"total": int(tokens.sum()), "mean": float(tokens.mean())} | dict(
         zip(_QUANTILES, quantiles, strict=True)
     )
 

@@ -88,5 +88,5 @@ def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
         yield "Reusable prefix", "none is recorded"
     else:
         tokens = result.reusable_tokens.sum()
-        share = tokens / max(workload.input_tokens.sum(), 1)
+        share = tokens / max(int(workload.input_tokens.sum()), 1)
         yield "Reusable prefix", f"{tokens:,} tokens, {share:.1%} of input, if nothing is evicted"

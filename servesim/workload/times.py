@@ -1,14 +1,16 @@
 """Finding a trace's arrival times, and the unit that they are in."""
 
 import re
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from servesim.errors import InputError
 from servesim.files.dates import holds_dates, instants_ns, needs_day_order
 from servesim.files.tabular import Table
 from servesim.options.traffic import Traffic
-from servesim.workload.requests import Floats, Ints
+from servesim.workload.requests import Floats
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 TIME_COLUMNS = (
@@ -51,13 +53,13 @@ def arrival_seconds(table: Table, name: str, traffic: Traffic, known_unit: str |
     """Seconds from the earliest row. `known_unit` is that of the file's format, if it has one."""
     if not needs_day_order(table, name):
         traffic.refuse("day_first", because=f"to times such as {table.cell(0, name)}")
-    times: Ints | Floats
+    times: NDArray[Any]  # Integers where they can be.
     if holds_dates(table, name):
         traffic.refuse("time_unit", because=f"to dates such as {table.cell(0, name)}")
         times, unit = instants_ns(table, name, traffic.day_first), "ns"
     else:
         times = table.numbers(name, low=0)
-        unit = traffic.time_unit or _evident_unit(table, name, times.min(), known_unit)
+        unit = traffic.time_unit or _evident_unit(table, name, float(times.min()), known_unit)
     times -= times.min()  # Before dividing: a float cannot hold nanoseconds since 1970.
     return np.asarray(times / PER_SECOND[unit])
 
