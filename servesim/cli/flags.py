@@ -19,7 +19,7 @@ from servesim.options.base import Options, flag
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Spread each `Options` parameter into flags, add `--config`, and make bad input exit 2.
 
-    Other parameters are left to typer. One named `config` receives the path of that file.
+    Other parameters are left to typer.
     """
     parameters = inspect.signature(function).parameters
     groups = {
@@ -27,15 +27,13 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         for name, parameter in parameters.items()
         if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Options)
     }
-    plain = [p for name, p in parameters.items() if name not in groups and name != "config"]
+    plain = [p for name, p in parameters.items() if name not in groups]
 
     def run(**flags: Any) -> None:
         config = flags.get("config")
         with _exit_on_bad_input():
             arguments = {parameter.name: flags[parameter.name] for parameter in plain}
             _protect(config, arguments)
-            if "config" in parameters:
-                arguments["config"] = config
             function(**arguments, **{name: _gather(group, flags) for name, group in groups.items()})
 
     spread = [parameter for group in groups.values() for parameter in _flags_of(group)]

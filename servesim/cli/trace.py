@@ -20,14 +20,13 @@ app = typer.Typer(help="Summarise or export a trace or a generated load.", no_ar
 @command
 def summary(
     traffic: Traffic,
-    config: Path | None,
     plot: Annotated[Path | None, typer.Option(help="Also draw it, as PNG, SVG or PDF.")] = None,
 ) -> None:
     """Show a load's rate, burstiness, lengths and reusable prefix."""
     from servesim.analysis.figures import check_figure_path
 
     check_figure_path(plot)
-    check_outputs([plot], [traffic.trace_path, config])
+    check_outputs([plot], [traffic.trace_path])
     from servesim.analysis.trace_summary import summarize_trace
 
     result = summarize_trace(traffic)
@@ -40,29 +39,22 @@ def summary(
 @command
 def export(
     traffic: Traffic,
-    config: Path | None,
     output: Annotated[Path, typer.Option(help="The file to write: .csv, .csv.gz or .parquet.")],
 ) -> None:
     """Save a load as a trace that replays to the same results."""
     from servesim.workload.export import export_trace
 
-    check_outputs([output], [config])
+    check_outputs([output])
     print(f"Wrote {len(export_trace(traffic, output)):,} requests to {output}.")
 
 
 def _report(result: "TraceSummary") -> None:
-    from rich.table import Column, Table
+    from servesim.cli.terminal import console, facts, table
 
-    from servesim.cli.terminal import console
-
-    facts = Table.grid(Column(style="bold"), Column(), padding=(0, 2))
-    for fact in _facts(result):
-        facts.add_row(*fact)
-    columns = (Column(name, justify="right") for name in result.lengths.columns)
-    lengths = Table("Tokens", *columns, box=None, pad_edge=False)
+    lengths = table("Tokens", *result.lengths.columns)
     for side, values in result.lengths.iterrows():
         lengths.add_row(str(side), *(f"{value:,.0f}" for value in values))
-    console().print(facts, "", lengths)
+    console().print(facts(_facts(result)), "", lengths)
 
 
 def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
