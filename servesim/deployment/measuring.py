@@ -1,7 +1,6 @@
 """Measures the kernels that a deployment needs, on the local device."""
 
 import logging
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from servesim.deployment.deployment import Deployment
 from servesim.deployment.pool import PoolModel
 from servesim.errors import InputError
+from servesim.files.cache import cache_root
 from servesim.hardware.gpu import Gpu, load_gpu
 from servesim.kernels.importers.flashinfer_cases import read_testlist
 from servesim.kernels.library import Library
@@ -72,9 +72,8 @@ def measured(server: Server, workload: Workload, progress: Progress | None = Non
 
 def cache_folder(device: Device) -> Path:
     """Another device or library release has other kernels, and so a folder of its own."""
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     name = re.sub(r"[^\w.]+", "-", f"{device.name} {device.libraries}".lower())
-    return root / "servesim" / "tables" / name
+    return cache_root() / "tables" / name
 
 
 def _device_kind(gpu: str | None, device: str | None = None) -> str:

@@ -1,7 +1,6 @@
 """Runs a search's tasks, and keeps each result on disk so that an interrupted search resumes."""
 
 import hashlib
-import os
 import pickle
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -16,6 +15,7 @@ from servesim.analysis.executor import Executor, relocated
 from servesim.analysis.simulation import Progress
 from servesim.errors import InputError
 from servesim.files.bundled import GPU_SPECS, KERNEL_TABLES, MODEL_SPECS
+from servesim.files.cache import cache_root
 from servesim.files.output import replacing
 from servesim.options.search import Search
 from servesim.options.traffic import Traffic
@@ -65,8 +65,7 @@ class Rounds:
 
     def __init__(self, job: Job, execute: Executor, progress: Progress | None) -> None:
         self.job, self._execute, self._progress = job, execute, progress
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._folder = Path(cache, "servesim", "searches", job.fingerprint)
+        self._folder = cache_root() / "searches" / job.fingerprint
         self._count = self._reported = 0
 
     def run(
