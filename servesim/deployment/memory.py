@@ -45,7 +45,8 @@ class Memory:
 
 def plan_memory(stages: Sequence[Stage], rules: Rules, typical_tokens: float) -> Memory:
     """A window that a request of `typical_tokens` fills counts as a fixed state for each."""
-    plans = (_plan(stage, rules, typical_tokens) for stage in (stages[0], stages[-1]))
+    ends = dict.fromkeys((stages[0], stages[-1]))  # Without a pipeline they are one.
+    plans = (_plan(stage, rules, typical_tokens) for stage in ends)
     return min(plans, key=lambda plan: plan.kv_pool / plan.kv_per_token)
 
 

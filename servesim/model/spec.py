@@ -63,21 +63,16 @@ class ModelSpec(Spec):
         last = {block.type: block for block in by_reach if block.type not in unused}
         return DraftInput(), *(block.model_copy(update={"count": 1}) for block in last.values())
 
-    def weights(self, rank: Rank, stages: int = 1) -> Iterable[tuple[float, Linear]]:
-        """The matrices on the fullest rank, and how many of each. Norms and biases are left out."""
-        ends = [self.head] if self.tied or stages > 1 else [self.embedding, self.head]
-        yield from ((1, matrix) for block in ends for matrix in block.weights(rank))
-        share = self.stage_share(stages)
-        yield from ((b.count * share, matrix) for b in self.blocks for matrix in b.weights(rank))
-
-    def stage_share(self, stages: int) -> float:
-        """The share of the layers that the fullest pipeline stage has."""
-        return -(-self.layers // stages) / self.layers
+    def weights(self, rank: Rank) -> Iterable[tuple[int, Linear]]:
+        """A rank's matrices, and how many of each. Norms and biases are left out."""
+        ends = [self.head] if self.tied else [self.embedding, self.head]
+        for block in (*ends, *self.blocks):
+            yield from ((block.count, matrix) for matrix in block.weights(rank))
 
     @property
     def parameters(self) -> int:
         whole = Rank(self.hidden, Quant.BF16)
-        return round(sum(count * matrix.parameters for count, matrix in self.weights(whole)))
+        return sum(count * matrix.parameters for count, matrix in self.weights(whole))
 
     @property
     def active_parameters(self) -> int:
