@@ -14,6 +14,7 @@ from servesim.deployment.deployment import Deployment
 from servesim.deployment.memory import Memory
 from servesim.deployment.pool import PoolModel
 from servesim.engine import Batch
+from servesim.engine.blocks import BlockRule
 from servesim.errors import InputError
 from servesim.kernels.roofline import roofline
 from servesim.options.server import Server
@@ -30,8 +31,8 @@ def explain(server: Server | Deployment, step: Step | None = None) -> "Explanati
         step.refuse("decodes", because="beside a prompt that runs in a prefill pool")
         pool = deployment.prefill
     longest = max(step.prompt_len or 0, step.context_tokens if step.decode_count else 0)
-    memory, batches = pool.memory(longest), _batches(pool, step)
-    _check_fits(pool, memory, batches[0], longest)
+    memory, batches = pool.memory(), _batches(pool, step)
+    _check_fits(pool, batches[0], longest)
     return Explanation(deployment, pool, step, batches, memory)
 
 
@@ -123,21 +124,24 @@ def _batches(pool: PoolModel, step: Step) -> list[Batch]:
     return batches
 
 
-def _check_fits(pool: PoolModel, memory: Memory, batch: Batch, longest: int) -> None:
+def _check_fits(pool: PoolModel, batch: Batch, longest: int) -> None:
     """Refuse a step that this server would never form."""
     rules, requests = pool.rules, batch.decodes + len(batch.chunks)
     tokens = sum(new for new, _ in batch.chunks)
     if pool.server.engine != "sglang":  # Its decodes draw on no budget.
         tokens += batch.decodes * (1 + pool.drafts)
+    settings = pool.settings()
+    rule = BlockRule(settings)
+    lengths = [round(batch.context / batch.decodes)] * batch.decodes if batch.decodes else []
     # Cached tokens may be shared, so they count once.
-    held = batch.context + sum(new for new, _ in batch.chunks)
-    held += max((past for _, past in batch.chunks), default=0)
-    held += requests * memory.state_blocks * memory.block_size
+    lengths += [new + (0 if at else past) for at, (new, past) in enumerate(batch.chunks)]
+    block_tokens = rule.size / rule.groups
+    held = sum(map(rule.stored_tokens, lengths)) + requests * rule.state_blocks * block_tokens
     limits = (
         (longest, pool.max_model_len, "tokens of context", "--max-model-len"),
         (requests, rules.max_seqs, "requests on a rank", "--max-num-seqs"),
         (tokens, rules.token_budget, "new tokens on a rank", "--max-num-batched-tokens"),
-        (held, memory.blocks * memory.block_size, "tokens of KV on a rank", "--tp"),
+        (held, round(settings.num_blocks * block_tokens), "tokens of KV on a rank", "--tp"),
     )
     for needed, limit, what, flag in limits:
         if needed > limit:

@@ -1,10 +1,11 @@
 """80% intervals, from how far predictions fell from runs that their constants had not seen."""
 
-from math import exp
+from math import exp, log
 from typing import TYPE_CHECKING
 
 from servesim.analysis.stretches import in_slices
 from servesim.deployment.constants import Band, read_profile, shipped
+from servesim.deployment.pool import PoolModel
 from servesim.engine import PS_PER_S, Limit
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 VALIDATED_BLOCKS = {"gqa", "mla", "indexer", "gated_delta", "mlp", "moe", "shared_expert"}
 VALIDATED_FORMATS = {"bf16", "fp8", "fp8_block", "nvfp4", "mxfp4"}
 VALIDATED_SM = {90, 100, 103}
+VALIDATED_PROMPT_TOKENS = 8192
 _MEDIAN_TO_80 = 1.9
 """For a normal distribution, the 80th percentile of the absolute error over its median."""
 
@@ -20,17 +22,15 @@ _MEDIAN_TO_80 = 1.9
 def risks(run: "Simulation") -> dict[str, float]:
     """What makes a prediction less sure, each from 0 to 1."""
     pool, workload = run.deployment.pool, run.workload
-    validated = (
-        all(b.type in VALIDATED_BLOCKS and not getattr(b, "chunk", 0) for b in pool.model.blocks)
-        and pool.rank.quant in VALIDATED_FORMATS
-        and pool.gpu.sm in VALIDATED_SM
-        and pool.server.pp == 1
-    )
-    equal_outputs = workload.output_tokens.min() == workload.output_tokens.max()
+    prompts, outputs = workload.input_tokens[run.served], workload.output_tokens[run.served]
+    validated = all(map(_is_validated, run.deployment.pools))
+    # The risk grows from the longest validated prompts to four times their length.
+    too_long = min(max(log(prompts.mean() / VALIDATED_PROMPT_TOKENS, 4), 0.0), 1.0)
+    equal_outputs = outputs.min() == outputs.max()
     return {
         "any": 1.0,
         "estimated": run.breakdown.by_source["estimated"],
-        "unseen": float(not validated),
+        "unseen": too_long if validated else 1.0,
         "saturation": _saturation(run),
         "host_time": max(0.0, run.breakdown.host_share),
         "two_pools": float(pool.server.disaggregated),
@@ -72,6 +72,15 @@ def factors(
     if profile_error is not None:
         reach = max(band.with_profile * reach, _MEDIAN_TO_80 * profile_error)
     return exp(-reach), exp(reach)
+
+
+def _is_validated(pool: PoolModel) -> bool:
+    return (
+        all(b.type in VALIDATED_BLOCKS and not getattr(b, "chunk", 0) for b in pool.model.blocks)
+        and pool.rank.quant in VALIDATED_FORMATS
+        and pool.gpu.sm in VALIDATED_SM
+        and pool.server.pp == 1
+    )
 
 
 def _saturation(run: "Simulation") -> float:

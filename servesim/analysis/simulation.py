@@ -78,11 +78,10 @@ def simulate(
     )
     if measure:
         deployment = _with_measured_kernels(deployment.server, workload, progress)
-    typical_tokens = float(workload.input_tokens.mean() + workload.output_tokens.mean())
-    cluster = deployment.cluster(typical_tokens, router, scheduler)
+    cluster = deployment.cluster(router, scheduler)
     report = (lambda done: progress(done, len(workload))) if progress else None
     records = run(cluster, workload, progress=report)
-    memory = deployment.pool.memory(typical_tokens)
+    memory = deployment.pool.memory()
     return Simulation(deployment, cluster, memory, workload, records, measured)
 
 

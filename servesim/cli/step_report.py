@@ -100,6 +100,6 @@ def _capacity(explanation: Explanation) -> Iterator[tuple[str, str]]:
     yield "KV per token", f"{figure(memory.kv_per_token / 1024)} KiB on each GPU"
     if memory.state_per_request:
         size = figure(memory.state_per_request / 2**20)
-        yield "State", f"{size} MiB per request, from the KV pool (windows and recurrent layers)"
+        yield "State", f"{size} MiB per request, from the KV pool"
     blocks = f"{memory.blocks:,} blocks of {memory.block_size}" + f" × {ranks} ranks" * (ranks > 1)
     yield "KV capacity", f"{blocks} = {explanation.kv_capacity_tokens:,} tokens per replica"

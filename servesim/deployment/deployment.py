@@ -68,16 +68,13 @@ class Deployment:
         return values | {"tables": [*map(str, self.server.tables)], "profile": profile}
 
     def cluster(
-        self,
-        typical_tokens: float,
-        router: MakeRouter | None = None,
-        scheduler: MakeScheduler | None = None,
+        self, router: MakeRouter | None = None, scheduler: MakeScheduler | None = None
     ) -> Cluster:
-        """What the engine runs, for requests of about `typical_tokens` in and out."""
+        """What the engine runs."""
         main, *prefill = (
             Pool(
                 cost=pool.cost,
-                settings=pool.settings(pool.memory(typical_tokens)),
+                settings=pool.settings(),
                 scheduler=scheduler or self.server.engine,
                 router=router or self.server.router or "round-robin",
                 replicas=pool.server.replicas,
@@ -96,7 +93,7 @@ class Deployment:
         )
         if not self.prefill:
             return Cluster(pool=main, front_end=front_end)
-        link = self._link(self.prefill, typical_tokens)
+        link = self._link(self.prefill)
         return Cluster(pool=main, front_end=front_end, prefill=prefill[0], link=link)
 
     def _pool_model(self, server: Server) -> PoolModel:
@@ -106,8 +103,8 @@ class Deployment:
         timer = self._timer or timer_for(gpu, server.engine, constants, server.tables, gpus)
         return PoolModel(server, self.model, gpu, constants, timer, self.server.disaggregated)
 
-    def _link(self, prefill: PoolModel, typical_tokens: float) -> Link:
-        gpu, memory = self.pool.gpu, self.pool.memory(typical_tokens)
+    def _link(self, prefill: PoolModel) -> Link:
+        gpu, memory = self.pool.gpu, self.pool.memory()
         senders, receivers = (pool.server.tp * pool.server.pp for pool in (prefill, self.pool))
         in_one_domain = prefill.gpu == gpu and self.gpus <= gpu.link_domain
         network_gb_s = min(gpu.network_gb_s, prefill.gpu.network_gb_s)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from servesim.deployment.graphs import Graphs
+from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu
 from servesim.options.server import RELEASE, Server
 
@@ -16,6 +17,7 @@ class Defaults(NamedTuple):
     block_size: int
     chunked_prefill: bool = True
     overlap: bool = True
+    prefix_caching: bool = True
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,19 @@ class Rules:
     server: Server
     gpu: Gpu
     in_two_pools: bool = False
+    is_hybrid: bool = False
 
     default_version: ClassVar[tuple[int, ...]]
     frees_windows = True
     """Whether KV that falls out of a layer's window returns to the pool."""
+    states_at_forks = True
+    """Whether a hybrid model's state is cached where prompts fork."""
+
+    def check(self) -> None:
+        """Refuse settings that the engine would refuse or override."""
+        if not self.prefix_caching:
+            because = f"here: {self.server.engine} caches no prefixes of this hybrid model"
+            self.server.refuse("kv_offload_gib", because=because)
 
     @property
     def defaults(self) -> Defaults:
@@ -50,6 +61,11 @@ class Rules:
     def chunked_prefill(self) -> bool:
         given = self.server.enable_chunked_prefill
         return self.defaults.chunked_prefill if given is None else given
+
+    @property
+    def prefix_caching(self) -> bool:
+        given = self.server.enable_prefix_caching
+        return self.defaults.prefix_caching if given is None else given
 
     @property
     def overlap(self) -> bool:
@@ -88,7 +104,8 @@ class Vllm(Rules):
     def defaults(self) -> Defaults:
         is_large = self.gpu.memory_gib >= 70 and self.gpu.sm > 80
         tokens, seqs = (8192, 1024) if is_large else (2048, 256)
-        return Defaults(tokens, seqs, block_size=16, overlap=self.version >= (0, 14))
+        caches = not self.is_hybrid or self.version >= (0, 28)
+        return Defaults(tokens, seqs, 16, overlap=self.version >= (0, 14), prefix_caching=caches)
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
@@ -108,6 +125,19 @@ class Sglang(Rules):
     default_version = (0, 5, 9)
 
     @property
+    def states_at_forks(self) -> bool:  # type: ignore[override]
+        """Only the `extra_buffer` strategy does this, and only it can overlap scheduling."""
+        return self.version >= (1, 0) or self.overlap
+
+    def check(self) -> None:
+        super().check()
+        if self.server.enable_prefix_caching and not self.defaults.prefix_caching:
+            raise InputError(
+                "This SGLang release caches no prefixes of a hybrid model that drafts. "
+                "Leave out --enable-prefix-caching or --draft-tokens."
+            )
+
+    @property
     def token_budget(self) -> int:
         return max(1, super().token_budget // self.server.attention_dp)
 
@@ -118,9 +148,11 @@ class Sglang(Rules):
     @property
     def defaults(self) -> Defaults:
         tokens = self._by_memory(2048, 4096, 8192, 16384)
+        no_buffer = self.is_hybrid and self.version < (1, 0)
         if self.server.draft_tokens:
-            return Defaults(tokens, max_seqs=48, block_size=1, overlap=False)
-        return Defaults(tokens, max_seqs=4096, block_size=1)
+            return Defaults(tokens, 48, block_size=1, overlap=False, prefix_caching=not no_buffer)
+        overlap = not no_buffer or self.server.enable_prefix_caching is False
+        return Defaults(tokens, max_seqs=4096, block_size=1, overlap=overlap)
 
     @property
     def memory_fraction(self) -> float:
@@ -166,7 +198,15 @@ class TrtLlm(Rules):
 
     @property
     def defaults(self) -> Defaults:
-        return Defaults(token_budget=8192, max_seqs=2048, block_size=32, chunked_prefill=False)
+        return Defaults(8192, 2048, 32, chunked_prefill=False, prefix_caching=not self.is_hybrid)
+
+    def check(self) -> None:
+        super().check()
+        if self.is_hybrid and self.prefix_caching:
+            raise InputError(
+                "TensorRT-LLM cannot reuse the blocks of a hybrid model. "
+                "Leave out --enable-prefix-caching."
+            )
 
     @property
     def max_seqs(self) -> int:

@@ -1,11 +1,15 @@
 """Where a GPU's memory goes, and the KV pool that results."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
+from fractions import Fraction
+from math import ceil, lcm
+from typing import Any
 
 from servesim.deployment.engines import Rules
 from servesim.deployment.stage import Stage
+from servesim.engine.config import Window
 
 # Memory outside PyTorch: the CUDA context and libraries, and NCCL's buffers.
 _CONTEXT_BYTES = 0.15 * 2**30
@@ -22,8 +26,8 @@ class Memory:
     runtime: float
     kv_pool: float
     kv_per_token: float
+    """In all layers, for as long as the token is within every window."""
     state_per_request: float
-    """Recurrent state, and the KV of layers whose window the requests fill."""
     block_size: int
 
     @property
@@ -38,19 +42,34 @@ class Memory:
     def blocks(self) -> int:
         return int(self.kv_pool // self.block_bytes)
 
-    @property
-    def state_blocks(self) -> int:
-        return ceil(self.state_per_request / self.block_bytes)
+
+def block_settings(memory: Memory, stage: Stage, rules: Rules) -> dict[str, Any]:
+    """The engine's view of a pool: blocks that each hold one of some equal groups of layers."""
+    by_window: defaultdict[int, float] = defaultdict(float)
+    for _, block, rank, count in stage.body:
+        if rules.frees_windows and block.kv_window:
+            by_window[block.kv_window] += count * block.kv_bytes(rank)
+    total = _kv_per_token(stage)
+    shares = {
+        tokens: Fraction(size / total).limit_denominator(256) for tokens, size in by_window.items()
+    }
+    groups = lcm(*(share.denominator for share in shares.values()))
+    windows = tuple(Window(tokens, int(share * groups)) for tokens, share in shares.items())
+    return {
+        "num_blocks": memory.blocks * groups,
+        "full_groups": max(0, groups - sum(window.groups for window in windows)),
+        "windows": windows,
+        "state_blocks": ceil(memory.state_per_request / memory.block_bytes * groups),
+    }
 
 
-def plan_memory(stages: Sequence[Stage], rules: Rules, typical_tokens: float) -> Memory:
-    """A window that a request of `typical_tokens` fills counts as a fixed state for each."""
+def plan_memory(stages: Sequence[Stage], rules: Rules) -> Memory:
     ends = dict.fromkeys((stages[0], stages[-1]))  # Without a pipeline they are one.
-    plans = (_plan(stage, rules, typical_tokens) for stage in ends)
+    plans = (_plan(stage, rules) for stage in ends)
     return min(plans, key=lambda plan: plan.kv_pool / plan.kv_per_token)
 
 
-def _plan(stage: Stage, rules: Rules, typical_tokens: float) -> Memory:
+def _plan(stage: Stage, rules: Rules) -> Memory:
     model, rank = stage.model, stage.rank
     ends = stage.ends[-1:] if model.tied else stage.ends
     weights = sum(
@@ -63,16 +82,8 @@ def _plan(stage: Stage, rules: Rules, typical_tokens: float) -> Memory:
     activations = 2 * rules.token_budget * working + 2 * logits
     runtime = _CONTEXT_BYTES + _NCCL_BYTES * (rank.stage_gpus * stage.stages > 1)
 
-    per_token = state = 0.0
-    for _, block, _, count in stage.body:
-        state += count * block.state_bytes(rank)
-        if rules.frees_windows and 0 < block.kv_window < typical_tokens:
-            state += count * block.kv_bytes(rank) * block.kv_window
-        else:
-            per_token += count * block.kv_bytes(rank)
-    # A model that keeps state alone still needs a unit in which to count the pool.
-    per_token = max(per_token, 1.0)
-
+    per_token = _kv_per_token(stage)
+    state = sum(count * block.state_bytes(rank) for _, block, _, count in stage.body)
     blocks = rules.server.num_gpu_blocks_override
     return Memory(
         total=rules.gpu.memory_bytes,
@@ -86,3 +97,8 @@ def _plan(stage: Stage, rules: Rules, typical_tokens: float) -> Memory:
         state_per_request=state,
         block_size=rules.block_size,
     )
+
+
+def _kv_per_token(stage: Stage) -> float:
+    """A model that keeps state alone still needs a unit in which to count the pool."""
+    return max(1.0, sum(count * block.kv_bytes(rank) for _, block, rank, count in stage.body))

@@ -7,7 +7,7 @@ from typing import Any
 from servesim.deployment.constants import Constants
 from servesim.deployment.cost import ReplicaCost, StageCost
 from servesim.deployment.engines import RULES
-from servesim.deployment.memory import Memory, plan_memory
+from servesim.deployment.memory import Memory, block_settings, plan_memory
 from servesim.deployment.stage import Call, Stage
 from servesim.engine.config import Offload, Settings
 from servesim.engine.cost import PS_PER_S
@@ -48,7 +48,8 @@ class PoolModel:
         in_two_pools: bool = False,
     ) -> None:
         self.server, self.model, self.gpu, self.constants = server, model, gpu, constants
-        self.rules = RULES[server.engine](server, gpu, in_two_pools)
+        self.rules = RULES[server.engine](server, gpu, in_two_pools, model.has_state)
+        self.rules.check()
         self.rank = _rank(server, model, gpu)
         self.drafts = server.draft_tokens or 0
         given_rate = server.acceptance_rate
@@ -91,7 +92,7 @@ class PoolModel:
             "max_model_len": self.max_model_len,
             "gpu_memory_utilization": rules.memory_fraction,
             "block_size": rules.block_size,
-            "enable_prefix_caching": server.enable_prefix_caching is not False,
+            "enable_prefix_caching": rules.prefix_caching,
             "enable_chunked_prefill": rules.chunked_prefill,
             "async_scheduling": rules.overlap,
             "graph_max_batch": max(rules.graphs.whole, default=0) // (1 + self.drafts),
@@ -100,8 +101,8 @@ class PoolModel:
             "acceptance_rate": self.acceptance_rate if self.drafts else None,
         }
 
-    def memory(self, typical_tokens: float = 0) -> Memory:
-        memory = plan_memory(self.stages, self.rules, typical_tokens)
+    def memory(self) -> Memory:
+        memory = plan_memory(self.stages, self.rules)
         if memory.blocks < 1:
             raise DoesNotFit(
                 f"{self.model.name} in {self.rank.quant} does not fit on {self.gpus_per_replica} × "
@@ -112,8 +113,9 @@ class PoolModel:
             )
         return memory
 
-    def settings(self, memory: Memory) -> Settings:
-        server, rules = self.server, self.rules
+    def settings(self) -> Settings:
+        server, rules, memory = self.server, self.rules, self.memory()
+        blocks = block_settings(memory, self.stages[-1], rules)
         if rules.token_budget <= self.drafts:
             raise InputError("--max-num-batched-tokens must exceed --draft-tokens on every rank.")
         given = server.given()
@@ -122,12 +124,12 @@ class PoolModel:
             max_seqs=rules.max_seqs,
             max_model_len=self.max_model_len,
             block_size=rules.block_size,
-            num_blocks=memory.blocks,
-            state_blocks=memory.state_blocks,
+            **blocks,
+            states_at_forks=rules.states_at_forks,
             chunked_prefill=rules.chunked_prefill,
             overlap=rules.overlap,
-            prefix_caching=server.enable_prefix_caching is not False,
-            offload=self._offload(memory),
+            prefix_caching=rules.prefix_caching,
+            offload=self._offload(memory, blocks["num_blocks"] // memory.blocks),
             draft_tokens=self.drafts,
             acceptance_length=self.acceptance_length,
             max_prefill_tokens=max(16384, rules.token_budget),
@@ -160,12 +162,12 @@ class PoolModel:
                     yield from stage.prefill_calls(reach, 1, prompt)
                 yield from stage.prefill_calls(reach, requests, tokens // requests)
 
-    def _offload(self, memory: Memory) -> Offload | None:
+    def _offload(self, memory: Memory, groups: int) -> Offload | None:
         if not self.server.kv_offload_gib:
             return None
         bytes_per_s = self.gpu.host_gb_s * 1e9 * _HOST_LINK_EFFICIENCY
         return Offload(
-            blocks=int(self.server.kv_offload_gib * GIB // memory.block_bytes),
+            blocks=int(self.server.kv_offload_gib * GIB // memory.block_bytes) * groups,
             token_ps=round(memory.kv_per_token / bytes_per_s * PS_PER_S),
         )
 

@@ -1,6 +1,6 @@
 """The event simulation: schedulers, KV pools, routers and transfers. See docs/engine.md."""
 
-from servesim.engine.config import Cluster, FrontEnd, Link, Offload, Pool, Settings
+from servesim.engine.config import Cluster, FrontEnd, Link, Offload, Pool, Settings, Window
 from servesim.engine.cost import FOREVER, PS_PER_S, Batch, Span, StepCost
 from servesim.engine.gaps import token_gaps
 from servesim.engine.rank import Rank
@@ -34,6 +34,7 @@ __all__ = [
     "Settings",
     "Span",
     "StepCost",
+    "Window",
     "run",
     "token_gaps",
 ]

@@ -8,12 +8,22 @@ until the free space is needed.
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Container, Sequence
+from typing import NamedTuple
 
+from servesim.engine.blocks import BlockRule
 from servesim.engine.config import Settings
 from servesim.engine.request import Request
 
 # A prefix id, or (request index, blocks before) for the blocks that only one request can match.
 Key = int | tuple[int, int]
+
+
+class OwnBlocks(NamedTuple):
+    """What a preempted request left beyond its prefix ids, in blocks of one group."""
+
+    key: Key
+    start: int
+    blocks: int
 
 
 class Lru:
@@ -46,32 +56,35 @@ class PrefixCache:
     """Ids are released last first, so an id is never cached without those before it."""
 
     def __init__(self, settings: Settings, tokens_per_id: int) -> None:
+        self.rule = BlockRule(settings)
         self.block_size = settings.block_size
         self.tokens_per_id = tokens_per_id
         self.offload = settings.offload
         self.references: dict[int, int] = {}
         self.idle = Lru()
         self.cpu = Lru()
-        self.left_behind: dict[int, tuple[int, int]] = {}
-        """Keys of preempted requests' own blocks."""
+        self.left_behind: dict[int, OwnBlocks] = {}
 
     def match(self, request: Request) -> tuple[int, int]:
         """The request's leading tokens that are on the GPU, and in either tier."""
-        ids, idle = self._known_ids(request), self.idle.sizes
-        if ids:
-            pinned = self.references
-            blocks = self._blocks(
-                bisect_left(ids, True, key=lambda id_: id_ not in pinned and id_ not in idle)
-            )
-        else:
-            blocks = 0
-        own = self.left_behind.get(request.index)
-        if own is not None and own in idle:
-            blocks = max(blocks, own[1] + idle[own])
-        offloaded = self._blocks(_leading(ids, self.cpu.sizes)) if self.offload else 0
+        blocks = self._blocks(self._matched_ids(request, False)) if request.prefix_ids else 0
+        if self.left_behind:
+            blocks = max(blocks, self._own_blocks(request))
+        offloaded = self._blocks(self._matched_ids(request, True)) if self.offload else 0
         most = (request.tokens - 1) // self.block_size  # one token must run, to sample the next
         on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
         return on_gpu * self.block_size, anywhere * self.block_size
+
+    def _matched_ids(self, request: Request, offloaded: bool) -> int:
+        ids, pinned, idle = self._known_ids(request), self.references, self.idle.sizes
+        on_gpu = bisect_left(ids, True, key=lambda id_: id_ not in pinned and id_ not in idle)
+        return max(on_gpu, _leading(ids, self.cpu.sizes)) if offloaded else on_gpu
+
+    def _own_blocks(self, request: Request) -> int:
+        own = self.left_behind.get(request.index)
+        if own is None or own.key not in self.idle.sizes:
+            return 0
+        return own.start + self.idle.sizes[own.key] // self.rule.groups
 
     def holds(self, request: Request, tokens: int) -> bool:
         """Whether the id that covers the request's first `tokens` is in either tier."""
@@ -83,17 +96,21 @@ class PrefixCache:
 
     def blocks_in_use(self, request: Request) -> int:
         """The blocks that admitting the request would share with running ones."""
-        return self._blocks(_leading(self._known_ids(request), self.references))
+        in_use = _leading(self._known_ids(request), self.references)
+        return self.rule.full_groups * self._blocks(in_use)
 
     def acquire(self, request: Request) -> int:
         """Hold what an admitted request matches, and return the blocks newly shared."""
         if own := self.left_behind.pop(request.index, None):
-            self.idle.take(own)
+            self.idle.take(own.key)
         in_use = _leading(self._known_ids(request), self.references) * self.tokens_per_id
-        return self.publish(request, max(request.computed, in_use))
+        return self._pin(request, max(request.computed, in_use))
 
     def publish(self, request: Request, tokens: int) -> int:
-        """Hold the ids of the request's first `tokens`, and return the blocks newly shared."""
+        """Let others match the request's first `tokens`, and return the blocks newly shared."""
+        return self._pin(request, tokens)
+
+    def _pin(self, request: Request, tokens: int) -> int:
         start = request.pinned_ids
         ids = request.prefix_ids[start : tokens // self.tokens_per_id]
         if not ids:
@@ -107,35 +124,43 @@ class PrefixCache:
                 references[id_] = 1
                 self.idle.take(id_)
         request.pinned_ids += len(ids)
-        return self._blocks(start + in_use) - self._blocks(start)
+        return self.rule.full_groups * (self._blocks(start + in_use) - self._blocks(start))
 
     def release(self, request: Request, tokens: int, returns: bool) -> int:
         """Leave the request's first `tokens` cached, and return the change in shared blocks.
 
         Blocks that nobody else can match still take their turn in the eviction order.
         """
-        shared = self.publish(request, tokens)
+        shared = self._pin(request, tokens)
         end = self._blocks(request.pinned_ids)
-        own = (request.index, end)
-        if tokens // self.block_size > end:
-            self.idle.put(own, tokens // self.block_size - end)
+        own = OwnBlocks((request.index, end), end, tokens // self.block_size - end)
+        if own.blocks > 0:
+            self.idle.put(own.key, self.rule.in_all_groups(own.blocks))
         if returns:
             self.left_behind[request.index] = own
-        references = self.references
+        references, groups = self.references, self.rule.full_groups
         for depth in reversed(range(request.pinned_ids)):
             id_, start = request.prefix_ids[depth], depth * self.tokens_per_id // self.block_size
+            blocks = groups * (end - start)
             if others := references.pop(id_) - 1:
                 references[id_] = others
-                shared -= end - start
+                shared -= blocks
             else:
-                self.idle.put(id_, end - start)
+                self.idle.put(id_, blocks)
             if self.offload:
-                self.cpu.put(id_, end - start)
+                self.cpu.put(id_, blocks)
             end = start
         if self.offload:
             self.cpu.trim(self.offload.blocks)
         request.pinned_ids = 0
         return shared
+
+    def _store(self, key: Key, blocks: int) -> None:
+        """Cache blocks that no request holds, in each tier."""
+        self.idle.put(key, blocks)
+        if self.offload:
+            self.cpu.put(key, blocks)
+            self.cpu.trim(self.offload.blocks)
 
     def _known_ids(self, request: Request) -> Sequence[int]:
         return request.prefix_ids[: request.tokens // self.tokens_per_id]

@@ -1,10 +1,12 @@
 """What cannot be simulated: settings that make no sense, and requests that can never be served."""
 
+from bisect import bisect_right
+
 import numpy as np
 from numpy.typing import NDArray
 
+from servesim.engine.blocks import BlockRule
 from servesim.engine.config import Cluster, Pool
-from servesim.engine.kv import padding_tokens
 from servesim.engine.records import Rejection
 from servesim.errors import InputError
 from servesim.workload.requests import Workload
@@ -55,7 +57,8 @@ def rejections(cluster: Cluster, workload: Workload) -> NDArray[np.uint8]:
     if not prefill.chunked_prefill:
         reasons[prompt > prefill.token_budget] = Rejection.TOKEN_BUDGET
     for settings, tokens in needs:
-        room = (settings.num_blocks + 1) * settings.block_size - padding_tokens(settings)
+        lengths, blocks = range(settings.max_model_len), BlockRule(settings).blocks
+        room = bisect_right(lengths, settings.num_blocks, key=blocks)
         reasons[tokens >= room] = Rejection.KV_POOL
     for settings, tokens in needs:
         reasons[tokens >= settings.max_model_len] = Rejection.CONTEXT_LIMIT

@@ -22,6 +22,14 @@ class Offload:
     latency_ps: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Groups of layers that keep only a request's last `tokens`."""
+
+    tokens: int
+    groups: int = 1
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Settings:
     """An engine's settings. Every limit is for one attention-DP rank."""
@@ -33,8 +41,14 @@ class Settings:
     max_model_len: int
     block_size: int
     num_blocks: int
+    """Each holds `block_size` tokens for one group of layers."""
+    full_groups: int = 1
+    """The groups that keep every token."""
+    windows: tuple[Window, ...] = ()
     state_blocks: int = 0
-    """Further blocks that each request holds from admission to finish."""
+    """What a request's recurrent state takes, from admission to finish."""
+    states_at_forks: bool = True
+    """Whether a state is cached where prompts fork. If not, one is cached after each chunk."""
     chunked_prefill: bool = True
     overlap: bool = True
     """Each step is formed as the one before it starts. Unused with pipeline stages."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from math import ceil
 from operator import itemgetter
 
+from servesim.engine.blocks import BlockRule
 from servesim.engine.cost import FOREVER, Batch, Span
 from servesim.engine.request import NOT_YET, Request
-from servesim.engine.sums import Quotients, span_sum
+from servesim.engine.sums import BlockSum, Quotients, span_sum
 
 
 class Decodes:
@@ -18,7 +19,7 @@ class Decodes:
         "origins", "rate", "spans", "step", "token_ps",
     )  # fmt: skip
 
-    def __init__(self, rate: float, block_size: int, padding: int, spans: Sequence[Span]) -> None:
+    def __init__(self, rate: float, rule: BlockRule, spans: Sequence[Span]) -> None:
         self.rate = int(rate) if rate == 1 else rate
         self.count = 0
         self.step = 0
@@ -32,8 +33,9 @@ class Decodes:
         self.spans = [span_sum(span) for span in spans]
         self.blocks = 0
         """What the rank has given them."""
-        self._padding = padding
-        self.block_counts = Quotients(block_size)
+        self._padding = rule.padding
+        is_plain = not (rule.windows or rule.state_blocks)
+        self.block_counts = Quotients(rule.size) if is_plain else BlockSum(rule)
         self.token_ps = NOT_YET
         """When the members last got a token, apart from the `newcomers`."""
         self.newcomers: list[Request] = []

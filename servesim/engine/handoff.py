@@ -117,7 +117,9 @@ class DecodeRank(Rank):
         link, source = self.link, _twin(request)
         sender = cast(PrefillRank, source.rank)
         whole = tokens == request.prompt
-        size = (tokens - request.computed) * link.bytes_per_token + whole * link.bytes_per_request
+        stored = self.kv.rule.stored_tokens
+        size = (stored(tokens) - stored(request.computed)) * link.bytes_per_token
+        size += link.bytes_per_request if whole else 0
         request.computed = tokens
         send_ps = round(size / link.send_bytes_per_s * PS_PER_S)
         receive_ps = round(size / link.receive_bytes_per_s * PS_PER_S)

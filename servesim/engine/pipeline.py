@@ -120,7 +120,7 @@ class Pipeline(Replica):
             if rank.prefilling or (rank.queued and (changed or self._policy_steps < FOREVER)):
                 return 0
             if rank.running:
-                blocks_each = rank.kv.free / rank.running - 1
+                blocks_each = rank.kv.free / (rank.running * rank.kv.rule.groups) - 1
                 laps = min(laps, int(blocks_each * rank.kv.block_size / rank.decodes.rate))
         return max(laps, 0)
 

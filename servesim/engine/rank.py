@@ -47,9 +47,8 @@ class Rank:
         self.limit = 0
         self.now_ps = 0
         self._no_sums = (0,) * len(pool.cost.spans)
-        rate, size = settings.acceptance_length, settings.block_size
         self.lanes: list[tuple[Decodes, Batch, list[Request]]] = [
-            (Decodes(rate, size, self.kv.padding, pool.cost.spans), Batch(), [])
+            (Decodes(settings.acceptance_length, self.kv.rule, pool.cost.spans), Batch(), [])
             for _ in range(pool.stages)
         ]
         self.decodes, self.batch, self.sampling = self.lanes[0]
@@ -141,7 +140,7 @@ class Rank:
         if batch.chunks:
             return 1
         kv = self.kv
-        if steps * decodes.rate > (kv.free // count - 1) * kv.block_size:
+        if steps * decodes.rate > (kv.free // (count * kv.rule.groups) - 1) * kv.block_size:
             return decodes.steps_that_fit(steps, kv.free)
         return steps
 

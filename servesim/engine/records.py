@@ -71,7 +71,7 @@ STRETCH = np.dtype(
         ("steps", "i4"),
         ("decodes", "i4"),
         ("waiting", "i4"),  # requests that the scheduler has read and that do not run
-        ("blocks", "u4"),  # KV blocks in use, not counting those that are only cached
+        ("blocks", "f4"),  # KV blocks in use, not counting those that are only cached
         ("replica", "i2"),
         ("limit", "u1"),  # the highest Limit over the ranks
     ]

@@ -62,7 +62,7 @@ class Replica:
         """When its front end is next free."""
         self._batches = [rank.batch for rank in self.ranks]
         self._order = wiring.first_order + index
-        self._skip_steps = wiring.skip_steps
+        self._skip_steps = wiring.skip_steps and vars(type(self.scheduler)).get("allows_skipping")
         self._cost = pool.cost
         self._offloads = pool.settings.offload is not None
         self._lag = int(pool.settings.overlap)

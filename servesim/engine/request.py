@@ -38,6 +38,8 @@ class Request:
     blocks: int = 0  # held before it decodes; 0 while it waits
     final_blocks: int = 0  # held in its last step
     pinned_ids: int = 0
+    window_ids: int = 0  # how far its windowed layers have been published
+    fork_ids: int = 0  # how many of its ids were cached when it was admitted
     origin: float = 0  # its context, less the tokens that its batch has emitted
     last_step: int = 0
 

@@ -6,6 +6,7 @@ Methods take and give numbers of tokens, which are dyadic and so exact as floats
 
 from bisect import bisect_left, insort
 
+from servesim.engine.blocks import BlockRule
 from servesim.engine.cost import FOREVER, Span
 
 
@@ -31,6 +32,65 @@ class Quotients:
         size, remainders = self.size, self.remainders
         without_carry = bisect_left(remainders, size - emitted % size)
         return int(self.wholes + len(remainders) * (emitted // size + 1) - without_carry)
+
+
+class CappedQuotients:
+    """The sum of min(context // size, cap)."""
+
+    def __init__(self, size: int, cap: int) -> None:
+        self.cap = cap
+        self.origins: list[float] = []
+        self.growing = 0
+        """How many of the sorted origins were below the cap when last asked."""
+        self.below = Quotients(size)
+
+    def add(self, origin: float) -> None:
+        at = bisect_left(self.origins, origin)
+        self.origins.insert(at, origin)
+        if at < self.growing:
+            self.growing += 1
+            self.below.add(origin)
+
+    def remove(self, origin: float) -> None:
+        at = bisect_left(self.origins, origin)
+        del self.origins[at]
+        if at < self.growing:
+            self.growing -= 1
+            self.below.remove(origin)
+
+    def total(self, emitted: float) -> int:
+        growing = bisect_left(self.origins, self.cap * self.below.size - emitted)
+        for origin in self.origins[growing : self.growing]:
+            self.below.remove(origin)
+        for origin in self.origins[self.growing : growing]:
+            self.below.add(origin)
+        self.growing = growing
+        return self.below.total(emitted) + self.cap * (len(self.origins) - growing)
+
+
+class BlockSum(Quotients):
+    """The blocks that contexts take in all groups of layers. Origins include the padding."""
+
+    def __init__(self, rule: BlockRule) -> None:
+        super().__init__(rule.size)
+        self.rule = rule
+        self.windows = [(CappedQuotients(rule.size, most), groups) for most, groups in rule.windows]
+
+    def add(self, origin: float) -> None:
+        super().add(origin)
+        for window, _ in self.windows:
+            window.add(origin)
+
+    def remove(self, origin: float) -> None:
+        super().remove(origin)
+        for window, _ in self.windows:
+            window.remove(origin)
+
+    def total(self, emitted: float) -> int:
+        blocks = self.rule.full_groups * super().total(emitted)
+        for window, groups in self.windows:
+            blocks += groups * window.total(emitted)
+        return blocks + self.rule.state_blocks * len(self.remainders)
 
 
 class ChunkedSum:

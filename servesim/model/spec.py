@@ -56,6 +56,11 @@ class ModelSpec(Spec):
         return any(isinstance(block, Moe) for block in self.blocks)
 
     @property
+    def has_state(self) -> bool:
+        """Whether it is a hybrid, with recurrent layers."""
+        return any(isinstance(block, Recurrent) for block in self.blocks)
+
+    @property
     def draft_blocks(self) -> tuple[Block, ...]:
         """One more layer of the model's full attention and feed-forward, as in MTP and EAGLE."""
         unused = {"gated_delta", "mamba2", "mlp" if self.has_experts else "moe"}

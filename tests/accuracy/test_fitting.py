@@ -9,7 +9,7 @@ from servesim.analysis.cases import read_cases
 from servesim.analysis.fitting.bands import fit_band
 from servesim.analysis.fitting.linear import Linearised, slopes_of
 from servesim.analysis.fitting.shipped import cross_validate
-from servesim.analysis.intervals import factors
+from servesim.analysis.intervals import factors, risks
 from servesim.analysis.validation import mean_latencies_ms
 from servesim.deployment.constants import SPECS, shipped
 
@@ -84,3 +84,19 @@ def test_intervals_widen_with_estimates_unseen_mechanisms_and_saturation(riskier
         return high / low
 
     assert width(**riskier) > width()
+
+
+@pytest.mark.parametrize(
+    ("server", "prompt", "risk"),
+    [
+        ({"prefill_replicas": 1}, "8192", 0),
+        ({"prefill_pp": 4}, "100", 1),
+        ({"prefill_gpu": "a100"}, "100", 1),
+        ({}, "16384", 0.5),
+        ({}, "100000", 1),
+    ],
+)
+def test_the_unseen_risk_covers_the_prefill_pool_and_long_prompts(server, prompt, risk):
+    load = Traffic(input_len=prompt, output_len="2", num_requests=2)
+    run = simulate(Server(model="llama-3.1-8b", gpu="h100", **server), load)
+    assert risks(run)["unseen"] == risk

@@ -98,7 +98,7 @@ def replay(shared):
         model="llama-3.1-8b", gpu="rtx-pro-6000", max_num_seqs=128, max_num_batched_tokens=2048
     )
     constants = replace(load_constants("vllm", load_gpu(server.gpu)), kernel_scale=1, throttle=1)
-    cluster = Deployment(server, constants, ProfileTimer(folder / "profile")).cluster(1500)
+    cluster = Deployment(server, constants, ProfileTimer(folder / "profile")).cluster()
     workload = Workload(*(recorded[name].to_numpy() for name in recorded.columns[:3]))
     pool = replace(cluster.pool, cost=ProfileCost(folder / "profile", cluster.pool.cost))
     records = engine.run(

@@ -6,9 +6,10 @@ from random import Random
 import numpy as np
 import pytest
 
-from servesim.engine import PS_PER_S, Cluster, FrontEnd, Link, Offload, Span, token_gaps
+from servesim.engine import PS_PER_S, Cluster, FrontEnd, Link, Offload, Span, Window, token_gaps
+from servesim.engine.rank import Rank
 from servesim.engine.routers import RoundRobin
-from servesim.workload.requests import Turns
+from servesim.workload.requests import Turns, Workload
 from tests.engine.toys import ENGINES, MS, pool, serve, workload
 
 SEEDS = 250
@@ -23,6 +24,10 @@ def random_pool(rng, engine, tidy):
     pick = rng.choice
     block, drafts = pick([1, 4, 16]), pick([0, 0, 1, 3])
     spans = pick([(), (), (Span("capped", 40),), (Span("chunked", 32), Span("capped", 70))])
+    full_groups, windows = pick(
+        [(1, ()), (1, ()), (0, (Window(40),)), (1, (Window(20, 2), Window(90)))]
+    )
+    groups = full_groups + sum(window.groups for window in windows)
     return pool(
         scheduler=engine,
         router=pick(["round-robin", "least-loaded", "prefix-aware", EmptiestKv]),
@@ -37,8 +42,11 @@ def random_pool(rng, engine, tidy):
         max_seqs=pick([1, 3, 8, 64, 64]),
         max_model_len=pick([200, 1000, 1000]),
         block_size=block,
-        num_blocks=pick([150, 300, 500, 900, 10**5]) // block,
+        num_blocks=pick([150, 300, 500, 900, 10**5]) * groups // block,
+        full_groups=full_groups,
+        windows=windows,
         state_blocks=pick([0, 0, 2]),
+        states_at_forks=pick([False, True]),
         chunked_prefill=rng.random() < 0.8,
         overlap=pick([False, True]),
         prefix_caching=rng.random() < 0.7,
@@ -182,3 +190,47 @@ def test_routing_and_running_ahead_of_time_change_nothing(engine, monkeypatch):
             routed = {name: replace(pool, router=router) for name, pool in pools.items() if pool}
             results.append(serve(replace(cluster, **routed), load).requests)
         np.testing.assert_array_equal(*results, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_held_and_cached_blocks_never_exceed_the_pool(engine, monkeypatch):
+    seal, fullest = Rank.seal, []
+
+    def checked_seal(rank):
+        if (cache := rank.kv.cache) and len(rank.lanes) == 1 and not rank.parked:
+            # Counted afresh: what requests hold, less what they share, and what is only cached.
+            rule, decodes = rank.kv.rule, rank.decodes
+            held = sum(rule.blocks(decodes.tokens(each)) for each in decodes.members.values())
+            starting = [*rank.prefilling, *rank.sampling]
+            held += sum(rule.blocks(each.tokens) for each in starting)
+            assert held >= rank.kv.settings.num_blocks - rank.kv.free >= 0
+            assert sum(cache.idle.sizes.values()) <= rank.kv.free
+            if not any(each.prefix_ids for each in (*starting, *decodes.members.values())):
+                assert held == rank.kv.settings.num_blocks - rank.kv.free
+            fullest.append(cache.idle.blocks == rank.kv.free)
+        return seal(rank)
+
+    monkeypatch.setattr(Rank, "seal", checked_seal)
+    for seed in range(100):
+        cluster, load = random_case(engine, seed)
+        serve(Cluster(pool=cluster.pool), load)
+    assert sum(fullest) > 100
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_rejected_request_changes_no_other(engine):
+    for seed in range(60):
+        cluster, load = random_case(engine, seed)
+        load = replace(load, turns=None, prefixes=None)
+        at = Random(seed).randrange(len(load))
+        added = zip(
+            (load.arrival_s, load.input_tokens, load.output_tokens),
+            (load.arrival_s[at], 10**6, 1),
+            strict=True,
+        )
+        more = Workload(
+            *(np.insert(column, at, value) for column, value in added), load.concurrency
+        )
+        with_it = serve(cluster, more).requests
+        assert with_it["rejection"][at]
+        np.testing.assert_array_equal(np.delete(with_it, at), serve(cluster, load).requests)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from servesim.engine import Limit, Scheduler
+from servesim.engine import SCHEDULERS, Limit, Scheduler
 from tests.engine.test_properties import check_conservation, check_skipping
 from tests.engine.toys import ENGINES, MS, chunks, cluster, ms, serve, workload
 
@@ -121,6 +121,18 @@ class ShortestFirst(Scheduler):
 def test_a_scheduler_of_ones_own():
     records = serve(cluster(scheduler=ShortestFirst), workload((30, 1), (10, 1), (20, 1)))
     assert chunks(records) == [(0, 10, 0), (1, 20, 0), (2, 30, 0)]
+
+
+@pytest.mark.parametrize("base", [Scheduler, SCHEDULERS["vllm"]])
+def test_a_scheduler_that_reads_the_time_is_asked_in_every_step(base):
+    class Patient(base):
+        def schedule(self, rank):
+            request = rank.waiting[0]
+            if not rank.running or rank.now_ps >= request.sent_ps + 50 * MS:
+                rank.prefill(request, 10**6)
+
+    records = serve(cluster(scheduler=Patient), workload((10, 100), (10, 1, 15)))
+    assert ms(records, "scheduled") == [0, 70]
 
 
 @pytest.mark.parametrize(

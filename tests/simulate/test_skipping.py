@@ -7,6 +7,7 @@ import pytest
 
 from servesim import Deployment, Server, Traffic, simulate
 from servesim.engine import run, token_gaps
+from servesim.engine.blocks import BlockRule
 
 # Each model's prompts end near the edge of its window, chunk or top-k, so that replies cross it.
 MODELS = {
@@ -24,10 +25,9 @@ ENGINES = ("vllm", "sglang", "trtllm")
 def blocks_for_two(server):
     """A pool in which two prompts fit, but often not their replies."""
     shortest, longest = map(int, MODELS[server.model].split(":"))
-    memory = Deployment(server).pool.memory(longest + 150)
-    return (
-        2 * memory.state_blocks + max(shortest + longest + 60, longest + 240) // memory.block_size
-    )
+    rule = BlockRule(Deployment(server).pool.settings())
+    blocks = max(rule.blocks(shortest) + rule.blocks(longest + 30), rule.blocks(longest + 240))
+    return -(-blocks // rule.groups)
 
 
 def draw(seed):

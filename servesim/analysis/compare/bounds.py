@@ -14,6 +14,7 @@ from servesim.analysis.compare.candidate import Capacity, Pool
 from servesim.analysis.compare.load import Lengths
 from servesim.engine import PS_PER_S, Batch
 from servesim.engine import Pool as EnginePool
+from servesim.engine.blocks import BlockRule
 from servesim.options.search import Search
 from servesim.options.server import MAX_SEQS, MAX_TOKENS
 
@@ -85,7 +86,7 @@ class Flow:
         """The largest mean batch, and what stops a larger."""
         settings = self.pool.settings
         own_tokens = self.lengths.context - (self._cached if role == "aggregated" else 0)
-        fitting = settings.num_blocks / (own_tokens / settings.block_size + settings.state_blocks)
+        fitting = settings.num_blocks / BlockRule(settings).blocks(round(own_tokens))
         low, high = _LEAST_BATCH, min(max_seqs, max(1, fitting)) / self.pool.stages
         inflow = self._inflow(1) if role == "aggregated" else 0
         high = min(high, 0.999 * budget / (1 + settings.draft_tokens + inflow))

@@ -68,6 +68,8 @@ def _vllm(pool: PoolModel, role: str, model: str) -> str:
 def _sglang(pool: PoolModel, role: str, model: str) -> str:
     server, drafts, blocks = pool.server, pool.drafts, pool.server.num_gpu_blocks_override
     unchunked, fraction = server.enable_chunked_prefill is False, server.gpu_memory_utilization
+    rules = pool.rules
+    tracks_states = rules.is_hybrid and rules.prefix_caching and rules.states_at_forks
     flags: Flags = {
         "--tp-size": server.tp * server.attention_dp,
         "--pp-size": _above_one(server.pp),
@@ -87,6 +89,7 @@ def _sglang(pool: PoolModel, role: str, model: str) -> str:
         "--cuda-graph-max-bs": server.graph_max_batch or None,
         "--stream-interval": server.stream_interval,
         "--scheduler-recv-interval": server.recv_interval,
+        "--mamba-scheduler-strategy": "extra_buffer" if tracks_states else None,
         "--disaggregation-mode": role or None,
     }
     if drafts:
@@ -107,7 +110,7 @@ def _trtllm(pool: PoolModel, role: str, model: str) -> str:
         "max_tokens": blocks and blocks * pool.rules.block_size,
         "dtype": _kv_type(server, "auto", "fp8"),
         "tokens_per_block": server.block_size,
-        "enable_block_reuse": server.enable_prefix_caching,
+        "enable_block_reuse": None if pool.rules.prefix_caching else False,
     }
     balance = {"timeout_iters": server.dp_balance_timeout}
     balance |= {"batching_wait_iters": server.dp_balance_wait}

@@ -31,7 +31,7 @@ def survey(trials: Trials, candidate: Candidate, roles: Sequence[Role]) -> Surve
     try:
         for role in roles:
             deployment = trials.deployment(feeding if role == "prefill" else candidate)
-            cluster = deployment.cluster(lengths.prompt + lengths.output)
+            cluster = deployment.cluster()
             flow = Flow(cluster.prefill or cluster.pool, lengths, *limits_s)
             found[role] = list(tuned(pool, role, flow, search, shared))
     except InputError as error:

@@ -78,7 +78,7 @@ class Trials:
         workload = self.load.lasting(rate, requests, every)
         if not decodes:
             workload = replace(workload, output_tokens=np.minimum(workload.output_tokens, 1))
-        cluster = deployment.cluster(lengths.prompt + lengths.output)
+        cluster = deployment.cluster()
         pools: dict[str, Any] = {
             name: replace(pool, replicas=pool.replicas // every)
             for name, pool in (("pool", cluster.pool), ("prefill", cluster.prefill))

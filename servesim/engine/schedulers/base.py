@@ -14,9 +14,12 @@ class Scheduler(ABC):
     """One replica's policy. Only `schedule` must be written.
 
     Decodes run in every step unless paused, and are given their blocks first. The policy is asked
-    about prompts only when some are pending. A step without prefills is repeated unasked until
-    a request arrives, finishes or is preempted, or for as many steps as `plan` returns.
+    about prompts in every step in which some are pending.
     """
+
+    allows_skipping = False
+    """A promise that the policy's answers change only when a request arrives, finishes or is
+    preempted, or after the steps that `plan` returns. A subclass must make it again."""
 
     caches_preempted_output = True
     """Whether a preempted request's output stays in the prefix cache, as its prompt does."""

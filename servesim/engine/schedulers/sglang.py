@@ -28,6 +28,7 @@ class _Estimate:
 
 
 class SGLang(Scheduler):
+    allows_skipping = True
     caches_preempted_output = False
     pushes_kv = True
     samples_first_token = False
@@ -70,7 +71,7 @@ class SGLang(Scheduler):
             if not self._fits(rank, request, blocks, room):
                 estimate.refused_at_release = kv.releases
                 return Limit.KV_POOL
-            room -= blocks * kv.block_size + _planned_output(request)
+            room -= blocks * kv.block_size + _planned_output(rank, request)
             used += self._pages(rank.prefill(request, self._chunk_tokens - used))
         return None
 
@@ -86,7 +87,7 @@ class SGLang(Scheduler):
         decay = (FIRST_RATIO - LAST_RATIO) * scale * (step - estimate.since_step) / DECAY_STEPS
         left: float = (kv.free - kv.unpromised) * kv.block_size
         for decodes, _, _ in rank.lanes:
-            left -= decodes.tokens_left_beyond(OUTPUT_CLIP)
+            left -= decodes.tokens_left_beyond(OUTPUT_CLIP) * kv.rule.full_groups
         return max(estimate.ratio - decay, LAST_RATIO * scale) * max(left, 0)
 
     def _fits(self, rank: Rank, request: Request, blocks: int, room: float) -> bool:
@@ -94,7 +95,7 @@ class SGLang(Scheduler):
         if not (rank.running or rank.parked):
             return True  # else a request near the pool's size would wait for ever
         if self.settings.prefix_caching:
-            return blocks * kv.block_size + _planned_output(request) < room
+            return blocks * kv.block_size + _planned_output(rank, request) < room
         return blocks * kv.block_size <= room and _all_can_finish(rank, request, blocks)
 
     def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
@@ -117,7 +118,7 @@ class SGLang(Scheduler):
 
     def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:
         kv, holders = rank.kv, rank.running + rank.parked
-        spare_tokens = (kv.free - kv.quote(request)[1]) * kv.block_size
+        spare_tokens = (kv.free - kv.quote(request)[1]) * kv.block_size / kv.rule.groups
         short = holders and spare_tokens < SPARE_DECODE_TOKENS * (holders + 1)
         return Limit.KV_POOL if short else None
 
@@ -126,18 +127,22 @@ def _decode_steps(rank: Rank) -> int:
     return sum([decodes.step for decodes, _, _ in rank.lanes])
 
 
-def _planned_output(request: Request) -> int:
-    return min(request.prompt + request.output - request.tokens, OUTPUT_CLIP)
+def _planned_output(rank: Rank, request: Request) -> float:
+    """In tokens of one group of layers, as the room is."""
+    rule, now = rank.kv.rule, request.tokens
+    end = min(request.prompt + request.output, now + OUTPUT_CLIP)
+    return (rule.stored_tokens(end) - rule.stored_tokens(now)) * rule.groups
 
 
 def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
     """SGLang's exact test for forced lengths: at each request's end, there is room to spare."""
     kv, survivors = rank.kv, rank.running + 1
+    block_tokens = kv.block_size / kv.rule.groups
     # Once this many tokens have been given back, the rest fit even at their final lengths.
-    shortfall = survivors - (kv.unpromised - blocks - kv.growth(candidate)) * kv.block_size
+    shortfall = survivors - (kv.unpromised - blocks - kv.growth(candidate)) * block_tokens
     if shortfall < 0:
         return True
-    free: float = (kv.free - blocks) * kv.block_size
+    free = (kv.free - blocks) * block_tokens
     for left, total in sorted(_first_to_end(rank, candidate, shortfall)):
         if free <= (left + 1) * survivors:
             return False
@@ -148,16 +153,17 @@ def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
     return True
 
 
-def _first_to_end(rank: Rank, candidate: Request, tokens: int) -> list[tuple[float, int]]:
-    """(output left, final length) of at least the requests that give back the first `tokens`."""
+def _first_to_end(rank: Rank, candidate: Request, tokens: float) -> list[tuple[float, float]]:
+    """(output left, tokens stored at the end) of the requests that give back the first `tokens`."""
     starting = [candidate, *rank.prefilling]
-    ends: list[tuple[float, int]] = []
+    ends: list[tuple[float, float]] = []
+    stored = rank.kv.rule.stored_tokens
     for decodes, _, sampling in rank.lanes:
         starting += sampling
         wanted = tokens
         for _, _, request in decodes.endings:
             total = request.prompt + request.output
-            ends.append((total - request.origin - decodes.emitted, total))
-            if (wanted := wanted - total) < 0:
+            ends.append((total - request.origin - decodes.emitted, stored(total)))
+            if (wanted := wanted - stored(total)) < 0:
                 break
-    return ends + [(r.prompt + r.output - r.tokens, r.prompt + r.output) for r in starting]
+    return ends + [(r.prompt + r.output - r.tokens, stored(r.prompt + r.output)) for r in starting]

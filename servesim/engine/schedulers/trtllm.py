@@ -12,6 +12,7 @@ Chunks = list[tuple[Request, int]]
 
 
 class TensorRtLlm(Scheduler):
+    allows_skipping = True
     samples_first_token = False
 
     def __init__(self, settings: Settings) -> None:

@@ -6,6 +6,8 @@ from servesim.engine.schedulers.base import Scheduler
 
 
 class Vllm(Scheduler):
+    allows_skipping = True
+
     def schedule(self, rank: Rank) -> Limit | None:
         budget = self.budget_for_prompts(rank)
         if rank.prefilling and budget > 0:

@@ -1,0 +1,153 @@
+"""The prefix cache of a model with windowed or recurrent layers.
+
+To resume at a position, such a model needs a *checkpoint* there as well as the KV of its full
+layers: the window before that position, and the recurrent state at it. Checkpoints take blocks
+and are evicted like any others. They are kept at the end of a prompt, at the end of a reply, and
+where a prompt forks from a cached one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from servesim.engine.cache import PrefixCache
+from servesim.engine.config import Settings
+from servesim.engine.request import Request
+
+_KEY_STRIDE = 1 << 64  # Prefix ids are 64-bit, so each kind of layer gets keys of its own.
+
+
+@dataclass(slots=True)
+class _Window:
+    tokens: int
+    most_blocks: int
+    groups: int
+    offset: int
+    references: dict[int, int] = field(default_factory=dict)
+
+
+class CheckpointCache(PrefixCache):
+    """Running requests share the part of a prefix that stays in their windows to their ends."""
+
+    def __init__(self, settings: Settings, tokens_per_id: int) -> None:
+        super().__init__(settings, tokens_per_id)
+        self._states_at_forks = settings.states_at_forks
+        self._state_offset = _KEY_STRIDE * (1 + len(settings.windows))
+        self._windows = [
+            _Window(window.tokens, most, groups, _KEY_STRIDE * (1 + kind))
+            for kind, (window, (most, groups)) in enumerate(
+                zip(settings.windows, self.rule.windows, strict=True)
+            )
+        ]
+
+    def blocks_in_use(self, request: Request) -> int:
+        ids, depth = request.prefix_ids, self.match(request)[1] // self.tokens_per_id
+        return super().blocks_in_use(request) + sum(
+            self._size(window, at)
+            for window in self._windows
+            for at in range(self._first_lasting(window, request), min(depth, len(ids)))
+            if ids[at] in window.references
+        )
+
+    def acquire(self, request: Request) -> int:
+        request.fork_ids = super()._matched_ids(request, offloaded=True)
+        shared = super().acquire(request) + self._pin_windows(request, request.computed)
+        if depth := self._matched_ids(request, offloaded=True):
+            self._keep(request, depth, with_state=True)
+        return shared
+
+    def publish(self, request: Request, tokens: int) -> int:
+        start = request.window_ids
+        shared = super().publish(request, tokens) + self._pin_windows(request, tokens)
+        if start < request.fork_ids <= request.window_ids:
+            self._keep(request, request.fork_ids, self._states_at_forks)
+        if tokens == request.tokens:
+            self._keep_end(request, tokens - 1)
+        elif not self._states_at_forks:
+            self._keep_end(request, tokens)
+        return shared
+
+    def release(self, request: Request, tokens: int, returns: bool) -> int:
+        shared = self._pin_windows(request, tokens) + super().release(request, tokens, returns)
+        for window in self._windows:
+            references = window.references
+            for at in reversed(range(self._first_lasting(window, request), request.window_ids)):
+                id_ = request.prefix_ids[at]
+                if others := references.pop(id_) - 1:
+                    references[id_] = others
+                    shared -= self._size(window, at)
+                else:
+                    self._store(id_ + window.offset, self._size(window, at))
+        self._keep_end(request, tokens)
+        request.window_ids = 0
+        return shared
+
+    def _matched_ids(self, request: Request, offloaded: bool) -> int:
+        """The deepest checkpoint within the KV that the full layers have."""
+        ids = request.prefix_ids
+        depth = super()._matched_ids(request, offloaded)
+        if self.rule.state_blocks:  # A state cannot be wound back to leave a token to run.
+            depth = min(depth, (request.tokens - 1) // self.tokens_per_id)
+        while depth and (missing := self._last_missing(ids, depth, offloaded)) is not None:
+            depth = missing
+        return depth
+
+    def _last_missing(self, ids: Sequence[int], depth: int, offloaded: bool) -> int | None:
+        """The place of an id whose window or state the checkpoint at `depth` lacks."""
+        gpu, cpu = self.idle.sizes, self.cpu.sizes if offloaded else {}
+        state = ids[depth - 1] + self._state_offset
+        if self.rule.state_blocks and state not in gpu and state not in cpu:
+            return depth - 1
+        for window in self._windows:
+            for at in reversed(self._within(window, depth)):
+                key = ids[at] + window.offset
+                if ids[at] not in window.references and key not in gpu and key not in cpu:
+                    return at
+        return None
+
+    def _own_blocks(self, request: Request) -> int:
+        """Part of a window or a state is of no use."""
+        own = self.left_behind.get(request.index)
+        if own is None or self.idle.sizes.get(own.key) == self.rule.in_all_groups(own.blocks):
+            return own.start + own.blocks if own else 0
+        slid = any(own.start + own.blocks > window.most_blocks for window in self._windows)
+        return 0 if slid or self.rule.state_blocks else super()._own_blocks(request)
+
+    def _pin_windows(self, request: Request, tokens: int) -> int:
+        """Hold the windows' ids among the first `tokens`, and return the blocks newly shared."""
+        ids, shared = request.prefix_ids, 0
+        end = max(request.window_ids, min(tokens // self.tokens_per_id, len(ids)))
+        for window in self._windows:
+            references = window.references
+            for at in range(max(request.window_ids, self._first_lasting(window, request)), end):
+                if others := references.get(ids[at], 0):
+                    shared += self._size(window, at)
+                else:
+                    self.idle.take(ids[at] + window.offset)
+                references[ids[at]] = others + 1
+        request.window_ids = end
+        return shared
+
+    def _keep_end(self, request: Request, tokens: int) -> None:
+        """A state from beyond the last id is of no use to other requests."""
+        depth, known = tokens // self.tokens_per_id, len(request.prefix_ids)
+        self._keep(request, min(depth, known), with_state=depth <= known)
+
+    def _keep(self, request: Request, depth: int, with_state: bool) -> None:
+        ids = request.prefix_ids
+        for window in self._windows:
+            for at in reversed(self._within(window, depth)):
+                if ids[at] not in window.references:
+                    self._store(ids[at] + window.offset, self._size(window, at))
+        if depth and with_state and self.rule.state_blocks:
+            self._store(ids[depth - 1] + self._state_offset, self.rule.state_blocks)
+
+    def _within(self, window: _Window, depth: int) -> range:
+        """The places of the ids in the window that ends at `depth`."""
+        return range(max(0, depth + -window.tokens // self.tokens_per_id), depth)
+
+    def _first_lasting(self, window: _Window, request: Request) -> int:
+        """The place of the first id that never leaves the request's window."""
+        return max(0, -((window.tokens - request.prompt - request.output) // self.tokens_per_id))
+
+    def _size(self, window: _Window, at: int) -> int:
+        return window.groups * min(self._blocks(at + 1) - self._blocks(at), window.most_blocks)
