@@ -7,5 +7,5 @@ memory_gb_s: 8000
 tflops: {bf16: 2500, fp8: 5000, fp4: 10000}
 link_gb_s: 900
 link_domain: 72
-network_gb_s: 100
+network_gb_s: 50
 host_gb_s: 450

@@ -132,3 +132,9 @@ def test_a_changed_spec_does_not_pass_for_the_bundled_gpu():
 
 def test_bundled_tables_take_at_most_15_mib():
     assert 0 < sum(path.stat().st_size for path in KERNEL_TABLES.glob("*/*")) <= 15 * 2**20
+
+
+def test_specs_give_the_figures_of_the_servers_that_are_sold():
+    """The Server Edition's memory, and one 400 Gb/s network card for each GPU."""
+    assert load_gpu("rtx-pro-6000").memory_gb_s == 1597
+    assert load_gpu("b200").network_gb_s == load_gpu("gb200").network_gb_s == 400 / 8
