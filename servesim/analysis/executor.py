@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from servesim.errors import InputError
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
+from servesim.files.signals import restore_signals
 from servesim.options.base import Options
 
 Task = TypeVar("Task")
@@ -121,13 +122,14 @@ def _on_local_cores(workers: int) -> Iterator[Executor]:
     finally:
         # Shutting down alone would wait for the tasks that are running.
         for process in set(multiprocessing.active_children()) - others:
-            process.terminate()
+            process.kill()
         pool.shutdown()
 
 
 def _follow_parent() -> None:
     """Leave Ctrl-C to the parent, and end with it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    restore_signals()  # A forked worker would take the parent's SystemExit for its task's error.
 
     def watch() -> None:
         parent = multiprocessing.parent_process()

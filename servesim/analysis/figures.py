@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,8 +72,11 @@ def log_axis(axis: Any) -> None:
 def save_figure(figure: "Figure", path: Path) -> None:
     """Write PNG, SVG or PDF, as the suffix says."""
     check_figure_path(path)
-    with _style(), replacing(path) as draft:
-        figure.savefig(draft, format=path.suffix[1:].lower())
+    image = BytesIO()  # Matplotlib's PDF writer would hide a full disk behind an error of its own.
+    with _style():
+        figure.savefig(image, format=path.suffix[1:].lower())
+    with replacing(path) as draft:
+        draft.write_bytes(image.getvalue())
 
 
 @contextmanager

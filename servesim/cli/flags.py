@@ -2,8 +2,9 @@
 
 import inspect
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields
 from os.path import expanduser
 from pathlib import Path
@@ -49,6 +50,17 @@ def output(name: str, help: str) -> Any:
     return typer.Option(name, help=help, rich_help_panel="Output", show_default=False)
 
 
+def refuse_repeats(subcommand: Any, words: list[str]) -> None:
+    """Refuse a flag that takes one value and is given twice, of which typer would keep the last."""
+    context = typer.Context(subcommand, resilient_parsing=True)
+    *_, given = subcommand.make_parser(context).parse_args(list(words))
+    with _exit_on_bad_input():
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple:
+                names = " or ".join((*option.opts, *option.secondary_opts))
+                raise InputError(f"{names} is given twice, and takes one value. Keep one.")
+
+
 @contextmanager
 def _exit_on_bad_input() -> Iterator[None]:
     try:
@@ -65,8 +77,9 @@ def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
 
 def _protect(config: Path | None, arguments: Mapping[str, Any]) -> None:
     for path in arguments.values():
-        if config and isinstance(path, Path) and path.exists() and path.samefile(config):
-            raise InputError(f"{path} is an input of this command. Choose another output path.")
+        with suppress(OSError):  # The command itself reports a path that cannot be used.
+            if config and isinstance(path, Path) and path.samefile(config):
+                raise InputError(f"{path} is an input of this command. Choose another output path.")
 
 
 def _use_config(context: typer.Context, path: Path | None) -> Path | None:
@@ -97,13 +110,15 @@ def _read_config(context: typer.Context, path: Path) -> dict[str, Any]:
         if name.startswith("--") and name != "--config"
     }
     values: dict[str, Any] = {}
+    seen = set()
     for key, value in read_document(path, numbers_as_text=True).items():
         name = "-".join(str(key).lower().replace("_", " ").split()).lstrip("-")
         if name not in options:
             raise unknown(f"key in {path}:", key, options)
         option = options[name]
-        if option.name in values:
+        if option.name in seen:
             raise InputError(f"{path} sets {option.opts[0][2:]} twice. Keep one.")
+        seen.add(option.name)
         if f"--{name}" in option.secondary_opts and value is not None:
             if not isinstance(value, bool):
                 raise InputError(f"{path}: {key} is {value}. Give true or false.")
@@ -129,16 +144,19 @@ def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
         kind = hints[spec.name]
         if get_origin(kind) in (Union, UnionType):
             kind = get_args(kind)[0]
+        notes = [spec.metadata["help"]]
         if get_origin(kind) is tuple:
+            notes.append("Repeatable.")
             item = get_args(kind)[0]
             kind = GenericAlias(list, item if inspect.isclass(item) else str)
         name = flag(spec.name)
         if kind is bool and spec.default is not False:
             name += "/" + flag(f"no_{spec.name}")
-        silent = spec.default in (MISSING, None, ()) or spec.default is False
+        if spec.default not in (MISSING, None, ()) and spec.default is not False:
+            notes.append(f"Default: {spec.default}.")
         declaration = typer.Option(
             name,
-            help=spec.metadata["help"] + ("" if silent else f" Default: {spec.default}."),
+            help=" ".join(notes),
             rich_help_panel=spec.metadata["panel"],
             show_default=False,
             case_sensitive=False,

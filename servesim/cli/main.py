@@ -6,10 +6,22 @@ import typer
 from typer.core import TyperGroup
 
 from servesim.cli import compare, explain, fit, listing, measure, simulate, tables, trace, validate
-from servesim.cli.flags import command
+from servesim.cli.flags import command, refuse_repeats
+from servesim.cli.terminal import exit_on_failed_output
+from servesim.files.signals import exit_on_signals
 
 
 class _Group(TyperGroup):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with exit_on_signals(), exit_on_failed_output():
+            return super().main(*args, **kwargs)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, subcommand, words = super().resolve_command(ctx, args)
+        if subcommand:
+            refuse_repeats(subcommand, words)
+        return name, subcommand, words
+
     def get_help_option(self, ctx: Any) -> Any:
         # To read an absent --help as None, typer would load pydantic before a command's help.
         if option := super().get_help_option(ctx):

@@ -70,13 +70,13 @@ def report(
     reports = report_tables(tables, _gpu(gpu))
     figure = plot_tables(reports) if plot else None
     summary = pd.DataFrame([one.summary() for one in reports])
-    _print_coverage("Coverage", summary)
-    console().print()
-    _print_table("Errors (median / 90th percentile), and median speeds", summary, _QUALITY)
     if csv:
         write_csv(csv, summary)
     if plot and figure:
         save_figure(figure, plot)
+    _print_coverage("Coverage", summary)
+    console().print()
+    _print_table("Errors (median / 90th percentile), and median speeds", summary, _QUALITY)
 
 
 def list_tables(

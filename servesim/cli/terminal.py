@@ -1,10 +1,11 @@
 """What every command needs to talk to a terminal."""
 
+import errno
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import TextIOWrapper
 from math import isnan
@@ -14,6 +15,30 @@ from rich.segment import Segment
 from rich.table import Column, Table
 
 GIB = 2**30
+
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
+
+
+@contextmanager
+def exit_on_failed_output() -> Iterator[None]:
+    """End with a message if standard output cannot be written, and quietly if its reader left."""
+    try:
+        try:
+            yield
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        if error.errno != errno.EPIPE:
+            with suppress(OSError):
+                where = error.filename or "to standard output"
+                print(f"error: Cannot write {where}: {error.strerror}.", file=sys.stderr)
+        # As it exits, Python would try again to flush what is left, and report that failure too.
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        sys.exit(1 if error.errno == errno.EPIPE else 2)
 
 
 def console() -> Console:

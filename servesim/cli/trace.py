@@ -30,9 +30,9 @@ def summary(
     from servesim.analysis.trace_summary import summarize_trace
 
     result = summarize_trace(traffic)
-    _report(result)
     if plot:
         result.plot(plot)
+    _report(result)
 
 
 @app.command()

@@ -1,8 +1,10 @@
 """YAML and JSON documents, and their validation into pydantic models."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,7 +51,13 @@ def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise InputError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
         data = path.read_bytes()
-        document = json.loads(data) if path.suffix.lower() == ".json" else yaml.load(data, loader)
+        if path.suffix.lower() != ".json":
+            document = yaml.load(data, loader)
+        elif numbers_as_text:
+            unique = partial(_unique_keys, path)
+            document = json.loads(data, parse_int=str, parse_float=str, object_pairs_hook=unique)
+        else:
+            document = json.loads(data)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -60,6 +68,13 @@ def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path} should hold keys and values, such as 'name: value'.")
     return document
+
+
+def _unique_keys(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise InputError(f"{path}: '{key}' is repeated.")
+    return dict(pairs)
 
 
 def validated(

@@ -1,15 +1,21 @@
 """Writing files so that a failure loses nothing and leaves nothing half written."""
 
+import errno
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from servesim.errors import InputError
+from servesim.files.signals import exit_on_signals
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_STANDARD_OUTPUT = 1
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None] = ()) -> None:
@@ -17,39 +23,51 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | 
     sources = [Path(path) for path in inputs if path and Path(path).exists()]
     seen: set[Path] = set()
     for path in filter(None, outputs):
-        target = path.resolve()
-        if path.exists() and any(path.samefile(source) for source in sources):
-            raise InputError(f"{path} is an input of this command. Choose another output path.")
-        if target in seen:
-            raise InputError(f"{path} is given for two outputs. Give each its own path.")
-        if path.exists() and not path.is_file():
-            raise InputError(f"Cannot write {path}: it is not a regular file. Give a file name.")
-        if not target.parent.is_dir():
-            raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
-        probe = _draft_of(target)
-        try:
-            probe.touch()
-            probe.unlink()
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        seen.add(target)
+        with refusing_os_errors(path):
+            target = _target_of(path)
+            if path.exists() and any(path.samefile(source) for source in sources):
+                raise InputError(f"{path} is an input of this command. Choose another output path.")
+            if target in seen:
+                raise InputError(f"{path} is given for two outputs. Give each its own path.")
+            if _is_standard_output(path):
+                raise InputError(f"{path} is standard output, where the report goes. Give a file.")
+            if not target.parent.is_dir():
+                raise InputError(
+                    f"Cannot write {path}: there is no folder {path.parent}. Create it."
+                )
+            with _draft_for(path):
+                seen.add(target)
 
 
 @contextmanager
 def replacing(path: Path, make_folder: bool = False) -> Iterator[Path]:
     """Yield a draft with the same suffix, which takes the place of `path` if all goes well."""
-    target = path.resolve()
-    draft = _draft_of(target)
-    try:
-        if make_folder:
-            target.parent.mkdir(parents=True, exist_ok=True)
+    with refusing_os_errors(path), _draft_for(path, make_folder) as draft:
         yield draft
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+        _sync_if_replacing(draft, path)
+        draft.replace(_target_of(path))
+
+
+def replace_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
+    """Have each function write a draft of its file. Either all the files are replaced, or none."""
+    drafts: dict[Path, Path] = {}
+
+    def rename_remaining() -> None:
+        for path, draft in drafts.items():
+            with refusing_os_errors(path), suppress(FileNotFoundError):
+                draft.replace(_target_of(path))
+
+    with ExitStack() as stack:
+        for path, write in writers.items():
+            with refusing_os_errors(path):
+                drafts[path] = stack.enter_context(_draft_for(path, make_folder=True))
+                write(drafts[path])
+                _sync_if_replacing(drafts[path], path)
+        try:
+            rename_remaining()
+        except (KeyboardInterrupt, SystemExit):
+            rename_remaining()
+            raise
 
 
 def write_text(path: Path, text: str) -> None:
@@ -67,5 +85,70 @@ def write_csv(path: Path, frame: "pd.DataFrame") -> None:
         )
 
 
-def _draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.stem}.{os.getpid()}.draft{path.suffix}")
+@contextmanager
+def refusing_os_errors(path: Path) -> Iterator[None]:
+    """Report a failure to write `path` as bad input."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write {path}: {cause}.") from None
+
+
+@contextmanager
+def _draft_for(path: Path, make_folder: bool = False) -> Iterator[Path]:
+    """An empty file beside the one that `path` names, with that file's owner and permissions."""
+    target = _target_of(path)
+    if make_folder:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    old = _replaceable_status(path)
+    draft = target.with_name(f".{path.stem[:40]}.{os.urandom(4).hex()}.draft{path.suffix[:20]}")
+    with exit_on_signals():
+        try:
+            draft.touch(0o600 if old else 0o666, exist_ok=False)
+            if old:
+                _inherit_access(draft, target, old)
+            yield draft
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _replaceable_status(path: Path) -> os.stat_result | None:
+    """None if there is no file yet. A rename would replace even a device or a read-only file."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        raise InputError(f"Cannot write {path}: it is not a regular file. Give a file name.")
+    if not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, "")
+    return status
+
+
+def _inherit_access(draft: Path, target: Path, old: os.stat_result) -> None:
+    """Only root may keep another user as the owner, and some file systems have no modes."""
+    for owner in (-1, old.st_uid):
+        with suppress(OSError):
+            shutil.chown(draft, owner, old.st_gid)
+    with suppress(OSError):
+        shutil.copystat(target, draft)  # This copies access control lists too.
+
+
+def _sync_if_replacing(draft: Path, path: Path) -> None:
+    """Otherwise a power cut just after the rename could leave neither the old data nor the new."""
+    if path.exists():
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def _target_of(path: Path) -> Path:
+    """A symbolic link stays, and the file that it points to is written."""
+    return Path(os.path.realpath(path))
+
+
+def _is_standard_output(path: Path) -> bool:
+    with suppress(OSError):
+        return os.path.samestat(path.stat(), os.fstat(_STANDARD_OUTPUT))
+    return False

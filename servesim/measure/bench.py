@@ -13,6 +13,7 @@ from servesim.measure.cpu import cpu_model
 from servesim.measure.records import LOST_IN_NOISE, Device, Result
 from servesim.measure.runner import PROBLEMS, Call, format_of, load_runners, runners_for
 from servesim.measure.stopwatch import MOST_SAMPLES, Run, samples_s, uncached_samples_s
+from servesim.measure.worker import follow_parent
 from servesim.ops import Op
 
 CHECK_LOADS = {1: (40,), 2: (2, 100)}
@@ -105,6 +106,7 @@ def _open_cpu() -> Device:
 def serve(bench_type: type[Bench] = Bench) -> None:
     """Send the device, and then answer each (method, arguments). An error ends the process."""
     descriptor, kind, rank, ranks, meeting = sys.argv[1:]
+    follow_parent()
     torch.set_grad_enabled(False)
     parent, bench = Connection(int(descriptor)), bench_type(kind, int(rank))
     if int(ranks) > 1:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Thread
 from typing import Any
 
 from servesim.measure.records import Device
@@ -50,7 +51,7 @@ class Worker:
         for connection, process in self._processes.items():
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # The group includes its compilers.
-            process.wait()
+            process.communicate()
             connection.close()
         self._processes.clear()
         self._scratch.cleanup()
@@ -62,7 +63,7 @@ class Worker:
         with theirs, self._log(rank).open("wb") as log:
             self._processes[ours] = subprocess.Popen(
                 [sys.executable, "-P", "-m", self._module, *arguments],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
@@ -102,6 +103,16 @@ class Worker:
 
     def _log(self, rank: int) -> Path:
         return Path(self._scratch.name, f"{rank}.log")
+
+
+def follow_parent() -> None:
+    """In a worker: end with the parent, compilers included, even if it is killed."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)  # The parent holds the other end, and never writes.
+        os.killpg(0, signal.SIGKILL)
+
+    Thread(target=watch, daemon=True).start()
 
 
 def _environment() -> dict[str, str]:

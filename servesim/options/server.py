@@ -136,7 +136,7 @@ class Tuning(Options):
         ge=0.01,
     )
     tables: tuple[Path, ...] = _timings(
-        (), help="A folder of your kernel tables, which beat the bundled ones. Repeatable."
+        (), help="A folder of your kernel tables, which beat the bundled ones."
     )
     profile: Path | None = _timings(None, help="Constants from 'servesim calibrate fit'.")
 

@@ -9,10 +9,8 @@ from servesim.options.compute import Compute
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Compute):
-    suite: tuple[str, ...] = option((), help="Only this suite's cases. Repeatable.", panel="Cases")
-    tables: tuple[Path, ...] = option(
-        (), help="A folder of your kernel tables. Repeatable.", panel="Timings"
-    )
+    suite: tuple[str, ...] = option((), help="Only this suite's cases.", panel="Cases")
+    tables: tuple[Path, ...] = option((), help="A folder of your kernel tables.", panel="Timings")
     profile: Path | None = option(
         None, help="Constants from 'servesim calibrate fit'.", panel="Timings"
     )

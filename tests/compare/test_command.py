@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from servesim.files.bundled import MODEL_SPECS
+from tests.lines import overriding
 
 BASE = "compare --model qwen3-8b --gpu h100 --input-len 2000 --output-len 20 --workers 1"
 QUICK = "--num-requests 200 --pp 1 --max-num-batched-tokens 4096 --max-num-seqs 32"
@@ -28,7 +29,7 @@ def test_outputs_keep_a_hostile_name_as_text(cli, tmp_path, monkeypatch):
     (tmp_path / "m.yaml").write_text(spec.replace("qwen3-8b", '"<script>$x^$[red]\\ntouch y"'))
     (tmp_path / "ask.yaml").write_text("gpus: 2\ntp: [1, 2]\nttft-ms: 800\nprice: 2\n")
     flags = "--model m.yaml --config ask.yaml --csv all.csv --plot out.pdf --html out.html"
-    printed = cli(f"{BASE} {QUICK} {flags}")
+    printed = cli(overriding(f"{BASE} {QUICK} {flags}"))
 
     rows = pd.read_csv("all.csv")
     assert rows["meets_slo"].dtype == bool
@@ -49,7 +50,7 @@ def test_outputs_keep_a_hostile_name_as_text(cli, tmp_path, monkeypatch):
     [("--tpot-ms 0.1", "TPOT binds"), ("--max-model-len 9", "rejects"), ("--output-len 1", "Best")],
 )
 def test_odd_results_are_finished_runs(cli, tmp_path, flags, said):
-    assert said in cli(f"{BASE} {QUICK} --gpus 1 {flags} --plot {tmp_path}/out.png")
+    assert said in cli(overriding(f"{BASE} {QUICK} --gpus 1 {flags} --plot {tmp_path}/out.png"))
     assert (tmp_path / "out.png").exists()
 
 

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from servesim.cli.main import app
 from servesim.kernels.table import Table, write_table
 from servesim.ops import Gemm
+from tests.lines import overriding
 
 
 @dataclass
@@ -36,7 +37,7 @@ def run(cli, folder):
 
     def run(flags):
         outputs = "--json out.json --requests out.csv"
-        result = cli(f"simulate --model llama-3.1-8b --gpu h100 {outputs} {flags}")
+        result = cli(overriding(f"simulate --model llama-3.1-8b --gpu h100 {outputs} {flags}"))
         assert result.exit_code == 0, result.output
         document = json.loads((folder / "out.json").read_text(), parse_constant=pytest.fail)
         return Outputs(result.stdout, document, pd.read_csv(folder / "out.csv"))

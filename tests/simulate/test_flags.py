@@ -3,9 +3,12 @@
 from dataclasses import fields
 
 import pytest
+import typer
 
 from servesim import Server
+from servesim.cli.main import app
 from servesim.options.base import flag
+from tests.lines import overriding
 
 SIMULATE = "simulate --model llama-3.1-8b --gpu h100"
 BURST = "--input-len 1000:2000 --output-len 20:40 --num-requests 32"
@@ -102,7 +105,39 @@ def test_a_flag_takes_effect(run, folder, name):
     ],
 )
 def test_a_flag_that_cannot_apply_is_refused(refused, flags):
-    assert refused(f"{SIMULATE} {ALONE} {flags}").startswith(f"error: {flags.split()[0]} ")
+    message = refused(overriding(f"{SIMULATE} {ALONE} {flags}"))
+    assert message.startswith(f"error: {flags.split()[0]} ")
+
+
+def flags_by_command(command, words=""):
+    for word, subcommand in getattr(command, "commands", {}).items():
+        yield from flags_by_command(subcommand, f"{words} {word}")
+    yield from ((words, each) for each in command.params if each.opts[0].startswith("--"))
+
+
+def test_every_flag_of_every_command_is_refused_twice_or_says_that_it_repeats(capsys):
+    program = typer.main.get_command(app)
+    for words, option in flags_by_command(program):
+        assert option.multiple == ("Repeatable" in option.help)
+        name = option.opts[0]
+        again = (option.secondary_opts or [name])[0]
+        twice = [name, again] if option.is_flag else [name, "1", f"{again}=1"]
+        if not option.multiple:
+            assert program([*words.split(), *twice], standalone_mode=False) == 2
+            names = " or ".join(dict.fromkeys([name, again]))
+            assert capsys.readouterr().err.startswith(f"error: {names} is given twice")
+
+
+def test_a_value_that_looks_like_a_flag_is_no_repeat(cli, folder):
+    assert cli(f"{SIMULATE} {ALONE} --json --json").exit_code == 0
+    assert (folder / "--json").exists()
+
+
+def test_a_json_config_file_is_read_as_a_yaml_one_is(run, refused, folder):
+    (folder / "c.json").write_text('{"engine-version": 0.10, "tp": 2}')
+    assert run(f"{ALONE} --config c.json").json["settings"]["engine_version"] == "0.10"
+    (folder / "c.json").write_text('{"tp": 1, "tp": 2}')
+    assert "'tp' is repeated" in refused(f"{SIMULATE} {ALONE} --config c.json")
 
 
 def test_a_flag_beats_the_config_file(run, folder):
@@ -141,6 +176,8 @@ def test_a_value_in_the_config_file_means_what_it_does_as_a_flag(run, folder):
         ("tp: 0", "--tp is 0"),
         ("tp: [1, 2]", "c.yaml: tp holds several values"),
         ("max-num-seqs: 4\nmax_num_seqs: 8", "max-num-seqs twice"),
+        ("tp: 1\ntp: 2", "line 2: 'tp' is repeated"),
+        ("async-scheduling: true\nno-async-scheduling: true", "async-scheduling twice"),
         ("no-async-scheduling: maybe", "true or false"),
         ("tp: 1\n  pp: 2", "c.yaml, line 2"),
         ("- tp", "keys and values"),
