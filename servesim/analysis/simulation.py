@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,17 +72,16 @@ def simulate(
     if measure and isinstance(server, Deployment):
         raise InputError("A Deployment already has its timings. To measure, give its Server.")
     deployment = server if isinstance(server, Deployment) else Deployment(server)
-    trace = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
-    workload, measured = (
-        (trace.workload, trace.measured) if isinstance(trace, Trace) else (trace, None)
-    )
+    given = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
+    trace = given if isinstance(given, Trace) else Trace(given, "Workload")
+    workload = trace.workload.from_zero()
     if measure:
         deployment = _with_measured_kernels(deployment.server, workload, progress)
     cluster = deployment.cluster(router, scheduler)
     report = (lambda done: progress(done, len(workload))) if progress else None
     records = run(cluster, workload, progress=report)
     memory = deployment.pool.memory()
-    return Simulation(deployment, cluster, memory, workload, records, measured)
+    return Simulation(deployment, cluster, memory, replace(trace, workload=workload), records)
 
 
 def _with_measured_kernels(
@@ -101,10 +100,17 @@ class Simulation:
     cluster: Cluster
     memory: Memory
     """Of the main pool."""
-    workload: Workload
+    trace: Trace
     records: Records
-    measured: Measured | None = None
-    """What a real server did, where the trace is a benchmark's result."""
+
+    @property
+    def workload(self) -> Workload:
+        return self.trace.workload
+
+    @property
+    def measured(self) -> Measured | None:
+        """What a real server did, where the trace is a benchmark's result."""
+        return self.trace.measured
 
     @property
     def pools(self) -> dict[str, tuple[PoolModel, PoolRecords]]:
@@ -165,7 +171,9 @@ class Simulation:
 
     @cached_property
     def requests(self) -> pd.DataFrame:
-        """A row for each request, rejected ones included."""
+        """A row for each request, rejected ones included. As a trace, it gives this load again."""
+        from servesim.workload.export import optional_columns
+
         rows = self.records.requests
         columns: dict[str, Any] = {
             "arrival_s": rows["sent_ps"] / PS_PER_S,
@@ -177,7 +185,9 @@ class Simulation:
             "prefix_hit_tokens": rows["hit_tokens"],
             "preemptions": rows["preemptions"],
         }
-        return pd.DataFrame(columns, copy=False)
+        if self.workload.concurrency or self.workload.turns:  # Then the run decides when to send.
+            columns["ready_s"] = self.workload.arrival_s
+        return pd.DataFrame(columns | optional_columns(self.workload), copy=False)
 
     @cached_property
     def replicas(self) -> pd.DataFrame:
@@ -227,6 +237,7 @@ class Simulation:
         """What `--json` writes."""
         versus = self.versus_measured
         return self.metrics | {
+            "trace": self.trace.to_dict(),
             "intervals": {name: list(ends) for name, ends in self.intervals.items()},
             "rejections": dict(self.rejections),
             "ttft_split_ms": self.ttft_split_ms,

@@ -51,6 +51,7 @@ def _print(result: "Comparison") -> None:
     for row in rows[:MOST_ROWS].itertuples(index=False):
         listing.add_row(*row)
     terminal.print(result.title, style="bold")
+    terminal.print(result.trials.load.describe(), soft_wrap=True)
     terminal.print("", listing, "")
     terminal.print(f"Candidates: {tally(result)}. --csv lists each, with its reason.")
     for finding in result.findings():

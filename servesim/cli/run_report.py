@@ -49,6 +49,7 @@ def _facts(pairs: Iterable[tuple[str, str]]) -> Table:
 def _load(run: Simulation) -> Facts:
     metrics = run.metrics
     completed, rate = metrics["completed"], metrics["output_throughput"]
+    yield "Load", run.trace.describe()
     if completed:
         pace = f"{figure(run.duration_s)} s, {figure(metrics['request_throughput'])} per second"
         yield "Requests", f"{completed:,} completed in {pace}"

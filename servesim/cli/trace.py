@@ -60,7 +60,7 @@ def _report(result: "TraceSummary") -> None:
 def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
     workload = result.workload
     yield "Trace", result.name
-    yield "Format", result.trace.format
+    yield "Format", result.trace.kind
     chats = f" in {len(workload.openers):,} chats" if workload.turns else ""
     yield "Requests", f"{len(workload):,}{chats}"
     if result.empty_requests:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, NonNegativeFloat
 
 from servesim.errors import InputError, unknown
-from servesim.files.documents import Spec, read_spec
+from servesim.files.documents import Spec, SpecFile, read_spec
 from servesim.hardware.gpu import Gpu
 
 SHIPPED = Path(__file__).with_name("constants.yaml")
@@ -71,18 +71,16 @@ class Band(Spec):
     """The share of that which remains once a profile is fitted."""
 
 
-class Shipped(Spec):
+class Shipped(SpecFile):
     """`values` are by owner: an engine, a GPU generation, or `all`. `bands` are by latency."""
 
-    format: Literal[1] = 1
     values: dict[str, dict[str, float]]
     bands: dict[str, Band] = Field(default_factory=dict)
 
 
-class Profile(Spec):
+class Profile(SpecFile):
     """Constants fitted to one user's server."""
 
-    format: Literal[1] = 1
     engine: str
     gpu: str
     constants: dict[str, float]
@@ -121,7 +119,7 @@ def load_constants(engine: str, gpu: Gpu, profile_path: Path | None = None) -> C
     if profile_path is None:
         return constants
     profile = read_profile(profile_path)
-    if (profile.engine, profile.gpu) != (engine, gpu.name):
+    if (profile.engine, profile.gpu.lower()) != (engine, gpu.name.lower()):
         raise InputError(
             f"{profile_path} was fitted for {profile.engine} on {profile.gpu}, not {engine} on "
             f"{gpu.name}. Fit a profile on that server, or leave --profile out."

@@ -1,19 +1,21 @@
 """YAML and JSON documents, and their validation into pydantic models."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from servesim.errors import InputError
+from servesim.files.streams import read_text
 
-MAX_DOCUMENT_BYTES = 64 * 2**20
+MAX_JSON_BYTES = 64 * 2**20
+MAX_YAML_BYTES = 2**20
+MAX_YAML_VALUES = 100_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,57 +26,70 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class SpecFile(Spec):
+    """The whole of a file that people edit. Letter case matters only in the names they choose."""
+
+    format: Literal[1] = 1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, values: Any) -> Any:
+        values = _in_lower_case(values)
+        if isinstance(values, dict) and values.get("format") in ("1", "1.0"):
+            values["format"] = 1
+        return values
+
+
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+    """Keeps numbers as they were typed. YAML reads 10:50 as 650, 010 as 8 and 0.10 as 0.1."""
+
+    values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Counts what each alias stands for, since a few nested ones make billions of values."""
+        before, is_alias = self.values, self.check_event(yaml.AliasEvent)
+        node: Any = super().compose_node(parent, index)
+        if is_alias:  # A node that is not yet counted would contain itself.
+            self.values += getattr(node, "size", MAX_YAML_VALUES)
+        else:
+            self.values += 1 + len(node.value) // 100
+            node.size = self.values - before
+        if self.values > MAX_YAML_VALUES:
+            raise ValueError(f"it is over the limit of {MAX_YAML_VALUES:,} values, with aliases")
+        return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen: set[str] = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is repeated", key.start_mark)
-            seen.add(str(key.value))
+        _unique((str(key.value), key) for key, _ in node.value)
         return super().construct_mapping(node, deep)
 
 
-class _TextLoader(_Loader):
-    """Keeps numbers as they were typed. YAML reads 10:50 as 650, 010 as 8 and 0.10 as 0.1."""
-
-
-for _tag in ("int", "float"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+for _tag in ("int", "float", "timestamp"):
+    _Loader.add_constructor(
+        f"tag:yaml.org,2002:{_tag}", lambda _, node: re.sub(r"(?i)\.(?=inf)", "", node.value)
+    )
 
 
 def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
-    """The mapping in a JSON file, or in a YAML file under any other suffix."""
-    loader = _TextLoader if numbers_as_text else _Loader
+    """The mapping in a JSON file, or in a YAML file under any other suffix.
+
+    `numbers_as_text` reads JSON as YAML is read. Without it, JSON is read as transformers does.
+    """
+    as_typed = {"parse_int": str, "parse_float": str, "object_pairs_hook": _unique}
+    rules: Any = as_typed if numbers_as_text else {}
+    is_json = path.name.lower().endswith((".json", ".json.gz"))
+    text = read_text(path, MAX_JSON_BYTES if is_json else MAX_YAML_BYTES)
+    # Text copied from a web page may have no-break spaces and Markdown's fences.
+    text = re.sub(r"(?m)^```.*", "", text.replace("\xa0", " "))
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
-        data = path.read_bytes()
-        if path.suffix.lower() != ".json":
-            document = yaml.load(data, loader)
-        elif numbers_as_text:
-            unique = partial(_unique_keys, path)
-            document = json.loads(data, parse_int=str, parse_float=str, object_pairs_hook=unique)
-        else:
-            document = json.loads(data)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        document = json.loads(text, **rules) if is_json else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}.") from None
-    except (yaml.YAMLError, json.JSONDecodeError, UnicodeError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:
         raise InputError(f"Cannot parse {path}: {str(error).splitlines()[0]}.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} should hold keys and values, such as 'name: value'.")
     return document
-
-
-def _unique_keys(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise InputError(f"{path}: '{key}' is repeated.")
-    return dict(pairs)
 
 
 def validated(
@@ -106,4 +121,29 @@ def validated(
 
 
 def read_spec(model: type[Model], path: Path) -> Model:
-    return validated(model, read_document(path), lambda key: f"{path}: {key}".rstrip(": "))
+    document = read_document(path, numbers_as_text=True)
+    return validated(model, document, lambda key: f"{path}: {key}".rstrip(": "))
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Refuses a repeated key, of which the parsers would silently keep the last."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            mark = getattr(value, "start_mark", None)
+            raise yaml.MarkedYAMLError(problem=f"'{key:.60}' is repeated", problem_mark=mark)
+        mapping[key] = value
+    return mapping
+
+
+def _in_lower_case(value: Any, key: str = "") -> Any:
+    if isinstance(value, dict):
+        lowered = {str(name).strip().lower(): item for name, item in value.items()}
+        if len(lowered) < len(value):
+            raise ValueError("a key is repeated in another letter case. Keep one.")
+        return {name: _in_lower_case(item, name) for name, item in lowered.items()}
+    if isinstance(value, list):
+        return [_in_lower_case(item, key) for item in value]
+    if isinstance(value, str):
+        return value.strip() if key in ("name", "devices", "gpu") else value.strip().lower()
+    return value

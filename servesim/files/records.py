@@ -1,14 +1,12 @@
 """JSON and JSON Lines files."""
 
 import json
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 from servesim.errors import InputError
-from servesim.files.streams import MAX_BYTES, check_size, open_text
-
-_NOT_DATA = ("//", "#", "```")
+from servesim.files.streams import MAX_LINE_BYTES, check_file, open_text
 
 
 def json_records(
@@ -20,28 +18,23 @@ def json_records(
     """
     number = str if numbers_as_text else None
     decoder = json.JSONDecoder(parse_int=number, parse_float=number, parse_constant=number)
-    for line, value in _values(path, decoder):
-        for record in value if isinstance(value, list) else (value,):
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, line {line}: expected a JSON object, in braces.")
-            yield line, record
-
-
-def _values(path: Path, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
-    size_bytes, first = 0, True
+    first = True
     with open_text(path) as file:
         for line, text in enumerate(file, 1):
-            size_bytes += len(text)
-            check_size(path, line, size_bytes)
             whole = text.rstrip().removesuffix(",")
-            if not whole or whole.startswith(_NOT_DATA):
+            if not whole or whole.startswith(("//", "#", "```")):
                 continue
-            if first and whole[0] + whole[-1] not in ("{}", "[]"):
-                whole = text + file.read(MAX_BYTES)  # One value that goes on over many lines.
+            if first and whole[0] + whole[-1] not in ("{}", "[]"):  # One value on many lines.
+                check_file(path, MAX_LINE_BYTES)
+                whole = text + file.read().rstrip("`\n")
             first = False
             try:
-                yield line, decoder.decode(whole)
+                value = decoder.decode(whole)
             except (ValueError, RecursionError) as error:
                 where = f"{path}, line {line + getattr(error, 'lineno', 1) - 1}"
                 reason = getattr(error, "msg", "too long or too deeply nested")
                 raise InputError(f"{where} is not valid JSON: {reason}.") from None
+            for record in value if isinstance(value, list) else (value,):
+                if not isinstance(record, dict):
+                    raise InputError(f"{path}, line {line}: expected a JSON object, in braces.")
+                yield line, record

@@ -1,54 +1,95 @@
-"""Opening an input file, gzipped or not."""
+"""Opening an input file, gzipped or not and in any usual encoding, within limits on its size."""
 
-import gzip
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
-import pyarrow as pa
+from isal import igzip, isal_zlib  # Several times as fast as gzip, so a limit is met in time.
 
 from servesim.errors import InputError
 
 MAX_BYTES = 2 * 2**30
+MAX_LINE_BYTES = 2**29
 MAX_ROWS = 50_000_000
+
+_START_BYTES = 2**16
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "windows-1252")
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """Yield the file's content. A failure to read or decode it becomes an InputError."""
+    """Yield the file's content. A failure to read it, or to hold it, becomes an InputError."""
     try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"Cannot read {path}: it is not a regular file.")
-        check_size(path, size_bytes=path.stat().st_size)
         with path.open("rb") as file:
-            zipped = file.peek(2)[:2] == b"\x1f\x8b"
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
-    except (OSError, EOFError, zlib.error) as error:
+            yield (igzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
+    except (OSError, EOFError, isal_zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {reason}.") from None
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 CSV or JSON.") from None
+    except MemoryError:
+        raise InputError(f"{path} is too large for this machine's memory. Split it.") from None
 
 
 @contextmanager
-def open_for_arrow(path: Path) -> Iterator[pa.NativeFile]:
-    """Arrow reads ahead in a thread, which aborts the process if it holds a Python file at exit."""
-    with open_bytes(path) as stream:
-        compression = "gzip" if isinstance(stream, gzip.GzipFile) else None
-        with pa.input_stream(path, compression=compression) as native:
-            yield native
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+def open_text(path: Path, skip_lines: int = 0) -> Iterator[IO[str]]:
+    """The text of a file that may be large. It is measured first, which is far quicker."""
+    start = _start(path)
+    check_file(path, MAX_BYTES, skip_lines)
+    with open_bytes(path) as stream, _decoded(stream, start) as text:
+        list(islice(text, skip_lines))
         yield text
 
 
-def check_size(path: Path, rows: int = 0, size_bytes: int = 0) -> None:
-    if rows > MAX_ROWS or size_bytes > MAX_BYTES:
-        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{MAX_BYTES >> 30} GiB"
-        raise InputError(f"{path} is over the limit of {limit}. Split it.")
+def read_start(path: Path) -> str:
+    """Enough of a file's text to tell its kind."""
+    start = _start(path)
+    return _decoded(io.BytesIO(start), start).read()
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """The whole text of a small file, or of a pipe."""
+    with open_bytes(path) as stream:
+        data = stream.read(max_bytes + 1)
+        check_size(path, data.count(b"\n"), len(data), max_bytes)
+        return _decoded(io.BytesIO(data), data[:_START_BYTES]).read()
+
+
+def check_file(path: Path, max_bytes: int, skip_lines: int = 0) -> None:
+    """Refuse a file that is too large once unzipped, without holding any of it."""
+    import numpy as np
+
+    lines = size_bytes = line_bytes = 0
+    with open_bytes(path) as stream:
+        check_size(path, 0, path.stat().st_size, max_bytes)
+        while block := stream.read(2**18):
+            ends = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            lines, size_bytes = lines + ends, size_bytes + len(block)
+            line_bytes = 0 if ends else line_bytes + len(block)
+            unended = not block.endswith(b"\n")
+            check_size(path, lines + unended - skip_lines, size_bytes, max_bytes)
+            check_size(f"A line of {path}", 0, line_bytes, MAX_LINE_BYTES)
+
+
+def check_size(what: Path | str, rows: int, size_bytes: int, max_bytes: int) -> None:
+    if rows > MAX_ROWS or size_bytes > max_bytes:
+        limit = f"{MAX_ROWS:,} rows" if rows > MAX_ROWS else f"{max_bytes >> 20:,} MiB"
+        raise InputError(f"{what} is over the limit of {limit}. Split it.")
+
+
+def _start(path: Path) -> bytes:
+    if path.exists() and not path.is_file():  # It is going to be read more than once.
+        raise InputError(f"Cannot read {path}: it is not a regular file.")
+    with open_bytes(path) as stream:
+        return stream.read(_START_BYTES)
+
+
+def _decoded(stream: IO[bytes], start: bytes) -> IO[str]:
+    """A byte that fits no character is kept as an escape, so that unlike names stay unlike."""
+    encoding = None
+    if (b"\0" in start or not start.isascii()) and not start.startswith(b"PAR1"):
+        import chardet  # It takes 0.1 s to load, which a plain file need not wait for.
+
+        encoding = chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
+    return io.TextIOWrapper(stream, encoding or "utf-8", errors="backslashreplace")

@@ -1,5 +1,6 @@
 """The one reader of tables: CSV or JSON Lines, gzipped or not, and parquet."""
 
+import re
 from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from servesim.errors import InputError
 from servesim.files.columns import Table
 from servesim.files.delimited import CsvFile
 from servesim.files.records import json_records
-from servesim.files.streams import check_size, open_bytes, open_for_arrow
+from servesim.files.streams import MAX_BYTES, read_start
 
 __all__ = ["Table", "is_json", "read_table"]
 
@@ -20,19 +21,20 @@ _RECORDS_PER_BATCH = 2_000
 _MAX_KEYS = 1_000
 
 
-def read_table(path: Path, expected: Collection[str] = ()) -> Table:
+def read_table(path: Path, expected: Collection[str] = (), max_bytes: int = MAX_BYTES) -> Table:
     """Read a table of at least one row. Its kind is told from its content.
 
     `expected` names some columns that it may have, which tells a CSV header from a title.
     Nested JSON keys become columns such as `metrics.latency`, and lists become words.
+    `max_bytes` lowers the limit on what a parquet file holds.
     """
-    if _start(path).startswith(b"PAR1"):
-        table = Table(path, _read_parquet(path), lambda row: f"row {row + 1}")
-    elif is_json(path):
+    if is_json(path):
         table = _read_json(path)
+    elif read_start(path).startswith("PAR1"):
+        table = _read_parquet(path, max_bytes)
     else:
         file = CsvFile.find(path, expected)
-        table = Table(path, file.read(), lambda row: f"line {file.line_of(row)}", file.separator)
+        table = Table(path, file.read(), file.locate, file.separator)
     if len(table) == 0:
         raise InputError(f"{path} has no rows.")
     return table
@@ -40,36 +42,28 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
 
 def is_json(path: Path) -> bool:
     named = {suffix.lower() for suffix in path.suffixes[-2:]} & {".json", ".jsonl", ".ndjson"}
-    return bool(named) or _start(path).lstrip(b"\xef\xbb\xbf \r\n[").startswith(b"{")
+    return bool(named or re.match(r"(```.*)?[\s\[]*\{", read_start(path)))
 
 
-def _start(path: Path) -> bytes:
-    with open_bytes(path) as stream:
-        return stream.read(256)
+def _read_parquet(path: Path, max_bytes: int) -> Table:
+    from servesim.files.parquet import read_parquet
 
-
-def _read_parquet(path: Path) -> pa.Table:
-    import pyarrow.parquet
-
-    with open_for_arrow(path) as stream:
-        try:
-            file = pyarrow.parquet.ParquetFile(stream)
-            check_size(path, rows=file.metadata.num_rows)
-            return file.read(use_threads=False)
-        except pa.ArrowException as error:
-            raise InputError(f"Cannot read {path} as parquet: {error}") from None
+    try:
+        return Table(path, read_parquet(path, max_bytes), lambda row: f"row {row + 1}")
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read {path} as parquet: {error}") from None
 
 
 def _read_json(path: Path) -> Table:
     records = json_records(path, numbers_as_text=True)
+    names: dict[str, pa.DataType] = {}
     parts, lines = [], []
     # Batches keep few Python objects alive at a time.
     while batch := [(line, _flat(record)) for line, record in islice(records, _RECORDS_PER_BATCH)]:
-        names = {name: None for _, cells in batch for name in cells}
+        names |= {name: pa.string() for _, cells in batch for name in cells}
         if len(names) > _MAX_KEYS:
             raise InputError(f"{path} has over {_MAX_KEYS:,} keys. Save one object for each row.")
-        columns = [_strings([cells.get(name, "") for _, cells in batch]) for name in names]
-        parts.append(pa.Table.from_arrays(columns, list(names)))
+        parts.append(pa.Table.from_pylist([cells for _, cells in batch], pa.schema(names)))
         lines.append(np.array([line for line, _ in batch]))
     if not parts:
         raise InputError(f"{path} is empty.")
@@ -82,29 +76,13 @@ def _read_json(path: Path) -> Table:
     )
 
 
-def _strings(cells: list[str]) -> pa.Array:
-    """As `pa.array`, which would import pandas and fail on half of an escaped emoji."""
-    data = [cell.encode(errors="replace") for cell in cells]
-    ends = np.cumsum([0, *map(len, data)], dtype=np.int32)
-    return pa.StringArray.from_buffers(len(data), pa.py_buffer(ends), pa.py_buffer(b"".join(data)))
-
-
-def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    cells = {}
+def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, bytes]:
+    cells: dict[str, bytes] = {}
     for key, value in record.items():
-        if isinstance(value, str):
-            cells[prefix + key] = value
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             cells |= _flat(value, f"{prefix}{key}.")
-        elif isinstance(value, list):
-            cells[prefix + key] = _words(value)
         else:
-            cells[prefix + key] = "" if value is None else str(value)
+            words = value if isinstance(value, list) else () if value is None else (value,)
+            # A text may hold half of an escaped emoji, which Arrow would refuse.
+            cells[prefix + key] = " ".join(map(str, words)).encode(errors="replace")
     return cells
-
-
-def _words(items: list[Any]) -> str:
-    try:
-        return " ".join(items)
-    except TypeError:
-        return " ".join(map(str, items))

@@ -2,13 +2,12 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from servesim.errors import unknown
 from servesim.files.bundled import GPU_SPECS
-from servesim.files.documents import Spec, read_spec
+from servesim.files.documents import Spec, SpecFile, read_spec
 
 
 class Tflops(Spec):
@@ -19,10 +18,9 @@ class Tflops(Spec):
     fp4: PositiveFloat | None = None
 
 
-class Gpu(Spec):
+class Gpu(SpecFile):
     """A spec sheet. Links are per GPU and one way."""
 
-    format: Literal[1] = 1
     name: str
     devices: tuple[str, ...] = ()
     """The names that the driver gives it."""

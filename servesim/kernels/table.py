@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 
 from servesim.errors import InputError
 from servesim.files.output import replacing
+from servesim.files.parquet import check_unpacked
 from servesim.ops import OP_TYPES, Op
 
 FORMAT = 1
+MAX_TABLE_BYTES = 256 * 2**20
 FULL_RESOLUTION = 10**7
 
 NOTES: dict[str, Any] = {
@@ -106,6 +108,7 @@ def read_table(path: Path) -> Table:
             raise InputError(f"{path} has table format {header['format']}. Upgrade servesim.")
         texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
         file = pq.ParquetFile(path, read_dictionary=texts)
+        check_unpacked(path, file.metadata, MAX_TABLE_BYTES)
         # One column at a time, so that the next reuses Arrow's buffers.
         columns = {
             name: file.read([name], use_threads=False)[name].to_pandas().copy()

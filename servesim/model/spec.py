@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveInt
 
-from servesim.files.documents import Spec
+from servesim.files.documents import SpecFile
 from servesim.model.attention import Gqa, Indexer, Mla
 from servesim.model.block import MAX_LAYERS, Block
 from servesim.model.ends import DraftInput, Embedding, Head
@@ -19,10 +19,9 @@ AnyBlock = Annotated[
 ]
 
 
-class ModelSpec(Spec):
+class ModelSpec(SpecFile):
     """The order of layers does not change their cost, so like blocks are listed once."""
 
-    format: Literal[1] = 1
     name: str
     layers: int = Field(ge=1, le=MAX_LAYERS)
     hidden: PositiveInt

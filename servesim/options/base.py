@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def option(default: Any = MISSING, *, help: str, panel: str, **bounds: float) -> Any:
-    """A field with its help text and `--help` panel. `bounds` are pydantic's ge, gt, le and lt."""
+    """A field with its help text and `--help` panel. `bounds` go to pydantic's `Field`."""
     return field(default=default, metadata={"help": help, "panel": panel, "bounds": bounds})
 
 

@@ -152,6 +152,7 @@ class Demand(Traffic):
         panel="Question",
         help="The requests per second to carry. Finds the fewest GPUs.",
         gt=0,
+        allow_inf_nan=True,
     )
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +20,7 @@ _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
 _GENERATED_ONLY = ("input_len", "output_len", "length_distribution", "prefix_len", "turns")
 _TRACE_ONLY = (
-    *("start_s", "end_s", "repeat", "time_column", "input_column", "output_column"),
+    *("start_s", "end_s", "head", "repeat", "time_column", "input_column", "output_column"),
     *("time_unit", "day_first", "tokens_per_id"),
 )
 
@@ -49,8 +50,10 @@ class Traffic(Options):
     request_rate: float | None = option(
         None,
         panel=_LOAD,
-        help="Mean requests per second. A trace is stretched or squeezed to it.",
+        help="Mean requests per second, or inf for all at once. A trace is stretched or squeezed "
+        "to it.",
         gt=0,
+        allow_inf_nan=True,
     )
     burstiness: float = option(
         1.0,
@@ -114,6 +117,13 @@ class Traffic(Options):
         help="Drop requests sent this many seconds into the trace, or later.",
         gt=0,
     )
+    head: int | None = option(
+        None,
+        panel=_FILES,
+        help="Keep only the trace's first so many requests, before --repeat.",
+        ge=1,
+        le=MAX_REQUESTS,
+    )
     repeat: int = option(
         1,
         panel=_FILES,
@@ -126,7 +136,7 @@ class Traffic(Options):
     )
     input_column: str | None = option(None, panel=_FILES, help="The column of prompt lengths.")
     output_column: str | None = option(None, panel=_FILES, help="The column of reply lengths.")
-    time_unit: Literal["s", "ms", "us", "ns"] | None = option(
+    time_unit: Literal["s", "ms", "us", "ns", "days"] | None = option(
         None, panel=_FILES, help="The unit of arrival times that are plain numbers."
     )
     day_first: bool | None = option(
@@ -146,8 +156,8 @@ class Traffic(Options):
             self._check_generated()
         else:
             self.refuse(*_GENERATED_ONLY, because="to a trace, which brings its own requests")
-        if self.request_rate is None:
-            self.refuse("burstiness", because="without --request-rate")
+        if not self.is_paced:
+            self.refuse("burstiness", because="without a finite --request-rate")
         if self.prefix_len is None:
             self.refuse("num_prefixes", because="without --prefix-len")
         if self.turns is None:
@@ -175,6 +185,10 @@ class Traffic(Options):
                 f"{flag(name)} is {text}: give N or LOW:HIGH, in whole numbers from 1 to {limit:,}."
             )
         return low, high
+
+    @property
+    def is_paced(self) -> bool:
+        return self.request_rate not in (None, inf)
 
     @property
     def trace_path(self) -> Path | None:

@@ -14,7 +14,10 @@ def at_rate(workload: Workload, rate: float, burstiness: float = 1.0, seed: int 
 
     Arrival times are stretched or squeezed, which keeps their bursts. Requests that have none
     first get gamma gaps of shape `burstiness`, which `vllm bench serve` also scales to the rate.
+    At an infinite rate, all are ready at once.
     """
+    if rate == np.inf:
+        return replace(workload, arrival_s=np.zeros(len(workload))) if workload.span_s else workload
     if workload.span_s == 0:
         workload = _with_gamma_gaps(workload, burstiness, seed)
     if (present_rate := workload.request_rate) is None:

@@ -1,6 +1,7 @@
 """Writing a workload as a trace that reads back equal."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +53,12 @@ def _as_table(workload: Workload) -> pa.Table:
         "input_tokens": workload.input_tokens,
         "output_tokens": workload.output_tokens,
     }
+    return pa.table(columns | optional_columns(workload))
+
+
+def optional_columns(workload: Workload) -> dict[str, Any]:
+    """The columns of servesim's own format for the clients, chats and prefixes that it has."""
+    columns: dict[str, Any] = {}
     if workload.concurrency is not None:
         columns["concurrency"] = np.full(len(workload), workload.concurrency)
     if workload.turns:
@@ -60,8 +67,8 @@ def _as_table(workload: Workload) -> pa.Table:
         words = pa.array(prefixes.ids).cast(pa.large_string())
         lists = pa.LargeListArray.from_arrays(prefixes.offsets, words)
         columns["tokens_per_id"] = np.full(len(workload), prefixes.tokens_per_id)
-        columns["prefix_ids"] = pc.binary_join(lists, pa.scalar(" ", pa.large_string()))
-    return pa.table(columns)
+        columns["prefix_ids"] = pc.binary_join(lists, pa.scalar(" ", pa.large_string())).to_pandas()
+    return columns
 
 
 def _chat_numbers(turns: Turns) -> Ints:

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from servesim.files.tabular import Table, is_json, read_table
+from servesim.files.tabular import Table, read_table
 from servesim.options.base import flag
 from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
+from servesim.workload.cells import check_ids, constant
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
 from servesim.workload.requests import Floats, Prefixes, Turns, Workload
 from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
@@ -70,14 +71,16 @@ def _read_requests(table: Table, traffic: Traffic) -> Trace:
     name = _format_name(table, columns, prefixes)
     if (times := time_column(table, traffic)) is None:
         traffic.refuse("time_unit", "day_first", because="to a trace without arrival times")
-        name, arrival_s = "lengths only", np.zeros(len(table))
+        name, arrival_s, reading = "lengths only", np.zeros(len(table)), ""
     else:
-        arrival_s = arrival_seconds(table, times, traffic, _TIME_UNITS.get((name, times.lower())))
-    clients = (
-        table.constant("concurrency", low=1, high=MAX_REQUESTS) if _has_clients(table) else None
-    )
+        known_unit = _TIME_UNITS.get((name, times.lower()))
+        arrival_s, taken = arrival_seconds(table, times, traffic, known_unit)
+        reading = f"{table.spelling(times)} {taken}"
+    clients = constant(table, "concurrency", MAX_REQUESTS) if _has_clients(table) else None
     turns = _read_turns(table, arrival_s)
-    return Trace(Workload(arrival_s, inputs, outputs, clients, prefixes, turns), name)
+    return Trace(
+        Workload(arrival_s, inputs, outputs, clients, prefixes, turns), name, times=reading
+    )
 
 
 def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:
@@ -94,12 +97,12 @@ def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | No
         return _LENGTH_COLUMNS.get(columns, "table")
     if "parent_chat_id" in table:
         return "Qwen Bailian"
-    if prefixes is not None and prefixes.tokens_per_id != BAILIAN_TOKENS_PER_ID:
+    if prefixes is None:
+        # Prompts that are shorter than one block have ids, but share none.
+        return "Mooncake" if any(table.texts("hash_ids", blank="")) else "table"
+    if prefixes.tokens_per_id != BAILIAN_TOKENS_PER_ID:
         return "Mooncake"
-    whole_times = table.cast("timestamp", pa.int64()) is not None
-    if prefixes is not None:
-        return "table" if whole_times else "Qwen Bailian"
-    return "Mooncake" if "hash_ids" in table or (whole_times and is_json(table.path)) else "table"
+    return "Qwen Bailian" if table.cast("timestamp", pa.int64()) is None else "table"
 
 
 def _has_clients(table: Table) -> bool:
@@ -110,9 +113,9 @@ def _read_turns(table: Table, arrival_s: Floats) -> Turns | None:
     """Rows of one `chat` follow each other, in time order. A row without a chat stands alone."""
     if "think_s" not in table:
         return None
-    chats = np.array(
-        table.texts("chat", blank="" if "chat" in table else None), np.dtypes.StringDType()
-    )
+    cells = table.strings("chat", optional="chat" in table)
+    check_ids(table, "chat", cells)
+    chats = np.array(cells.to_pylist(), np.dtypes.StringDType())
     think_s = table.floats("think_s", blank=0, low=0, high=MAX_SPAN_S)
     order = np.argsort(arrival_s, kind="stable")
     order = order[np.argsort(chats[order], kind="stable")]

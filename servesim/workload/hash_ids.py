@@ -8,6 +8,7 @@ from servesim.errors import InputError
 from servesim.files.columns import matches, to_numpy
 from servesim.files.tabular import Table
 from servesim.options.traffic import MAX_TOKENS, Traffic
+from servesim.workload.cells import check_ids, constant
 from servesim.workload.prefixes import chain
 from servesim.workload.requests import Ints, Prefixes
 
@@ -40,10 +41,10 @@ def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -
 def _split(table: Table, name: str) -> tuple[Ints, Ints]:
     """All the ids in one array, and how many each row has."""
     cells = table.strings(name, optional=True)
+    check_ids(table, name, cells)
     if matches(cells, r"^\[|,").any():
         cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[\[\],]", " "))
     table.check(name, matches(cells, r"(?i)\b(none|null|nan)\b"), "has a missing id")
-    table.check(name, matches(cells, r"\d\.\d+[eE]\+"), "has an id rounded by a spreadsheet")
     lengths = pc.binary_length(cells)
     lists = pc.ascii_split_whitespace(cells.filter(lengths.cast(pa.bool_())))
     counts = np.zeros(len(table), np.int64)
@@ -61,7 +62,7 @@ def _as_integers(words: pa.ChunkedArray) -> Ints:
 
 def _tokens_per_id(table: Table, counts: Ints, covered: Ints) -> int:
     if "tokens_per_id" in table:
-        return table.constant("tokens_per_id", low=1, high=MAX_TOKENS)
+        return constant(table, "tokens_per_id", MAX_TOKENS)
     fitting = [
         size
         for size in (MOONCAKE_TOKENS_PER_ID, BAILIAN_TOKENS_PER_ID)

@@ -1,9 +1,11 @@
 """The requests of one run, as columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+
+from servesim.errors import InputError
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -39,7 +41,7 @@ class Workload:
     """Requests in the order in which they are sent.
 
     With `concurrency`, a request (or a whole chat) also waits for one of that many clients to be
-    free, and its clock starts only then. `arrival_s` starts at 0 and never falls; it means
+    free, and its clock starts only then. `arrival_s` never falls; it means
     nothing for a request that follows another in a chat.
     """
 
@@ -53,6 +55,13 @@ class Workload:
     def __len__(self) -> int:
         return len(self.arrival_s)
 
+    def from_zero(self) -> "Workload":
+        """With the first arrival at time 0, from which a run's duration and rates are counted."""
+        if not (np.diff(self.arrival_s[self.openers]) >= 0).all():
+            raise InputError("A Workload's arrival_s must never fall. Sort its requests by time.")
+        first_s = self.arrival_s[0]
+        return replace(self, arrival_s=self.arrival_s - first_s) if first_s else self
+
     @property
     def openers(self) -> Ints:
         """The requests that arrive by the clock, rather than after another."""
@@ -61,7 +70,7 @@ class Workload:
     @property
     def span_s(self) -> float:
         """From the first arrival to the last. It is 0 when all requests are ready at once."""
-        return float(self.arrival_s[self.openers[-1] if self.turns else -1])
+        return float(self.arrival_s[self.openers[-1] if self.turns else -1] - self.arrival_s[0])
 
     @property
     def request_rate(self) -> float | None:

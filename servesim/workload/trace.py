@@ -1,6 +1,8 @@
 """A workload with what its file said about it, and cutting it to size."""
 
 from dataclasses import dataclass, replace
+from math import ceil
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +29,32 @@ class Trace:
     workload: Workload
     format: str
     measured: Measured | None = None
+    times: str = ""
+    """The column of arrival times and what it was taken for, as in `timestamp in ms`."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What every report says of its load. The rate is None where all is ready at once."""
+        workload = self.workload
+        return {
+            "format": self.format,
+            "times": self.times or None,
+            "requests": len(workload),
+            "span_s": workload.span_s,
+            "request_rate": workload.request_rate,
+        }
+
+    @property
+    def kind(self) -> str:
+        """Such as `Mooncake (timestamp in ms)`."""
+        return f"{self.format} ({self.times})" if self.times else self.format
+
+    def describe(self) -> str:
+        workload = self.workload
+        pace = "all ready at once"
+        if rate := workload.request_rate:
+            pace = f"spanning {workload.span_s:,.3f} s, at {rate:,.4g} requests/s"
+        clients = f", from {workload.concurrency:,} clients" if workload.concurrency else ""
+        return f"{self.kind}: {len(workload):,} requests {pace}{clients}"
 
     def take(self, rows: Ints) -> "Trace":
         """These requests, in this order, with the first of them at time 0."""
@@ -41,7 +69,7 @@ class Trace:
         )
         if measured:
             measured = Measured(measured.ttft_s[rows], measured.tpot_s[rows], measured.e2e_s[rows])
-        return Trace(workload, self.format, measured)
+        return replace(self, workload=workload, measured=measured)
 
     def in_time_order(self) -> "Trace":
         """Sorted by arrival. Requests that arrive together keep the order of the file."""
@@ -52,11 +80,11 @@ class Trace:
 
 
 def reshape(trace: Trace, traffic: Traffic) -> Trace:
-    """Apply the time window, the request limit, repeats, the rate and the concurrency, in turn."""
+    """Apply `select`, then the rate, then the concurrency."""
     if traffic.trace is not None:
         _refuse_idle_flags(trace.workload, traffic)
-    trace = head(window(trace, traffic.start_s, traffic.end_s), traffic.num_requests)
-    workload = looped(trace.workload, traffic.repeat)
+    trace = select(trace, traffic)
+    workload = trace.workload
     if traffic.request_rate is not None:
         workload = at_rate(workload, traffic.request_rate, traffic.burstiness, traffic.seed)
     if traffic.concurrency not in (None, workload.concurrency):
@@ -66,8 +94,18 @@ def reshape(trace: Trace, traffic: Traffic) -> Trace:
             f"{traffic.trace} lasts over the limit of {MAX_SPAN_S // 86_400} days. "
             "Check its times and --time-unit, or cut it with --start-s and --end-s."
         )
-    # What was measured under one load says nothing of another.
-    return trace if workload is trace.workload else Trace(workload, trace.format)
+    return _with_workload(trace, workload)
+
+
+def select(trace: Trace, traffic: Traffic) -> Trace:
+    """Apply the time window, `head`, repeats and the request limit, in turn."""
+    trace = head(window(trace, traffic.start_s, traffic.end_s), traffic.head)
+    laps = traffic.repeat
+    if traffic.num_requests:
+        laps = min(laps, ceil(traffic.num_requests / len(trace.workload)))
+    elif laps * len(trace.workload) > MAX_REQUESTS:
+        raise InputError(f"That is over the limit of {MAX_REQUESTS:,} requests. Lower --repeat.")
+    return head(_with_workload(trace, looped(trace.workload, laps)), traffic.num_requests)
 
 
 def window(trace: Trace, start_s: float | None, end_s: float | None) -> Trace:
@@ -93,8 +131,6 @@ def looped(workload: Workload, laps: int) -> Workload:
     """Laps share no prefix, since a second lap of the same prompts would all be cache hits."""
     if laps == 1:
         return workload
-    if laps * len(workload) > MAX_REQUESTS:
-        raise InputError(f"That is over the limit of {MAX_REQUESTS:,} requests. Lower --repeat.")
     rate = workload.request_rate or np.inf  # Requests that have no times get none.
     count, prefixes, turns = len(workload), workload.prefixes, workload.turns
     lap = np.arange(laps)[:, None]
@@ -114,13 +150,18 @@ def looped(workload: Workload, laps: int) -> Workload:
     )
 
 
+def _with_workload(trace: Trace, workload: Workload) -> Trace:
+    """What was measured under one load says nothing of another."""
+    return trace if workload is trace.workload else replace(trace, workload=workload, measured=None)
+
+
 def _refuse_idle_flags(workload: Workload, traffic: Traffic) -> None:
     if workload.span_s > 0:
         traffic.refuse("burstiness", "seed", because="to a trace that has arrival times")
         return
     traffic.refuse("start_s", "end_s", because="to a trace without arrival times")
-    if traffic.request_rate is None:
-        traffic.refuse("seed", because="to a trace without --request-rate")
+    if not traffic.is_paced:
+        traffic.refuse("seed", because="to a trace without a finite --request-rate")
 
 
 def _take_turns(turns: Turns, rows: Ints) -> Turns | None:

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from servesim.errors import InputError
 from servesim.files import streams
-from servesim.files.dates import instants_ns
 from servesim.files.tabular import read_table
 
 CLEAN = "gpu,max_tokens,time_us,fused\nh100,2048,1.5,true\nb200,16,0.25,false\n"
@@ -50,10 +49,13 @@ def read(tmp_path):
         "```csv\n" + CLEAN + "# the end\n```\n",
         gzip.compress(CLEAN.encode()),
         pd.read_csv(io.StringIO(CLEAN)).to_parquet(),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace("1.5", '"1,5"').replace("0.25", '"0,25"'),
+        "```json\n[\n" + ",\n".join(RECORDS) + "\n]\n```\n",
         "\n\n".join(RECORDS),
         "[\n" + ",\n".join(RECORDS) + "\n]",
     ],
-    ids=range(19),
+    ids=range(22),
 )
 def test_a_table_reads_the_same_however_it_was_saved(read, content):
     table = read(content, ["gpu"])
@@ -108,7 +110,7 @@ def test_blanks_and_missing_columns_take_the_value_given(read):
         ("n\n1.000\n", "integers", "thousands mark"),
         ("n;x\n1,000;1\n", "integers", "thousands mark"),
         ("n;x\n999;1\n1.234;1\n", "floats", "line 3.*thousands mark"),
-        ('n\n"1,5"\n', "floats", "not a number"),
+        ('n\n"1,5"\n2.5\n', "floats", "line 2.*not a number"),
         ("n\nmaybe\n", "booleans", "not true or false"),
         ("x,y\n1,2\n", "integers", "no column n. It has: x, y"),
         ("n,N\n1,2\n", "integers", "2 columns named n"),
@@ -120,7 +122,7 @@ def test_blanks_and_missing_columns_take_the_value_given(read):
         (pd.DataFrame({"n": [1, None]}).to_parquet(), "integers", "row 2, column n"),
         (b"PAR1 and no more", "integers", "as parquet"),
         (gzip.compress(b"n\n1\n" * 999)[:-9], "integers", "Cannot read"),
-        ("n\n1\n".encode("utf-16"), "integers", "not UTF-8"),
+        ('n\n1\n"2', "integers", "line 3 has a stray quote"),
         ("n,x\n", "integers", "no rows"),
         ("\n", "integers", "is empty"),
     ],
@@ -137,42 +139,3 @@ def test_limits(read, monkeypatch, content, limit, value):
     monkeypatch.setattr(streams, limit, value)
     with pytest.raises(InputError, match="over the limit"):
         read(content)
-
-
-@pytest.mark.parametrize(
-    "cell",
-    [
-        "2024-01-31 15:04:05.5",
-        "2024-01-31T16:04:05.500+01:00",
-        "2024-01-31 15:04:05.5 UTC",
-        "2024/01/31 15:04:05.5",
-        "31.01.2024 15:04:05.5",
-        "31/1/24 15:04:05.5",
-        "1/31/2024 3:04:05.5 PM",
-        "31 Jan 2024 15:04:05.5",
-        '"Jan 31, 2024 15:04:05.5"',
-    ],
-)
-def test_spellings_of_one_instant(read, cell):
-    assert instants_ns(read(f"at,x\n{cell},1\n"), "at").tolist() == [1_706_713_445_500_000_000]
-
-
-def test_a_twelve_hour_clock_with_and_without_seconds(read):
-    cells = "1/31/2024\n1/31/2024 12:00:01.25 AM\n1/31/2024 11:59 AM\n1/31/2024 1:00:30 PM"
-    instants = instants_ns(read(f"at\n{cells}\n"), "at")
-    assert ((instants - instants[0]) / 1e9).tolist() == [0, 1.25, 43_140, 46_830]
-
-
-@pytest.mark.parametrize(
-    ("cells", "message"),
-    [
-        ("31/01/2024 10:00\n01/31/2024 10:00", "no such month"),
-        ("2024-01-31 10:00\n2024-02-31 10:00", "not a date"),
-        ("2024-01-31 10:00\n10:01", "not a date"),
-        ("2024-01-31 10:00\n2024-01-31 10:00+02:00", "time zone"),
-        ("2024-01-31 10:00\n01/02/2024 10:00", "spelt unlike"),
-    ],
-)
-def test_a_doubtful_date_is_named(read, cells, message):
-    with pytest.raises(InputError, match=f"line 3, column at.*{message}"):
-        instants_ns(read(f"at\n{cells}\n"), "at")

@@ -20,7 +20,7 @@ SERVER = "--model llama-3.1-8b --gpu h100"
         (f"--model qwen3-32b --gpu h100 --prefill-gpu l4 {LOAD}", "prefill pool", "Raise --tp"),
         (f"{SERVER} --quant nvfp4 {LOAD}", "h100 has no fp4", "use bf16"),
         (f"{SERVER} {LOAD} --request-rate 0", "--request-rate", "greater than 0"),
-        (f"{SERVER} {LOAD} --request-rate nan", "--request-rate", "finite"),
+        (f"{SERVER} {LOAD} --request-rate nan", "--request-rate", "greater than 0"),
         (f"{SERVER} {LOAD} --tables missing", "missing", "calibrate"),
         (f"{SERVER} {LOAD} --replicas 2 --router best", "'best'", "least-loaded"),
         (f"{SERVER} {LOAD} --replicas 1000000", "--replicas", "4096"),
@@ -135,7 +135,7 @@ def test_an_exported_workload_replays_to_the_same_results(cli, run, load):
     server = "--replicas 2 --router prefix-aware"
     first, again = run(f"{server} {load} --num-requests 60"), run(f"{server} --trace load.csv")
     assert again.requests.equals(first.requests)
-    assert again.json == first.json
+    assert again.json | {"trace": None} == first.json | {"trace": None}
 
 
 def test_the_requests_file_is_a_trace(run, folder):

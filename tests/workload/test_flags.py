@@ -53,6 +53,23 @@ def test_repeat(read):
     assert twice.arrival_s[4] > once.arrival_s[-1]
 
 
+@pytest.mark.parametrize(("repeat", "count"), [(3, 6), (3, 2), (2, 99), (10**7 * 5, 9)])
+def test_num_requests_counts_after_repeats(read, repeat, count):
+    kept = read(TRACE, repeat=repeat, num_requests=count).workload
+    assert kept.input_tokens.tolist() == ([10, 20, 30, 40] * min(repeat, 3))[:count]
+
+
+def test_head(read):
+    assert read(TRACE, head=2, repeat=2).workload.input_tokens.tolist() == [10, 20, 10, 20]
+
+
+@pytest.mark.parametrize("rate", [np.inf, "inf"])
+def test_an_infinite_rate_sends_all_at_once(read, rate):
+    assert not generated(request_rate=rate, turns=2).arrival_s.any()
+    assert read(TRACE, request_rate=rate, start_s=1).workload.arrival_s.tolist() == [0, 0, 0]
+    assert read(LENGTHS, request_rate=rate).workload.arrival_s.tolist() == [0, 0, 0]
+
+
 def test_request_rate(read):
     assert not generated().arrival_s.any()
     assert generated(request_rate=4).arrival_s[-1] == pytest.approx(999 / 4)
@@ -162,10 +179,11 @@ def test_tokens_per_id(read):
     [
         ({"output_len": None}, "both --input-len and --output-len"),
         *(({"input_len": bad}, "--input-len") for bad in (0, "9:3", "1.5", "-4", "a", 10**9)),
-        *(({"request_rate": bad}, "--request-rate") for bad in (0, -1, np.nan, np.inf, 1e-9)),
+        *(({"request_rate": bad}, "--request-rate") for bad in (0, -1, np.nan, -np.inf, 1e-9)),
         ({"num_requests": 10**12}, "--num-requests"),
         ({"turns": 9_000, "input_len": 10**6}, "over the limit"),
         ({"burstiness": 0.5}, "--burstiness does not apply"),
+        ({"burstiness": 0.5, "request_rate": np.inf}, "--burstiness does not apply"),
         ({"num_prefixes": 2}, "--num-prefixes does not apply"),
         ({"think_time_s": 2}, "--think-time-s does not apply"),
         ({"think_time_s": 2, "turns": 1}, "--think-time-s does not apply"),

@@ -62,7 +62,7 @@ def aiperf_row(start_ms, phase="profiling", error=None):
         ("table", "timestamp,isl,osl\n1700000000000000001,10,2\n1700000002000000001,20,0"),
         (
             "Mooncake",
-            '{"timestamp": 0, "input_length": 10, "output_length": 2}\n'
+            '{"timestamp": 0, "input_length": 10, "output_length": 2, "hash_ids": [0]}\n'
             '{"timestamp": 2000, "input_length": 20, "output_length": 0}',
         ),
     ],
@@ -91,6 +91,8 @@ def test_parquet_with_typed_times_and_lists(tmp_path):
         "timestamps,isl,osl\n0,1,1\n3000,1,1\n",
         "timestamp,input_length,output_length\n0,1,1\n3000,1,1\n",
         [hashed([1, 2], 32, 3000)],
+        [{"timestamp": at, "input_length": 9, "output_length": 9} for at in (0, 20, 60)],
+        [hashed([], 9, at) for at in (0, 20, 60)],
     ],
 )
 def test_an_unknown_unit_is_not_guessed(read, content):

@@ -16,6 +16,11 @@ from servesim.options.traffic import Traffic
 
 
 def check_question(search: Search, traffic: Traffic) -> None:
+    if traffic.request_rate and not traffic.is_paced:
+        raise InputError(
+            "No number of GPUs carries --request-rate inf. Give a finite rate, or leave it out "
+            "and give --gpus to find the most load."
+        )
     if search.gpus and traffic.request_rate:
         raise InputError(
             "Give --gpus to find the most load, or --request-rate to find the fewest GPUs, "

@@ -12,7 +12,7 @@ from servesim.options.traffic import Traffic
 from servesim.workload.load import build_workload, read_traffic, reshape
 from servesim.workload.prefixes import reusable_tokens
 from servesim.workload.requests import Workload
-from servesim.workload.trace import Trace
+from servesim.workload.trace import Trace, select
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,23 @@ class Load:
         """In a full run: the whole trace, or as many as the user asked for."""
         return len(self._sample)
 
+    def describe(self) -> str:
+        if self._trace is None:
+            return "Load: generated, at each candidate's rate."
+        kept = select(self._trace, self._traffic)
+        return f"Load: {kept.describe()}; scaled to each candidate's rate."
+
     def traffic(self, rate: float, requests: int | None = None) -> Traffic:
         """The options for `simulate`: so many `requests`, or enough passes of a trace for them."""
         values = vars(self._traffic) | {"request_rate": rate}
         if self._traffic.trace is None:
             values["num_requests"] = requests
-        elif requests:
-            values["repeat"] *= ceil(requests / len(self._sample))
+        elif requests and (passes := ceil(requests / len(self._sample))) > 1:
+            if values["num_requests"] and values["repeat"] == 1:  # Repeat only what was kept.
+                values |= {"head": len(self._sample), "num_requests": None}
+            elif values["num_requests"]:
+                values["num_requests"] = passes * len(self._sample)
+            values["repeat"] *= passes
         return Traffic.from_mapping(values)
 
     def workload(self, traffic: Traffic) -> Workload:

@@ -32,6 +32,7 @@ th, td {{ border-bottom: 1px solid #ddd; padding: 0.3rem 0.6rem; text-align: lef
 summary {{ cursor: pointer; }}
 </style>
 <h1>{title}</h1>
+<p>{load}</p>
 {findings}
 <section>{leaders}</section>
 <h2>Why</h2>
@@ -50,6 +51,7 @@ def render(comparison: Comparison) -> str:
     launch, measured = comparison.launch_command, comparison.measured
     return _PAGE.format(
         title=escape(comparison.title),
+        load=escape(comparison.trials.load.describe()),
         findings="\n".join(f"<p>{escape(line)}</p>" for line in comparison.findings()),
         leaders=_table(tables.leaders(comparison), "figures"),
         picture=b64encode(_picture(comparison)).decode(),

@@ -8,7 +8,7 @@ import pandas as pd
 from servesim.errors import InputError
 from servesim.files.tabular import Table, read_table
 from servesim.kernels.importers.aiconfigurator import CONVERTERS, UNKNOWN_OP, convert
-from servesim.kernels.importers.intake import Intake, has_spec
+from servesim.kernels.importers.intake import MAX_FILE_BYTES, Intake, has_spec
 from servesim.kernels.library import Library
 
 COLUMNS = ("framework", "version", "device", "op_name", "kernel_source", "latency")
@@ -26,7 +26,7 @@ _COUNTS = ("step", "window_size")
 
 
 def read_aiconfigurator(intake: Intake) -> None:
-    cells = read_table(intake.path, COLUMNS)
+    cells = read_table(intake.path, COLUMNS, MAX_FILE_BYTES)
     if "kernel_source" not in cells:
         raise cells.missing("kernel_source", "Is it one of AIConfigurator's tables?")
     intake.rows = len(cells)

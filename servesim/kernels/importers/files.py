@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from servesim.errors import InputError
-from servesim.files.delimited import column_key
-from servesim.files.streams import open_bytes
+from servesim.files.columns import column_key
+from servesim.files.streams import read_text
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.importers.aiconfigurator_file import read_aiconfigurator
 from servesim.kernels.importers.flashinfer_csv import read_csv
 from servesim.kernels.importers.flashinfer_log import read_log
-from servesim.kernels.importers.intake import Intake
+from servesim.kernels.importers.intake import MAX_FILE_BYTES, Intake
 from servesim.kernels.importers.nccl import read_nccl
 from servesim.kernels.store import merge_into, merged, read_folder
 from servesim.kernels.table import Table
 from servesim.ops import Op
 
-MAX_FILE_BYTES = 256 * 2**20
 _HEAD_CHARACTERS = 2**13
 
 
@@ -41,7 +40,9 @@ def import_timings(paths: Sequence[Path], output: Path, gpu: Gpu | None = None) 
 
 def read_timings(path: Path, gpu: Gpu | None = None) -> Intake:
     """One file's cleaned tables, with an account of its rows. Nothing is written."""
-    intake, text = Intake(path, gpu), _read_text(path)
+    intake, text = Intake(path, gpu), read_text(path, MAX_FILE_BYTES)
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
     head = column_key(text[:_HEAD_CHARACTERS])
     if text.startswith("PAR1") and '"resolution"' in text[-(2**16) :]:
         raise InputError(f"{path} is already a servesim table. Give its folder to --tables.")
@@ -64,21 +65,9 @@ def read_timings(path: Path, gpu: Gpu | None = None) -> Intake:
         )
     else:
         raise InputError(
-            f"{path} is not a FlashInfer log or CSV, an AIConfigurator table or nccl-tests "
-            "output. A text file must be in UTF-8."
+            f"{path} is not a FlashInfer log or CSV, an AIConfigurator table or nccl-tests output."
         )
     return intake
-
-
-def _read_text(path: Path) -> str:
-    with open_bytes(path) as stream:
-        data = stream.read(MAX_FILE_BYTES + 1) if path.stat().st_size <= MAX_FILE_BYTES else None
-    if data is None or len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it.")
-    if not data.strip():
-        raise InputError(f"{path} is empty.")
-    # A log may be cut in the middle of a character.
-    return data.decode("utf-8-sig", errors="replace")
 
 
 def _why_empty(intake: Intake) -> str:

@@ -13,10 +13,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from servesim import ops
 from servesim.errors import InputError
 from servesim.files.documents import validated
-from servesim.files.streams import open_text
+from servesim.files.streams import read_text
 from servesim.ops import Op, Quant
 
-MAX_TESTLIST_CHARACTERS = 2**22
+MAX_TESTLIST_BYTES = 2**22
 
 Size = Annotated[int, Field(gt=0, le=2**31)]
 
@@ -100,11 +100,8 @@ def op_of(arguments: Arguments) -> Op:
 def read_testlist(path: Path) -> CaseList:
     """The cases of a test list: one line of benchmark flags each."""
     found, parser = CaseList([], []), _Parser()
-    with open_text(path) as text:
-        # A line copied from a web page may have no-break spaces.
-        lines = text.read(MAX_TESTLIST_CHARACTERS).replace("\xa0", " ").split("\n")
-        if text.read(1):
-            raise InputError(f"{path} is too long for a test list. Split it.")
+    # A line copied from a web page may have no-break spaces.
+    lines = read_text(path, MAX_TESTLIST_BYTES).replace("\xa0", " ").split("\n")
     for number, line in enumerate(lines, 1):
         try:
             if values := parser.values_of(line):

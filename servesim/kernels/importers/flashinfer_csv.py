@@ -2,15 +2,14 @@
 
 import csv
 from collections.abc import Iterator
-from itertools import islice
 from math import isnan, nan
 from typing import Any
 
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.columns import Table
-from servesim.files.delimited import CsvFile, column_key
+from servesim.files.columns import Table, column_key
+from servesim.files.delimited import CsvFile
 from servesim.files.streams import open_text
 from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
 from servesim.kernels.importers.flashinfer_results import (
@@ -36,8 +35,8 @@ def _read_cells(intake: Intake) -> Table:
     file = CsvFile.find(intake.path, COLUMNS)
     keys = [column_key(name) for name in file.names]
     records, lines = [], []
-    with open_text(intake.path) as text:
-        for line, written in islice(enumerate(text, 1), file.header_line, None):
+    with open_text(intake.path, skip_lines=file.header_line) as text:
+        for line, written in enumerate(text, file.header_line + 1):
             # Line by line, so that a stray quote in a case's tag cannot swallow the next rows.
             cells = next(csv.reader([written[:_MAX_LINE]], delimiter=file.separator))
             start = "".join(cells).strip()

@@ -9,6 +9,8 @@ from servesim.hardware.gpu import Gpu, Tflops, bundled_gpus, gpu_of_device
 from servesim.kernels.cleaning import Ledger, clean
 from servesim.kernels.table import Table
 
+MAX_FILE_BYTES = 256 * 2**20
+
 
 @dataclass
 class Intake:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from servesim import ops
 from servesim.errors import InputError
-from servesim.files.delimited import column_key
+from servesim.files.columns import column_key
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.importers.intake import Intake, has_spec
 from servesim.kernels.table import Table
