@@ -21,7 +21,7 @@ PROJECT = ["servesim", "kernels", "model_specs", "traces", "scripts", "benchmark
 NOTICES = ["LICENSE", "NOTICE"]
 FLASHINFER = "flashinfer-python==0.7.8.post1"
 """Packed without its dependencies, of which most serve back ends that cannot work offline."""
-PACKAGES = ["apache-tvm-ffi<0.2", "pydantic", "simpy"]
+PACKAGES = ["apache-tvm-ffi<0.2", "portalocker", "pydantic", "simpy"]
 GLIBC_MINORS = range(17, 36)
 
 

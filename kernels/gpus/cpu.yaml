@@ -1,5 +1,5 @@
 # The local CPU, for measuring without a GPU. Its peaks lie above any real CPU's, so that the
-# roofline never cuts a measured time. Without tables, its timings mean nothing.
+# roofline never cuts a measured time. It is simulated from its own tables alone.
 format: 1
 name: cpu
 sm: 0

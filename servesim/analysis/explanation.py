@@ -33,7 +33,7 @@ def explain(server: Server | Deployment, step: Step | None = None) -> "Explanati
     longest = max(step.prompt_len or 0, step.context_tokens if step.decode_count else 0)
     memory, batches = pool.memory(), _batches(pool, step)
     _check_fits(pool, batches[0], longest)
-    return Explanation(deployment, pool, step, batches, memory)
+    return Explanation(deployment, pool, step, batches, memory, pool.cost.seconds(batches) * 1e3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +45,8 @@ class Explanation:
     batches: list[Batch]
     """One for each attention-DP rank, the fullest first."""
     memory: Memory
-
-    @cached_property
-    def step_ms(self) -> float:
-        """In a pipeline, from the start of the first stage to the end of the last."""
-        return self.pool.cost.seconds(self.batches) * 1e3
+    step_ms: float
+    """In a pipeline, from the start of the first stage to the end of the last."""
 
     @property
     def kv_capacity_tokens(self) -> int:

@@ -13,6 +13,7 @@ from servesim.files.bundled import KERNEL_TABLES
 from servesim.hardware.gpu import Gpu, bundled_gpus
 from servesim.kernels.importers.intake import has_spec, unknown_gpu
 from servesim.kernels.library import Library
+from servesim.kernels.locking import read_between_writes
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import roofline
 from servesim.kernels.store import read_stored, required_paths
@@ -50,13 +51,13 @@ def report_tables(folder: Path, gpu: Gpu | None = None) -> list[TableReport]:
     specs = bundled_gpus() | ({gpu.name: gpu} if gpu else {})
     return [
         TableReport(table, score(table, specs.get(table.gpu) or unknown_gpu(table.gpu)))
-        for table in _tables(folder, gpu)
+        for table in read_between_writes(folder, lambda: list(_tables(folder, gpu)))
     ]
 
 
 def inventory(folder: Path = KERNEL_TABLES, gpu: Gpu | None = None) -> pd.DataFrame:
     """The coverage of each table in `folder`, by default the bundled ones."""
-    return pd.DataFrame(map(coverage, _tables(folder, gpu)))
+    return read_between_writes(folder, lambda: pd.DataFrame(map(coverage, _tables(folder, gpu))))
 
 
 def coverage(table: Table) -> dict[str, Any]:

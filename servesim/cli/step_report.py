@@ -39,8 +39,22 @@ def _summary(explanation: Explanation) -> Iterator[tuple[str, str]]:
         yield "Drafts", f"{pool.acceptance_length:.2f} tokens per decode, at {per_token_ms} ms each"
     for label, column in (("Kinds", "kind"), ("Bound by", "bound"), ("Timings", "source")):
         yield label, shares({str(k): v for k, v in ops.groupby(column)["share"].sum().items()})
-    if idle := [flag(n) for n in explanation.deployment.server.given() if n in _BETWEEN_STEPS]:
+    given = explanation.deployment.server.given()
+    if idle := [flag(name) for name in given if name in _BETWEEN_STEPS]:
         yield "Not shown", f"{', '.join(idle)}, which only simulate can show"
+    if others := [flag(name) for name in given if _is_for_other_steps(name, explanation)]:
+        kind = "decodes" if step.prompt_len else "a prompt"
+        yield "Not shown", f"{', '.join(others)}, which only a step with {kind} can show"
+
+
+def _is_for_other_steps(name: str, explanation: Explanation) -> bool:
+    if name in _BETWEEN_STEPS:
+        return False
+    if name == "acceptance_rate":
+        return not explanation.step.decode_count
+    if explanation.pool is explanation.deployment.prefill:
+        return f"prefill_{name}" in explanation.deployment.server.given()
+    return name.startswith("prefill_")
 
 
 def _ops(explanation: Explanation) -> Table:

@@ -64,9 +64,10 @@ def report(
     from servesim.analysis.table_plot import plot_tables
     from servesim.analysis.table_report import report_tables
     from servesim.files.output import check_outputs, write_csv
+    from servesim.kernels.store import table_files
 
     check_figure_path(plot)
-    check_outputs([csv, plot], [gpu, *tables.glob("*.parquet"), *tables.glob("*/*.parquet")])
+    check_outputs([csv, plot], [gpu, *table_files((tables,))])
     reports = report_tables(tables, _gpu(gpu))
     figure = plot_tables(reports) if plot else None
     summary = pd.DataFrame([one.summary() for one in reports])
@@ -116,6 +117,11 @@ def _print_intake(intake: "Intake") -> None:
         f"{intake.path}: {intake.kind}, {rows.format(intake.rows)}",
         f"  kept    {intake.kept:>7,}" + (f"  for {gpus}: {ops}" if gpus else ""),
     ]
+    if intake.eager:
+        lines.append(
+            f"  eager   {intake.eager:>7,}  of those were timed outside a CUDA graph, "
+            "so a simulation takes the launch out of them"
+        )
     for verdict, reasons in (
         ("dropped", intake.ledger.dropped),
         ("suspect", intake.ledger.suspect),

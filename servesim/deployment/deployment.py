@@ -10,12 +10,13 @@ from servesim.deployment.constants import Constants, load_constants
 from servesim.deployment.cost import PS_PER_US
 from servesim.deployment.engines import RULES
 from servesim.deployment.pool import PoolModel
-from servesim.deployment.timers import table_files, timer_for
+from servesim.deployment.timers import timer_for
 from servesim.engine.config import Cluster, FrontEnd, Link, Pool, Settings
 from servesim.engine.routers import Router
 from servesim.engine.schedulers import Scheduler
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
+from servesim.kernels.store import table_files
 from servesim.kernels.timing import Timer
 from servesim.model.load import load_model, model_files
 from servesim.options.server import PrefillPool, Server

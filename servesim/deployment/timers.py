@@ -6,10 +6,11 @@ from pathlib import Path
 
 from servesim.deployment.constants import Constants
 from servesim.hardware.gpu import Gpu
+from servesim.kernels.cpu_timer import CpuTimer
 from servesim.kernels.library import Library
-from servesim.kernels.overlay import with_user_tables
+from servesim.kernels.overlay import user_tables, with_user_tables
 from servesim.kernels.roofline import LAUNCH_S, roofline
-from servesim.kernels.store import stored_paths
+from servesim.kernels.store import table_files, version_of
 from servesim.kernels.timing import Source, Timer, Timing, weakest
 from servesim.measure.logbook import check_cpu_tables
 from servesim.ops import (
@@ -40,12 +41,8 @@ def timer_for(
     beside: tuple[Gpu, ...] = (),
 ) -> Timer:
     """The same arguments give the same timer, so that costs compiled with it are reused."""
-    edition = tuple((file, file.stat().st_mtime_ns) for file in table_files(tables))
+    edition = tuple((file, version_of(file)) for file in table_files(tables))
     return _timer(gpu, engine, constants, tables, beside, edition)
-
-
-def table_files(folders: tuple[Path, ...]) -> list[Path]:
-    return [file for folder in folders for files in stored_paths(folder).values() for file in files]
 
 
 @lru_cache(maxsize=64)
@@ -57,11 +54,13 @@ def _timer(
     beside: tuple[Gpu, ...],
     _edition: object,
 ) -> Timer:
-    check_cpu_tables(gpu, tables)
-    library = _library(gpu, engine)
-
-    corrected = partial(_in_a_server, library, gpu, constants)
-    timer = with_user_tables(corrected, gpu, tables, beside)
+    timer: Timer
+    if gpu.sm:
+        corrected = partial(_in_a_server, _library(gpu, engine), gpu, constants)
+        timer = with_user_tables(corrected, gpu, tables, beside)
+    else:
+        check_cpu_tables(gpu, tables)
+        timer = CpuTimer(gpu, user_tables(gpu, tables, beside))
     return lru_cache(_REMEMBERED_OPS)(timer)
 
 

@@ -70,6 +70,13 @@ def replace_together(writers: Mapping[Path, Callable[[Path], None]]) -> None:
             raise
 
 
+def remove_drafts(folder: Path) -> None:
+    """Delete what killed processes left in a folder that no one else is writing."""
+    for draft in folder.glob(".*.draft.*"):
+        with suppress(OSError):
+            draft.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

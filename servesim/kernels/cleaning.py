@@ -28,7 +28,7 @@ class Ledger:
 def clean(table: Table, gpu: Gpu, ledger: Ledger) -> Table:
     """Leave one sound time for each op, engine and kernel."""
     *outer, inner = axis_columns(table.op)
-    curve = [*shape_columns(table.op), "engine", "kernel", *outer]
+    curve = [*shape_columns(table.op), "engine", "kernel", "eager", *outer]
     rows = ledger.drop(table.rows, ~(table.rows["seconds"] > 0), "no positive time")
 
     medians = rows.groupby([*curve, inner], observed=True)["seconds"].transform("median")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import exp
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +10,14 @@ from typing import NamedTuple
 from servesim.errors import InputError
 from servesim.files.bundled import KERNEL_TABLES
 from servesim.hardware.gpu import Gpu, bundled_gpus
+from servesim.kernels.eager import LAUNCH_REMOVED, graphed, without_launches
+from servesim.kernels.locking import read_between_writes
 from servesim.kernels.lookup import Lookup, Shape
 from servesim.kernels.roofline import roofline
-from servesim.kernels.store import merged, read_stored, required_paths
+from servesim.kernels.store import merged, read_folder, required_paths
 from servesim.kernels.table import Table, table_path
 from servesim.kernels.timing import Source, Timer, Timing, weakest
-from servesim.ops import OP_TYPES, Moe, Op, Routing
+from servesim.ops import Moe, Op, Routing
 
 USER_KERNEL = "user: "
 """Starts the kernel name of a timing that the user's tables gave or corrected."""
@@ -42,32 +44,42 @@ huge ratio at one faulty row of the base would multiply its sound neighbours."""
 def with_user_tables(
     base: Timer, gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()
 ) -> Timer:
-    """`base`, replaced where `folders` cover an op and corrected nearby. Later folders win.
+    """`base`, replaced where `folders` cover an op and corrected nearby."""
+    overlays = {table.op: _overlay(base, gpu, table) for table in user_tables(gpu, folders, beside)}
+    return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
+
+
+def user_tables(gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()) -> list[Table]:
+    """The timed rows of `gpu`, in one table for each type of op. Later folders win.
 
     Each folder must hold tables of `gpu`, or of one of the deployment's other GPUs, `beside`.
     """
-    paths: dict[type[Op], list[Path]] = {}
+    parts: dict[type[Op], list[Table]] = {}
     for folder in folders:
-        stored = required_paths(folder)
+        stored = read_between_writes(folder, partial(required_paths, folder))
         names = sorted({other.name for other in (gpu, *beside)})
         if stored.keys().isdisjoint(names):
             raise InputError(
                 f"{folder} holds tables of {', '.join(stored)}, and none of {' or '.join(names)}. "
                 "Choose that GPU with --gpu, or leave the folder out."
             )
-        for path in stored.get(gpu.name, []):
-            paths.setdefault(OP_TYPES[path.stem], []).append(path)
-    tables = (_timed_rows(*((p, p.stat().st_mtime_ns) for p in group)) for group in paths.values())
-    overlays = {table.op: Overlay(base, gpu, table) for table in tables if len(table.rows)}
-    return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
+        for op, table in read_folder(folder, gpu.name).items():
+            parts.setdefault(op, []).append(table)
+    tables = (_timed_rows(*group) for group in parts.values())
+    return [table for table in tables if len(table.rows)]
 
 
 @lru_cache(maxsize=64)
-def _timed_rows(*versions: tuple[Path, int]) -> Table:
-    """A search builds many timers from the same files, so each version is read once."""
-    tables = [read_stored(path) for path, _ in versions]
+def _timed_rows(*tables: Table) -> Table:
     table = merged(tables) if len(tables) > 1 else tables[0]
     return replace(table, rows=table.rows.dropna(subset="seconds"))
+
+
+def _overlay(base: Timer, gpu: Gpu, table: Table) -> "Overlay":
+    if table.rows["eager"].any():
+        sound = graphed(table)
+        table = without_launches(table, Overlay(base, gpu, sound) if len(sound.rows) else base)
+    return Overlay(base, gpu, table)
 
 
 class Overlay:
@@ -92,6 +104,7 @@ class Overlay:
         seconds, source, kernel = timing
         if twin != op:
             seconds *= self._base(op).seconds / self._base(twin).seconds
+        if twin != op or kernel.endswith(LAUNCH_REMOVED):
             source = weakest(source, Source.INTERPOLATED)
         return Timing(max(seconds, *roofline(op, self._gpu)), source, USER_KERNEL + kernel)
 

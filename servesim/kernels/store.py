@@ -1,36 +1,73 @@
 """A folder of the user's own tables, which grows as timings are measured or imported."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from functools import lru_cache, partial
 from pathlib import Path
 
 import pandas as pd
 
 from servesim.errors import InputError
-from servesim.kernels.table import Table, read_table, table_path, write_table
+from servesim.files.output import remove_drafts, replace_together
+from servesim.kernels.locking import read_between_writes, writing
+from servesim.kernels.table import Table, read_table, table_path, write_parquet
 from servesim.ops import OP_TYPES, Op
 
+Tables = dict[type[Op], Table]
 
-def merge_into(folder: Path, table: Table) -> None:
-    """Add `table` to what `folder` holds, replacing the file whole or not at all."""
-    path = table_path(folder, table.gpu, table.op)
-    stored = [read_stored(path)] if path.exists() else []
-    write_table(merged([*stored, table]), folder)
+
+def merge_into(folder: Path, *tables: Table, check: Callable[[Tables], None] | None = None) -> None:
+    """Add all of `tables` to what `folder` holds, or none. Other processes wait meanwhile.
+
+    `check` may refuse what the folder holds by then of each of their GPUs.
+    """
+    parts: dict[Path, list[Table]] = {}
+    with writing(folder):
+        for gpu in {table.gpu for table in tables}:
+            remove_drafts(folder / gpu)
+            if check:
+                check(_read_gpu(folder, gpu))
+        for table in tables:
+            path = table_path(folder, table.gpu, table.op)
+            if path not in parts:
+                parts[path] = [read_stored(path)] if path.exists() else []
+            parts[path].append(table)
+        replace_together({path: partial(write_parquet, merged(parts[path])) for path in parts})
 
 
 def merged(tables: Sequence[Table]) -> Table:
-    """One row for each op, engine and kernel: the last time, or else the last failure."""
+    """One row for each op, engine and kernel: the last, unless an earlier one is of more use.
+
+    A time from a graph is of more use than an eager one, and that than a failure.
+    """
     gpu, op = tables[-1].gpu, tables[-1].op
     rows = pd.concat([Table.of(gpu, op, table.rows).rows for table in tables], ignore_index=True)
-    failures_first = rows.sort_values("seconds", key=pd.notna, kind="stable")
+    rows = rows.sort_values("eager", ascending=False, kind="stable")
+    rows = rows.sort_values("seconds", key=pd.notna, kind="stable")
     key = [*(field.name for field in fields(op)), "engine", "kernel"]
-    return Table.of(gpu, op, failures_first.drop_duplicates(key, keep="last"))
+    return Table.of(gpu, op, rows.drop_duplicates(key, keep="last"))
 
 
-def read_folder(folder: Path, gpu_name: str) -> dict[type[Op], Table]:
+def read_folder(folder: Path, gpu_name: str) -> Tables:
     """One GPU's tables. There are none if the folder does not exist yet."""
-    tables = map(read_stored, stored_paths(folder).get(gpu_name, []))
-    return {table.op: table for table in tables}
+    return read_between_writes(folder, partial(_read_gpu, folder, gpu_name))
+
+
+def version_of(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file is replaced, even twice within a tick of the clock."""
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _read_gpu(folder: Path, gpu_name: str) -> Tables:
+    paths = stored_paths(folder).get(gpu_name, [])
+    return {table.op: table for table in (_read_once(path, version_of(path)) for path in paths)}
+
+
+@lru_cache(maxsize=64)
+def _read_once(path: Path, _version: object) -> Table:
+    """A search builds many timers from the same files."""
+    return read_stored(path)
 
 
 def stored_paths(folder: Path) -> dict[str, list[Path]]:
@@ -40,6 +77,10 @@ def stored_paths(folder: Path) -> dict[str, list[Path]]:
         if path.stem in OP_TYPES:
             paths.setdefault(path.parent.name, []).append(path)
     return paths
+
+
+def table_files(folders: Sequence[Path]) -> list[Path]:
+    return [file for folder in folders for files in stored_paths(folder).values() for file in files]
 
 
 def required_paths(folder: Path) -> dict[str, list[Path]]:
@@ -62,4 +103,12 @@ def read_stored(path: Path) -> Table:
         raise InputError(
             f"{path} holds {table.op.table} timings of {table.gpu}. Move it to {home}."
         )
-    return table
+    if "eager" in table.rows:
+        return table
+    return replace(table, rows=table.rows.assign(eager=_eager_by_default(table.rows)))
+
+
+def _eager_by_default(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """For a table without the column: what nccl-tests and FlashInfer time outside a graph."""
+    imported_fa2 = rows["kernel"].str.endswith(" fa2") & rows["provenance"].str.contains("; Flash")
+    return (rows["kernel"] == "NCCL") | imported_fa2

@@ -27,6 +27,7 @@ NOTES: dict[str, Any] = {
     "spread": np.nan,
     "failure": "",
     "provenance": "",
+    "eager": False,
 }
 """The columns beside an op's fields and `seconds`, each with its value when there is none."""
 
@@ -37,7 +38,8 @@ class Table:
 
     `rows` has a column for each field of the op, `seconds`, and the `NOTES`. A kernel that did not
     run has a `failure` and NaN `seconds`. `spread` is the interquartile range over the median.
-    `provenance` names the source, device, library versions and date.
+    `provenance` names the source, device, library versions and date. An `eager` row was timed on a
+    GPU outside a CUDA graph, so it includes the launch.
     """
 
     gpu: str
@@ -50,7 +52,7 @@ class Table:
         defaults = NOTES | {f.name: f.default for f in fields(op) if isinstance(f.default, int)}
         rows = rows.assign(**{name: v for name, v in defaults.items() if name not in rows})
         types = {f.name: "int64" if f.type is int else "str" for f in fields(op)}
-        types |= {name: "str" if v == "" else "float64" for name, v in NOTES.items()}
+        types |= {name: type(v).__name__ for name, v in NOTES.items()}
         rows = rows[[*types, "seconds"]].astype(types)
         order = [*shape_columns(op), "engine", "kernel", *axis_columns(op)]
         return cls(gpu, op, rows.sort_values(order, kind="stable", ignore_index=True))
@@ -82,22 +84,25 @@ def table_path(folder: Path, gpu: str, op: type[Op]) -> Path:
 
 
 def write_table(table: Table, folder: Path, resolution: int = FULL_RESOLUTION) -> None:
+    with replacing(table_path(folder, table.gpu, table.op), make_folder=True) as draft:
+        write_parquet(table, draft, resolution)
+
+
+def write_parquet(table: Table, path: Path, resolution: int = FULL_RESOLUTION) -> None:
     """Store times as `round(resolution × ln(seconds))`, whose deltas compress well."""
     log_time = (np.log(table.rows["seconds"]) * resolution).round().astype("Int64")
     rows = table.rows.drop(columns="seconds").assign(log_time=log_time)
     header = {"format": FORMAT, "gpu": table.gpu, "op": table.op.table, "resolution": resolution}
     data = pa.Table.from_pandas(rows, preserve_index=False)
-    path = table_path(folder, table.gpu, table.op)
-    with replacing(path, make_folder=True) as draft:
-        pq.write_table(
-            data.replace_schema_metadata({"servesim": json.dumps(header)}),
-            draft,
-            compression="zstd",
-            compression_level=19 if resolution < FULL_RESOLUTION else 3,
-            use_dictionary=[name for name in rows if name != "log_time"],
-            column_encoding={"log_time": "DELTA_BINARY_PACKED"},
-            write_statistics=False,
-        )
+    pq.write_table(
+        data.replace_schema_metadata({"servesim": json.dumps(header)}),
+        path,
+        compression="zstd",
+        compression_level=19 if resolution < FULL_RESOLUTION else 3,
+        use_dictionary=[name for name in rows if name != "log_time"],
+        column_encoding={"log_time": "DELTA_BINARY_PACKED"},
+        write_statistics=False,
+    )
 
 
 def read_table(path: Path) -> Table:

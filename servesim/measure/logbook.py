@@ -12,7 +12,7 @@ import pandas as pd
 from servesim.errors import InputError
 from servesim.files.output import check_outputs
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.store import merge_into, read_folder
+from servesim.kernels.store import Tables, merge_into, read_folder
 from servesim.kernels.surface import Point
 from servesim.kernels.table import Table
 from servesim.measure.cpu import cpu_model
@@ -28,17 +28,14 @@ class Logbook:
     """Holds the folder's measured rows. Imported rows stay in it, but count as not measured."""
 
     def __init__(self, folder: Path, gpu: Gpu, device: Device) -> None:
-        self._folder, self._gpu = folder, gpu
+        self._folder, self._gpu, self._device = folder, gpu, device
         self._provenance = f"{MEASURED}{device.name}; {device.libraries}; {date.today()}"
         self._results: dict[Op, dict[Point, dict[str, Result]]] = defaultdict(dict)
         self._unsaved: list[Result] = []
         self._saved_at = -SAVE_EVERY_S
-        for other, result in _measured_rows(folder, gpu):
-            if other != device.name:
-                raise InputError(
-                    f"{folder} holds timings of {other}, and this is {device.name}. "
-                    "Give another --output."
-                )
+        stored = read_folder(folder, gpu.name)
+        self._refuse_other_devices(stored)
+        for result in _measured_rows(stored):
             self._remember(result)
         try:
             (folder / gpu.name).mkdir(parents=True, exist_ok=True)
@@ -64,11 +61,22 @@ class Logbook:
             self.save()
 
     def save(self) -> None:
+        tables = []
         for op_type in {type(result.op) for result in self._unsaved}:
             rows = [vars(r.op) | r._asdict() for r in self._unsaved if type(r.op) is op_type]
             frame = pd.DataFrame(rows).assign(provenance=self._provenance)
-            merge_into(self._folder, Table.of(self._gpu.name, op_type, frame))
+            tables.append(Table.of(self._gpu.name, op_type, frame))
+        if tables:
+            # Another device may have begun on the same folder since this run did.
+            merge_into(self._folder, *tables, check=self._refuse_other_devices)
         self._unsaved, self._saved_at = [], time.monotonic()
+
+    def _refuse_other_devices(self, stored: Tables) -> None:
+        for other in _devices(stored) - {self._device.name}:
+            raise InputError(
+                f"{self._folder} holds timings of {other}, and this is {self._device.name}. "
+                "Give another --output."
+            )
 
     def _remember(self, result: Result) -> None:
         self.results(result.op).setdefault(result.op.point, {})[result.kernel] = result
@@ -84,7 +92,7 @@ def check_cpu_tables(gpu: Gpu, folders: Iterable[Path]) -> None:
     if gpu.sm or gpu.devices:
         return
     for folder in folders:
-        for device in {device for device, _ in _measured_rows(folder, gpu)}:
+        for device in _devices(read_folder(folder, gpu.name)):
             if not device.startswith(cpu_model()):
                 raise InputError(
                     f"{folder} holds timings of {device}, and this CPU is {cpu_model()}. "
@@ -92,10 +100,15 @@ def check_cpu_tables(gpu: Gpu, folders: Iterable[Path]) -> None:
                 )
 
 
-def _measured_rows(folder: Path, gpu: Gpu) -> Iterator[tuple[str, Result]]:
-    """Each with the name of its device."""
-    for table in read_folder(folder, gpu.name).values():
+def _devices(stored: Tables) -> set[str]:
+    """The names of those that rows were measured on."""
+    origins = {text for table in stored.values() for text in table.rows["provenance"].unique()}
+    return {text.split("; ")[1] for text in origins if text.startswith(MEASURED)}
+
+
+def _measured_rows(stored: Tables) -> Iterator[Result]:
+    for table in stored.values():
         notes = table.rows[["provenance", "kernel", "seconds", "spread", "failure"]].to_numpy()
         for op, (provenance, *result) in zip(table.ops(), notes, strict=True):
             if provenance.startswith(MEASURED):
-                yield provenance.split("; ")[1], Result(op, *result)
+                yield Result(op, *result)

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from servesim.hardware.gpu import load_gpu
+from servesim.kernels.locking import LOCK_FILE
 from servesim.kernels.table import Table
 from servesim.ops import Gemm, Quant
 
@@ -26,7 +27,8 @@ def times_of(*tables):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in files if path.name != LOCK_FILE}
 
 
 def log_case(routine, flops, ms_by_backend, *extra_lines, **arguments):
@@ -115,14 +117,25 @@ TESTLIST = """\
 """
 
 
-def nccl_output(redop="sum", bus_factor=1.5, hosts="aaaa", title="", device="NVIDIA H200"):
-    lines = [title, "# nThread 1 nGpus 1 minBytes 0", "# Using devices"]
+NCCL_US = {0: 9.5, 2**20: 40.25, 2**24: 200.5, 2**28: 3000}
+
+
+def nccl_output(
+    redop="sum",
+    bus_factor=1.5,
+    hosts="aaaa",
+    title="",
+    device="NVIDIA H200",
+    header="",
+    times_us=NCCL_US,
+):
+    lines = [title, f"# nThread 1 nGpus 1 minBytes 0 {header}", "# Using devices"]
     lines += [
         f"#  Rank {rank:2} Group  0 Pid 77 on {host} device  0 [0000:1b:00] {device}"
         for rank, host in enumerate(hosts)
     ]
     lines.append("# size count type redop root time algbw busbw #wrong time algbw busbw #wrong")
-    for size, us in {0: 9.5, 2**20: 40.25, 2**24: 200.5, 2**28: 3000}.items():
+    for size, us in times_us.items():
         figures = f"{us} {size / us / 1e3:.2f} {size / us / 1e3 * bus_factor:.2f} 0"
         lines.append(f"  {size} {size // 4} float {redop} -1 {figures} {figures}")
     return "\n".join(lines) + "\n"

@@ -4,11 +4,14 @@ import json
 
 import pytest
 
+from servesim import Server, Step, explain
 from servesim.analysis.table_report import TableReport, score
+from servesim.hardware.gpu import load_gpu
 from servesim.kernels.importers.files import import_timings, read_timings
 from servesim.kernels.importers.flashinfer_cases import ROUTINES, read_testlist
 from servesim.kernels.library import Library
-from servesim.kernels.overlay import with_user_tables
+from servesim.kernels.overlay import USER_KERNEL, with_user_tables
+from servesim.kernels.store import read_folder
 from servesim.ops import AllReduce, ComputeScale, PrefillAttention, Quant
 from tests.kernels.makers import B200, H200, times_of
 
@@ -55,6 +58,24 @@ def test_the_test_list_has_12_cases(samples):
 )
 def test_both_nccl_layouts(samples, name, op, seconds):
     assert times_of(*read_timings(samples / "nccl" / name).tables)[op, "NCCL"] == seconds
+
+
+def test_the_eager_a100_log_leaves_a_decode_step_as_it_is(samples, tmp_path):
+    log = samples / "nccl/all_reduce_8xA100_old_layout.log"
+    import_timings([log], tmp_path, load_gpu("a100"))
+    before, after = (
+        explain(Server(model="llama-3.1-70b", gpu="a100", tp=8, tables=tables), Step(decodes=8))
+        for tables in ((), (tmp_path,))
+    )
+    assert after.step_ms == pytest.approx(before.step_ms, rel=0.01)
+
+
+def test_released_tables_open_whole(shared):
+    folder = shared / "released/823d3c5/tables"
+    tables = [table for gpu in ("b200", "h200") for table in read_folder(folder, gpu).values()]
+    assert (len(tables), sum(len(table.rows) for table in tables)) == (7, 55)
+    timer = with_user_tables(Library(B200), B200, [folder])
+    assert all(timer(op).kernel.startswith(USER_KERNEL) for op in tables[1].ops())
 
 
 def test_the_zero_and_the_spikes_of_compute_scale_do_no_harm(samples, tmp_path):

@@ -1,7 +1,11 @@
 """Worker processes, and what becomes of kernels that fail."""
 
+import os
+import subprocess
+import sys
 import time
 from math import isnan
+from select import select
 
 import pytest
 
@@ -43,6 +47,24 @@ def test_a_hang_is_a_failure_but_the_end_of_the_budget_is_not(tmp_path):
         outcome = Campaign(lab, lab.gpu(), tmp_path).run([Span(op, op)], budget_s=0.3)
         assert (outcome.measured, outcome.left, read_folder(tmp_path, "cpu")) == (0, 1, {})
         assert next(lab.run(op)).failure == "no answer within 1 s"
+
+
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux")
+def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    script = (
+        "from servesim import ops; from servesim.measure.lab import Lab\n"
+        f"with Lab('cpu', module='{FAULTY}') as lab:\n"
+        "    (worker,) = lab._worker(1)._processes.values()\n"
+        "    print(worker.pid, flush=True)\n"
+        f"    [*lab.run(ops.Copy(1, {faults.HANGS}))]"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        worker = os.pidfd_open(int(parent.stdout.readline()))
+        time.sleep(0.5)
+        parent.kill()
+    assert select([worker], [], [], 10)[0]
+    os.close(worker)
 
 
 def test_collectives_agree_with_their_references_across_processes():

@@ -1,5 +1,6 @@
 """Every flag of a server takes effect or is refused, from the command line or from a file."""
 
+import re
 from dataclasses import fields
 
 import pytest
@@ -20,6 +21,7 @@ MOE = "--model qwen3-30b-a3b"
 SPLIT = f"{BURST} --prefill-replicas 1"
 GATHER = f"{STREAM} --engine trtllm --batch-wait-steps 2 --batch-wait-ratio 0.9"
 RANKS = f"{STREAM} {MOE} --engine trtllm --attention-dp 2"
+PROFILE = "format: 1\nengine: vllm\ngpu: h100\nconstants: {kernel_scale: 1.4}\n"
 
 TTFT, TPOT, ITL = "mean_ttft_ms", "mean_tpot_ms", "mean_itl_ms"
 KV, HITS = "kv_capacity_tokens", "prefix_hit_tokens"
@@ -74,14 +76,32 @@ EFFECTS = {
 @pytest.mark.usefixtures("slow_tables")
 @pytest.mark.parametrize("name", [field.name for field in fields(Server)])
 def test_a_flag_takes_effect(run, folder, name):
-    profile = "format: 1\nengine: vllm\ngpu: h100\nconstants: {kernel_scale: 1.4}\n"
-    (folder / "profile.yaml").write_text(profile)
+    (folder / "profile.yaml").write_text(PROFILE)
     around, value, key, ways = EFFECTS[name]
     given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
     before, after = run(around).json, run(f"{around} {given}").json
     assert after[key] != pytest.approx(before[key])
     assert (1 if after[key] > before[key] else -1) in ways
     assert after["settings"][name] != before["settings"][name]
+
+
+@pytest.mark.usefixtures("slow_tables")
+@pytest.mark.parametrize("step", ["--decodes 2 --context-len 500", "--prompt-len 50"])
+def test_explain_shows_each_flags_effect_or_says_that_it_does_not(cli, folder, step):
+    def explained(flags):
+        flags = re.sub(
+            r"--(\w+-len|num-requests|request-rate|num-prefixes|concurrency) \S+", "", flags
+        )
+        done = cli(overriding(f"explain --model llama-3.1-8b --gpu h100 {flags} {step}"))
+        assert done.exit_code == 0, done.output
+        return done.stdout.partition("\n\n")[2]
+
+    (folder / "profile.yaml").write_text(PROFILE)
+    for name, (around, value, *_) in EFFECTS.items():
+        given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
+        after = explained(f"{around} {given}")
+        # The context limit only decides whether a step is refused.
+        assert flag(name) in after or after != explained(around) or name == "max_model_len", name
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from servesim.analysis.compare.trials import Trials
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
+from servesim.kernels.cpu_timer import not_measured
+from servesim.kernels.overlay import user_tables
 from servesim.model.load import load_model
 from servesim.options.base import flag
 from servesim.options.search import LAYOUT_FIELDS, MAX_GPUS, Search
@@ -30,8 +32,10 @@ def check_question(search: Search, traffic: Traffic) -> None:
         raise InputError(
             "Give --gpus to find the most load, or --request-rate to find the fewest GPUs."
         )
-    for name in search.all_gpus():
-        load_gpu(name)
+    gpus = [load_gpu(name) for name in search.all_gpus()]
+    for gpu in gpus:
+        if not (gpu.sm or user_tables(gpu, search.tables, gpus)):
+            raise not_measured(gpu, "has no kernel tables")
 
 
 def refuse_idle_flags(trials: Trials, fields: Sequence[Field]) -> None:

@@ -167,7 +167,9 @@ def _collective(rows: pd.DataFrame, ledger: Ledger) -> Converted:
     op = COLLECTIVES[rows["op_name"].iloc[0]]
     rows = ledger.drop(rows, rows["kernel"].str.endswith("_eager"), "eager rows time the launch")
     element_bytes = 2 - (rows["nccl_dtype"] == "int8") if "nccl_dtype" in rows else 2
-    yield op, rows.assign(size_bytes=rows["message_size"] * element_bytes, ranks=rows["num_gpus"])
+    # Its NCCL rows come from nccl-tests, which it runs without a graph.
+    rows = rows.assign(ranks=rows["num_gpus"], eager=rows["kernel"].str.upper() == "NCCL")
+    yield op, rows.assign(size_bytes=rows["message_size"] * element_bytes)
 
 
 def _with_format(rows: pd.DataFrame, ledger: Ledger, **column: str) -> pd.DataFrame:

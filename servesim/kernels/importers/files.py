@@ -13,9 +13,7 @@ from servesim.kernels.importers.flashinfer_csv import read_csv
 from servesim.kernels.importers.flashinfer_log import read_log
 from servesim.kernels.importers.intake import MAX_FILE_BYTES, Intake
 from servesim.kernels.importers.nccl import read_nccl
-from servesim.kernels.store import merge_into, merged, read_folder
-from servesim.kernels.table import Table
-from servesim.ops import Op
+from servesim.kernels.store import merge_into
 
 _HEAD_CHARACTERS = 2**13
 
@@ -26,15 +24,10 @@ def import_timings(paths: Sequence[Path], output: Path, gpu: Gpu | None = None) 
     `gpu` is needed for a file that does not name its device.
     """
     intakes = [read_timings(path, gpu) for path in paths]
-    parts: dict[tuple[str, type[Op]], list[Table]] = {}
-    for table in (table for intake in intakes for table in intake.tables):
-        parts.setdefault((table.gpu, table.op), []).append(table)
-    if not parts:
+    tables = [table for intake in intakes for table in intake.tables]
+    if not tables:
         raise InputError(" ".join(map(_why_empty, intakes[:3])) or "Give a file to import.")
-    for name in {name for name, _ in parts}:
-        read_folder(output, name)  # A damaged table stops the import before its first write.
-    for tables in parts.values():
-        merge_into(output, merged(tables))
+    merge_into(output, *tables)
     return intakes
 
 

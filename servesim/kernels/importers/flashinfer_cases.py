@@ -26,12 +26,13 @@ class Unsupported(InputError):
 
 
 class Arguments(BaseModel):
-    """The benchmark's arguments that decide the work, with its defaults. 0 is a size not given."""
+    """The benchmark's arguments that decide a time, with its defaults. 0 is a size not given."""
 
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
     routine: str
     backends: tuple[str, ...] = ()
+    no_cuda_graph: bool = False
     batch_size: Size = 1
     s_qo: Size = 1
     s_kv: Size = 0

@@ -17,6 +17,7 @@ from servesim.kernels.importers.flashinfer_results import (
     Result,
     has_random_lengths,
     kernel_name,
+    ran_eagerly,
     store,
     with_flops,
 )
@@ -80,8 +81,9 @@ def _results(table: Table, intake: Intake) -> Iterator[Result]:
             raise InputError(f"{table.where(row)}: {str(error).replace('--', 'column ')}") from None
         else:
             spread = QUARTILES_PER_DEVIATION * std_ms[row] / median_ms[row]
-            kernel = kernel_name(arguments, backends[row].lower())
-            yield Result(gpu, op, kernel, provenance, median_ms[row] / 1e3, spread)
+            backend = backends[row].lower()
+            kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
+            yield Result(gpu, op, kernel, provenance, eager, median_ms[row] / 1e3, spread)
 
 
 def _argument_rows(table: Table) -> Iterator[dict[str, Any]]:

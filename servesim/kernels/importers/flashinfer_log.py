@@ -12,6 +12,7 @@ from servesim.kernels.importers.flashinfer_results import (
     Result,
     has_random_lengths,
     kernel_name,
+    ran_eagerly,
     store,
     with_flops,
 )
@@ -135,7 +136,8 @@ def _results(
     wrong = _MISMATCH.findall("\n".join(section.lines))
     for perf in perfs:
         backend = _full_name(perf.backend, arguments)
-        result = Result(gpu, op, kernel_name(arguments, backend), provenance)
+        kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
+        result = Result(gpu, op, kernel, provenance, eager)
         if backend.removesuffix("_autotune") in wrong:
             yield result._replace(failure="its output differs from the reference back end's")
             continue

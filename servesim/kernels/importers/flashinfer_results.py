@@ -23,6 +23,7 @@ class Result(NamedTuple):
     op: Op
     kernel: str
     provenance: str
+    eager: bool
     seconds: float = nan
     spread: float = nan
     failure: str = ""
@@ -31,6 +32,11 @@ class Result(NamedTuple):
 def kernel_name(arguments: Arguments, backend: str) -> str:
     backend = backend.replace("trtllm-gen-native", "trtllm-native")  # Renamed in FlashInfer 0.6.
     return f"{arguments.routine} {backend}" + " quantized_input" * arguments.quantized_input
+
+
+def ran_eagerly(arguments: Arguments, backend: str) -> bool:
+    """The benchmark never captures fa2, whatever its arguments say."""
+    return arguments.no_cuda_graph or backend == "fa2"
 
 
 def has_random_lengths(arguments: Arguments, op: Op) -> bool:

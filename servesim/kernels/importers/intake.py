@@ -31,6 +31,12 @@ class Intake:
     def kept(self) -> int:
         return sum(int(table.rows["seconds"].count()) for table in self.tables)
 
+    @property
+    def eager(self) -> int:
+        """How many of the rows that are kept were timed outside a CUDA graph."""
+        timed = (table.rows.dropna(subset="seconds") for table in self.tables)
+        return sum(int(rows["eager"].sum()) for rows in timed)
+
     def keep(self, table: Table, gpu: Gpu) -> None:
         cleaned = clean(table, gpu, self.ledger)
         if len(cleaned.rows):

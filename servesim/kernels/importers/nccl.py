@@ -50,6 +50,8 @@ class Row(NamedTuple):
 class Run:
     test: str = ""
     version: str = ""
+    eager: bool = True
+    """Only `-G` replays a graph, and only versions that print its count say so."""
     hosts: dict[str, str] = field(default_factory=dict)
     """By rank."""
     devices: set[str] = field(default_factory=set)
@@ -72,7 +74,7 @@ def read_nccl(text: str, intake: Intake) -> None:
             intake.ledger.dropped[reason] += len(run.rows)
         else:
             provenance = f"{intake.path.name}; NCCL {run.version}".strip() + f"; {device}"
-            notes = {"ranks": len(run.hosts), "provenance": provenance}
+            notes = {"ranks": len(run.hosts), "provenance": provenance, "eager": run.eager}
             groups.setdefault((gpu, op), []).extend(row._asdict() | notes for row in run.rows)
     for (gpu, op), records in groups.items():
         rows = pd.DataFrame(records).assign(engine="nccl", kernel="NCCL")
@@ -91,6 +93,8 @@ def _runs(text: str, intake: Intake) -> Iterator[Run]:
             run = Run()
         if test := re.search(r"test starting: (\w+)_perf", line):
             run.test = test[1]
+        elif launches := re.search(r"nThread\b.* graph: (\d+)", line):
+            run.eager = int(launches[1]) == 0
         elif version := re.search(r"NCCL version (\S+)", line):
             run.version = version[1]
         elif (rank := _RANK.search(line)) and rank[2] in (None, "0"):

@@ -1,0 +1,55 @@
+"""Timings of a device without a compute capability, which only its own tables can give."""
+
+from collections.abc import Iterable
+from math import exp
+
+from servesim.errors import InputError
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.lookup import Lookup
+from servesim.kernels.overlay import USER_KERNEL
+from servesim.kernels.roofline import ideal_s, roofline
+from servesim.kernels.table import Table
+from servesim.kernels.timing import Timing
+from servesim.ops import Op
+
+NEAR_OCTAVES = 3
+"""A load this far outside the rows is still extrapolated, since steps round their loads up."""
+LONG_CALL_S = 1e-3
+"""A call this long is nearly all work, so it extrapolates to any load."""
+
+
+class CpuTimer:
+    """Refuses an op that `tables` do not cover: no GPU's efficiency holds for a CPU."""
+
+    def __init__(self, gpu: Gpu, tables: Iterable[Table]) -> None:
+        self._gpu = gpu
+        self._lookups = {
+            t.op: (Lookup(t, gpu), Lookup(t, gpu, yardstick=self._work)) for t in tables
+        }
+
+    def __call__(self, op: Op) -> Timing:
+        if not self._lookups:
+            raise not_measured(self._gpu, "has no kernel tables")
+        times, per_work = self._lookups.get(type(op), (None, None))
+        if not (times and per_work) or times.neighbourhood(op).octaves:
+            raise not_measured(self._gpu, f"has no timing of {op}")
+        seconds, source, kernel = times.time(op, self._gpu)
+        reading = per_work.neighbourhood(op).surfaces[0][1].read(op.point)
+        if reading.beyond > NEAR_OCTAVES and seconds < LONG_CALL_S:
+            raise not_measured(self._gpu, f"has no timing near the load of {op}")
+        if reading.beyond:
+            # Under the spec's nominal peaks, level efficiency would hardly follow the load.
+            seconds = max(seconds, exp(reading.slowdown) * self._work(op))
+        return Timing(seconds, source, USER_KERNEL + kernel)
+
+    def _work(self, op: Op) -> float:
+        return sum(roofline(op, self._gpu)) or ideal_s(op, self._gpu)
+
+
+def not_measured(gpu: Gpu, problem: str) -> InputError:
+    if_gpu = "" if gpu.name == "cpu" else " If it is a GPU, set sm to its compute capability."
+    return InputError(
+        f"{gpu.name} {problem}, and a CPU (sm: 0) cannot borrow a GPU's timings. Measure it with "
+        "'simulate --measure', or with 'calibrate measure --output DIR' and the same "
+        f"--gpu and server flags, and then give --tables DIR.{if_gpu}"
+    )
