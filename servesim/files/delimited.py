@@ -100,4 +100,4 @@ class CsvFile:
 
 def _is_filler(text: str) -> bool:
     """An empty row, a comment, or the fence of a table pasted from Markdown."""
-    return bool(re.match(r"[\s,;|]*($|#|```)", text))
+    return bool(re.match(r"[\s,;|\"]*($|#|```)", text))

@@ -78,8 +78,7 @@ def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
     rules: Any = as_typed if numbers_as_text else {}
     is_json = path.name.lower().endswith((".json", ".json.gz"))
     text = read_text(path, MAX_JSON_BYTES if is_json else MAX_YAML_BYTES)
-    # Text copied from a web page may have no-break spaces and Markdown's fences.
-    text = re.sub(r"(?m)^```.*", "", text.replace("\xa0", " "))
+    text = re.sub(r"(?m)^(```| *//).*", "", text)  # Markdown's fences, and comments in JSON.
     try:
         document = json.loads(text, **rules) if is_json else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

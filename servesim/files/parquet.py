@@ -25,4 +25,11 @@ def read_parquet(path: Path, max_bytes: int) -> pa.Table:
     texts = (part for part in parts if isinstance(part, pa.DictionaryArray))
     sizes = (pc.sum(pc.binary_length(part.dictionary).take(part.indices)) for part in texts)
     check_size(path, 0, sum(size.as_py() or 0 for size in sizes), max_bytes)
-    return table
+    return pa.table(list(map(_with_unit, table)), table.column_names)
+
+
+def _with_unit(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A duration would be read as a bare count of its unit, whereas a timestamp keeps that."""
+    if pa.types.is_duration(column.type):
+        return column.cast(pa.int64()).cast(pa.timestamp(column.type.unit))
+    return column

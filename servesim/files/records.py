@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from servesim.errors import InputError
-from servesim.files.streams import MAX_LINE_BYTES, check_file, open_text
+from servesim.files.streams import check_file, max_line_bytes, open_text
 
 
 def json_records(
@@ -25,7 +25,7 @@ def json_records(
             if not whole or whole.startswith(("//", "#", "```")):
                 continue
             if first and whole[0] + whole[-1] not in ("{}", "[]"):  # One value on many lines.
-                check_file(path, MAX_LINE_BYTES)
+                check_file(path, max_line_bytes(path))
                 whole = text + file.read().rstrip("`\n")
             first = False
             try:

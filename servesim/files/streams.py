@@ -49,11 +49,11 @@ def read_start(path: Path) -> str:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """The whole text of a small file, or of a pipe."""
+    """The whole text of a small file or a pipe, without the no-break spaces of a web page."""
     with open_bytes(path) as stream:
         data = stream.read(max_bytes + 1)
         check_size(path, data.count(b"\n"), len(data), max_bytes)
-        return _decoded(io.BytesIO(data), data[:_START_BYTES]).read()
+        return _decoded(io.BytesIO(data), data[:_START_BYTES]).read().replace("\xa0", " ")
 
 
 def check_file(path: Path, max_bytes: int, skip_lines: int = 0) -> None:
@@ -63,13 +63,19 @@ def check_file(path: Path, max_bytes: int, skip_lines: int = 0) -> None:
     lines = size_bytes = line_bytes = 0
     with open_bytes(path) as stream:
         check_size(path, 0, path.stat().st_size, max_bytes)
+        max_line = max_line_bytes(path)
         while block := stream.read(2**18):
             ends = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             lines, size_bytes = lines + ends, size_bytes + len(block)
             line_bytes = 0 if ends else line_bytes + len(block)
             unended = not block.endswith(b"\n")
             check_size(path, lines + unended - skip_lines, size_bytes, max_bytes)
-            check_size(f"A line of {path}", 0, line_bytes, MAX_LINE_BYTES)
+            check_size(f"A line of {path}", 0, line_bytes, max_line)
+
+
+def max_line_bytes(path: Path) -> int:
+    """A line or a JSON value is held whole. No real one shrinks a hundredfold when zipped."""
+    return min(MAX_LINE_BYTES, max(2**25, 100 * path.stat().st_size))
 
 
 def check_size(what: Path | str, rows: int, size_bytes: int, max_bytes: int) -> None:

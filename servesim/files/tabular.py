@@ -79,10 +79,18 @@ def _read_json(path: Path) -> Table:
 def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, bytes]:
     cells: dict[str, bytes] = {}
     for key, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, str):
+            cells[prefix + key] = value.encode("utf-8", "replace")  # It may hold half an emoji.
+        elif isinstance(value, dict):
             cells |= _flat(value, f"{prefix}{key}.")
         else:
-            words = value if isinstance(value, list) else () if value is None else (value,)
-            # A text may hold half of an escaped emoji, which Arrow would refuse.
-            cells[prefix + key] = " ".join(map(str, words)).encode(errors="replace")
+            text = _words(value) if isinstance(value, list) else "" if value is None else str(value)
+            cells[prefix + key] = text.encode("utf-8", "replace")
     return cells
+
+
+def _words(items: list[Any]) -> str:
+    try:
+        return " ".join(items)
+    except TypeError:
+        return " ".join(map(str, items))

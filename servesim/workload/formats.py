@@ -1,17 +1,19 @@
 """Reading a trace file, in whichever format its content shows it to be."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from servesim.errors import InputError
 from servesim.files.tabular import Table, read_table
 from servesim.options.base import flag
 from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
 from servesim.workload.cells import check_ids, constant
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
-from servesim.workload.requests import Floats, Prefixes, Turns, Workload
+from servesim.workload.requests import Floats, Ints, Prefixes, Turns, Workload
 from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
 from servesim.workload.trace import Trace
 
@@ -67,6 +69,7 @@ def _read_requests(table: Table, traffic: Traffic) -> Trace:
         _length_column(table, traffic, "output_column", _OUTPUT_COLUMNS),
     )
     inputs, outputs = (table.integers(name, low=0, high=MAX_TOKENS) for name in columns)
+    _refuse_totals(table, inputs, outputs)
     prefixes = read_prefixes(table, traffic, inputs, outputs)
     name = _format_name(table, columns, prefixes)
     if (times := time_column(table, traffic)) is None:
@@ -89,6 +92,15 @@ def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str
         what = given or f"of {option.removesuffix('_column')} tokens"
         raise table.missing(what, f"Name one with {flag(option)}.")
     return name
+
+
+def _refuse_totals(table: Table, inputs: Ints, outputs: Ints) -> None:
+    """In a very short trace the last row may be such a sum by chance, so there it needs a label."""
+    last = len(table) - 1
+    if not all(0 < tokens[last] == tokens[:last].sum() for tokens in (inputs, outputs)):
+        return
+    if last > 4 or re.search(r"(?i)total|sum", table.cell(last, table.names[0])):
+        raise InputError(f"{table.where(last)} holds the totals of the rows above it. Remove it.")
 
 
 def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | None) -> str:

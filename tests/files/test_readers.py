@@ -12,7 +12,7 @@ import pytest
 from servesim.analysis.cases import read_cases
 from servesim.deployment.constants import load_constants, read_profile
 from servesim.errors import InputError
-from servesim.files import documents, records, streams
+from servesim.files import documents, streams
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
 from servesim.files.documents import read_document
 from servesim.files.tabular import read_table
@@ -109,10 +109,14 @@ def test_every_reader_stops_unzipping_at_its_limit(monkeypatch, name, filling):
 
 @pytest.mark.parametrize("text", ['{"a": "' + "x" * 2**20, "[\n" + "{},\n" * 2**18], ids=range(2))
 def test_one_json_value_has_a_lower_limit(monkeypatch, text):
-    for module in (streams, records):
-        monkeypatch.setattr(module, "MAX_LINE_BYTES", 2**19)
+    monkeypatch.setattr(streams, "MAX_LINE_BYTES", 2**19)
     with pytest.raises(InputError, match="over the limit"):
         read_table(saved("a.json", text))
+
+
+def test_a_line_that_unzips_to_a_thousand_times_its_size_is_refused():
+    with pytest.raises(InputError, match="over the limit of 32 MiB"):
+        read_table(saved("a.json.gz", gzip.compress(b"[" + b"[]," * 12_000_000)))
 
 
 def test_too_many_json_lines_are_refused_before_the_first_is_parsed(monkeypatch):

@@ -75,8 +75,14 @@ def test_each_format_gives_the_same_requests(read, name, text):
     assert trace.workload.output_tokens.tolist() == [2, 0]
 
 
-def test_parquet_with_typed_times_and_lists(tmp_path):
-    times = pd.to_datetime(["2024-05-12 10:00:00.0", "2024-05-12 10:00:01.5"], utc=True)
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.to_datetime(["2024-05-12 10:00:00.0", "2024-05-12 10:00:01.5"], utc=True),
+        pd.to_timedelta([0, 1.5], "s"),
+    ],
+)
+def test_parquet_with_typed_times_and_lists(tmp_path, times):
     rows = [hashed([1, 2], 1024, time) for time in times]
     pd.DataFrame(rows).to_parquet(tmp_path / "trace.parquet")
     workload = build_workload(Traffic(trace=tmp_path / "trace.parquet"))
@@ -115,6 +121,13 @@ def test_a_bad_token_count_names_line_and_column(read, cell):
 def test_a_bad_token_count_in_json_names_line_and_key(read, value):
     with pytest.raises(InputError, match=r"line 2, column input_length"):
         read([hashed([1], 5), hashed([1], value)])
+
+
+def test_a_row_of_totals_is_no_request(read):
+    for text in ("n,isl,osl\na,7,1\nb,9,2\nTotal,16,3", "isl,osl\n" + "7,2\n" * 5 + "35,10"):
+        with pytest.raises(InputError, match="holds the totals"):
+            read(text)
+    assert len(read("isl,osl\n100,10\n200,20\n300,30").workload) == 3
 
 
 def test_too_long_a_trace_is_refused_but_can_be_cut(read):

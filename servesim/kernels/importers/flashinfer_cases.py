@@ -101,8 +101,7 @@ def op_of(arguments: Arguments) -> Op:
 def read_testlist(path: Path) -> CaseList:
     """The cases of a test list: one line of benchmark flags each."""
     found, parser = CaseList([], []), _Parser()
-    # A line copied from a web page may have no-break spaces.
-    lines = read_text(path, MAX_TESTLIST_BYTES).replace("\xa0", " ").split("\n")
+    lines = read_text(path, MAX_TESTLIST_BYTES).split("\n")
     for number, line in enumerate(lines, 1):
         try:
             if values := parser.values_of(line):
