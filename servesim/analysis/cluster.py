@@ -13,6 +13,8 @@ import distributed
 
 from servesim.analysis.executor import COPY_OF, Executor
 from servesim.errors import InputError
+from servesim.kernels.locking import read_between_writes
+from servesim.ops import OP_TYPES
 
 CONNECT_TIMEOUT_S = 10
 
@@ -25,7 +27,7 @@ class _Files(distributed.WorkerPlugin):
     def __init__(self, files: Iterable[Path]) -> None:
         self.name = f"servesim-{uuid4().hex}"
         self._home, self._folder = Path.home(), Path.cwd()
-        self._contents = {self._place(file): file.read_bytes() for file in files}
+        self._contents = {self._place(file): data for file, data in _contents(files).items()}
 
     def setup(self, worker: Any) -> None:
         self._mirror = TemporaryDirectory(dir=worker.local_directory)
@@ -46,6 +48,21 @@ class _Files(distributed.WorkerPlugin):
         if path.parts[:1] == ("~",):
             path = self._home.joinpath(*path.parts[1:])
         return Path(*Path(os.path.normpath(self._folder / path)).parts[1:])
+
+
+def _contents(files: Iterable[Path]) -> dict[Path, bytes]:
+    """A GPU's kernel tables are read together, since an import may be adding to them."""
+    contents: dict[Path, bytes] = {}
+    for file in files:
+        if file.suffix != ".parquet" or file.stem not in OP_TYPES:
+            contents[file] = file.read_bytes()
+        elif file not in contents:
+            contents |= read_between_writes(file.parent, partial(_tables_in, file.parent))
+    return contents
+
+
+def _tables_in(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.glob("*.parquet") if path.stem in OP_TYPES}
 
 
 @contextmanager

@@ -79,6 +79,17 @@ def test_a_reader_waits_for_all_the_tables_of_a_write(tmp_path, read, subfolder)
         assert len(reader.result()) == 2
 
 
+def test_a_cluster_gets_all_the_tables_of_a_write(tmp_path):
+    cluster = pytest.importorskip("servesim.analysis.cluster", reason="needs Dask")
+    with ThreadPoolExecutor() as threads:
+        with writing(tmp_path):
+            write_table(table_of({GEMM: 1.0}), tmp_path)
+            reader = threads.submit(cluster._contents, [tmp_path / "h200/gemm.parquet"])
+            wait([reader], timeout=0.1)
+            write_table(table_of({COPY: 1.0}), tmp_path)
+        assert reader.result() == contents(tmp_path)
+
+
 def test_a_reader_writes_nothing_and_starts_again_if_a_first_writer_comes(tmp_path):
     def read():
         before = len(contents(tmp_path))
