@@ -18,8 +18,8 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from servesim import Demand, Search, compare, simulate
-from servesim.analysis.cases import Case, read_cases
-from servesim.analysis.executor import run_tasks
+from servesim.calibration.cases import Case, read_cases
+from servesim.executor.tasks import run_tasks
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "sizing.md"
 
@@ -167,7 +167,7 @@ def _against_exhaustive(name: str) -> tuple[Sequence[object], bool]:
     again = simulate(server, load).metrics
     eased = replace(load, request_rate=0.9 * row["request_rate"], seed=0 if load.trace else 1)
     other = simulate(server, eased).metrics
-    ratio = pruned.runs[0].level / whole.runs[0].level
+    ratio = pruned.runs[0].efficiency / whole.runs[0].efficiency
     reproduces = again["output_throughput"] == row["output_throughput"]
     holds = other["p90_ttft_ms"] <= search.ttft_ms and other["p90_tpot_ms"] <= search.tpot_ms
     times_s = round(middle_s - start_s), round(end_s - middle_s)

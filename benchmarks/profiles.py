@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from servesim import Check, validate
-from servesim.analysis.cases import Case, read_cases
-from servesim.analysis.executor import run_tasks
-from servesim.analysis.fitting.profile import ProfileFit, fit_profile
-from servesim.analysis.fitting.runs import MeasuredRun
-from servesim.analysis.validation import GROUP, error_summary
+from servesim.calibration.cases import Case, read_cases
+from servesim.calibration.profile import ProfileFit, fit_profile
+from servesim.calibration.runs import MeasuredRun
+from servesim.calibration.validation import GROUP, error_summary
+from servesim.executor.tasks import run_tasks
 from servesim.workload.load import build_workload
 
 LEAST_RUNS, FITTED_RUNS, TIMED_RUNS = 12, 3, 10

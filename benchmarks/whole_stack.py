@@ -35,11 +35,11 @@ def compare(model: str, device: str, tables: Path) -> Iterator[tuple[str, float,
     """Measure what `tables` lack. Yield each step's name, predicted seconds and timed seconds."""
     limits = {"max_num_seqs": 32, "max_model_len": 512, "max_num_batched_tokens": 512}
     # Without graphs' padding, the predicted step has just the tokens of the timed one.
-    options = Measuring.from_mapping(
-        {"model": model, "device": device, "output": tables, "graph_max_batch": 0} | limits
+    options = Measuring(
+        **{"model": model, "device": device, "output": tables, "graph_max_batch": 0} | limits
     )
     server = replace(options.server(measure(options).gpu.name), tables=(tables,))
-    pool, worker = Deployment(server).pool, Worker(device, module="whole_stack_layers")
+    pool, worker = Deployment(server).pools[-1], Worker(device, module="whole_stack_layers")
     try:
         for requests, new, context in STEPS:
             decode = Batch(decodes=requests, context=requests * context)

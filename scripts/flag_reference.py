@@ -32,10 +32,10 @@ def reference() -> str:
 
 
 def _commands(name: str, command: Any) -> Iterator[tuple[str, Any]]:
-    if not hasattr(command, "commands"):
+    if not hasattr(command, "entries"):
         yield name, command
-    for word, subcommand in getattr(command, "commands", {}).items():
-        yield from _commands(f"{name} {word}", subcommand)
+    for word in getattr(command, "entries", ()):
+        yield from _commands(f"{name} {word}", command.load(word))
 
 
 def _names(parameter: Any) -> str:

@@ -1,13 +1,18 @@
-"""The public Python names, which `servesim` itself gives out."""
+"""The public Python names, which `servesim` itself gives out.
 
-from servesim.analysis.compare.result import Comparison
-from servesim.analysis.compare.search import compare
-from servesim.analysis.explanation import Explanation, explain
-from servesim.analysis.fitting.profile import ProfileFit, fit
-from servesim.analysis.simulation import Simulation, simulate
+Results know nothing of plots. The classes here join the two, and load a plot's code on first use.
+"""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
 from servesim.analysis.table_report import report_tables
 from servesim.analysis.trace_summary import summarize_trace
-from servesim.analysis.validation import Validation, validate
+from servesim.calibration import validation
+from servesim.calibration.profile import ProfileFit, fit
 from servesim.deployment.deployment import Deployment
 from servesim.deployment.measuring import measure as measure_kernels
 from servesim.deployment.measuring import planned as plan_measurements
@@ -20,6 +25,8 @@ from servesim.options.server import Server
 from servesim.options.step import Step
 from servesim.options.traffic import Traffic
 from servesim.options.validation import Check
+from servesim.results import explanation, simulation
+from servesim.search import result, search
 from servesim.workload.export import export_trace
 
 __all__ = [
@@ -50,3 +57,67 @@ __all__ = [
     "summarize_trace",
     "validate",
 ]
+
+Arguments = ParamSpec("Arguments")
+Public = TypeVar("Public")
+
+
+class Simulation(simulation.RunResult):
+    def plot(self, path: Path | str) -> None:
+        """Draw the run, as PNG, SVG or PDF."""
+        from servesim.reports.run_plot import plot_run
+
+        plot_run(self, Path(path))
+
+    def timeline(self, path: Path | str) -> list[str]:
+        """Write a trace for Perfetto. Returns a sentence on each thing that it leaves out."""
+        from servesim.reports.timeline import write_timeline
+
+        return write_timeline(self, Path(path))
+
+
+class Explanation(explanation.StepResult):
+    def plot(self, path: Path | str) -> None:
+        """Draw the ops under the GPU's roofline, as PNG, SVG or PDF."""
+        from servesim.reports.roofline_plot import plot_roofline
+
+        plot_roofline(self, Path(path))
+
+
+class Comparison(result.SearchResult):
+    def plot(self, path: Path | str) -> None:
+        """Draw the comparison, as PNG, SVG or PDF."""
+        from servesim.reports.compare_plot import plot_comparison
+
+        plot_comparison(self, Path(path))
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from servesim.reports.compare_html import render
+
+        return render(self)
+
+
+class Validation(validation.ValidationResult):
+    def plot(self, path: Path | str) -> None:
+        """Draw predicted against measured, as PNG, SVG or PDF."""
+        from servesim.reports.validation_plot import plot_validation
+
+        plot_validation(self.results, Path(path))
+
+
+def _returning(
+    public: type[Public], function: Callable[Arguments, Any]
+) -> Callable[Arguments, Public]:
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Public:
+        plain = function(*args, **kwargs)
+        return public(*(getattr(plain, spec.name) for spec in fields(plain)))
+
+    return call
+
+
+simulate = _returning(Simulation, simulation.simulate)
+explain = _returning(Explanation, explanation.explain)
+compare = _returning(Comparison, search.compare)
+validate = _returning(Validation, validation.validate)

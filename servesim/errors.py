@@ -1,7 +1,8 @@
 """The one error that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(ValueError):
@@ -14,3 +15,14 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     close = get_close_matches(str(name).lower(), names, n=3, cutoff=0.7)
     remedy = f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(names)}."
     return InputError(f"Unknown {what} '{name}'. {remedy}")
+
+
+def describe_fault(where: str, fault: Mapping[str, Any]) -> str:
+    """One of the errors in pydantic's `ValidationError`, as a sentence."""
+    if fault["type"] == "missing":
+        return f"{where} is required."
+    if fault["type"] == "value_error":
+        return f"{where}: {fault['ctx']['error']}"
+    if fault["type"] == "union_tag_invalid":
+        return f"{where} has type '{fault['ctx']['tag']}'. Use {fault['ctx']['expected_tags']}."
+    return f"{where} is {fault['input']!r:.60}: {fault['msg'].removeprefix('Input ')}."

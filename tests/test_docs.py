@@ -13,10 +13,13 @@ from scripts.flag_reference import reference
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text())]
+# The examples of each release must go on running. Those that today's manual has too run once.
+RELEASED = sorted(ROOT.glob("tests/released/*/manual/*.md"))
+BY_EXAMPLES = {tuple(BLOCK.findall(page.read_text())): page for page in (*RELEASED, *PAGES)}
+RUNNABLE = [page for examples, page in BY_EXAMPLES.items() if examples]
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_commands_of_a_page_run_in_order(page, tmp_path):
     if page.name == "measuring.md":
         pytest.importorskip("torch")

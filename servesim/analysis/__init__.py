@@ -1,1 +1,1 @@
-"""From records to answers: metrics, summaries, search, validation and plots."""
+"""Summaries of a trace, and of kernel tables."""

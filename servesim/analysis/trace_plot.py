@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from servesim.analysis.figures import BLUE, GREY, ORANGE, log_axis, new_figure, save_figure
-from servesim.analysis.trace_summary import TraceSummary
+from servesim.analysis.trace_statistics import TraceStatistics
+from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, new_figure, save_figure
 
 _SHARES = np.linspace(0, 1, 401)
 _TIME_UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
 
 
-def plot_trace(summary: TraceSummary, path: Path | str | None = None) -> Figure:
+def plot_trace(summary: TraceStatistics, path: Path | str | None = None) -> Figure:
     """Draw the summary, and save it if there is a `path`."""
     with new_figure() as figure:
         figure.suptitle(f"{summary.name}: {len(summary.workload):,} requests")
@@ -26,7 +26,7 @@ def plot_trace(summary: TraceSummary, path: Path | str | None = None) -> Figure:
     return figure
 
 
-def _draw_rate(axes: Axes, summary: TraceSummary) -> None:
+def _draw_rate(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Rate over time")
     timeline, span_s = summary.timeline, summary.workload.span_s
     if timeline.empty:
@@ -42,7 +42,7 @@ def _draw_rate(axes: Axes, summary: TraceSummary) -> None:
     axes.legend(loc="upper right")
 
 
-def _draw_gaps(axes: Axes, summary: TraceSummary) -> None:
+def _draw_gaps(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Burstiness")
     if summary.burstiness is None:
         _say(axes, "No gaps between arrivals to compare.")
@@ -58,7 +58,7 @@ def _draw_gaps(axes: Axes, summary: TraceSummary) -> None:
     axes.legend(loc="upper right")
 
 
-def _draw_lengths(axes: Axes, summary: TraceSummary) -> None:
+def _draw_lengths(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Lengths")
     workload = summary.workload
     for label, tokens, color, dashes in (
@@ -76,7 +76,7 @@ def _draw_lengths(axes: Axes, summary: TraceSummary) -> None:
     axes.legend()
 
 
-def _draw_reuse(axes: Axes, summary: TraceSummary) -> None:
+def _draw_reuse(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Reusable prefix, if nothing is evicted")
     if summary.reusable_tokens is None:
         _say(axes, "This load does not say which prompts begin alike.")

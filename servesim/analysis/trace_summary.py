@@ -1,45 +1,22 @@
 """What a trace or a generated load asks of a server, before any simulation."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from servesim.analysis.trace_statistics import TraceStatistics
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_trace
 from servesim.workload.prefixes import reusable_tokens
-from servesim.workload.requests import Floats, Ints, Workload
-from servesim.workload.trace import Trace
+from servesim.workload.requests import Floats, Ints
 
 _PEAK_WINDOWS_S = (1, 10, 60, 3_600)
 _QUANTILES = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
 _MOST_BINS = 120
 
 
-@dataclass(frozen=True, eq=False)
-class TraceSummary:
-    """Only the first turn of a chat has a set time, so gaps and peaks are those of chats."""
-
-    name: str
-    trace: Trace
-    lengths: pd.DataFrame
-    """Rows `input` and `output`; columns total, mean, min, median, p90, p99 and max."""
-    timeline: pd.DataFrame
-    """Equal spans from `start_s` to `end_s`, with `arrivals_per_s`. Empty without times."""
-    peak_rates: dict[int, float]
-    """Arrivals per second in the busiest window of each length, in seconds."""
-    burstiness: float | None
-    """The shape of gamma gaps that vary as much as these: 1 for Poisson, less if burstier."""
-    reusable_tokens: Ints | None
-    """For each prompt, its leading tokens that an earlier request computed. None if not known."""
-    empty_requests: int
-    """Requests without input or without output, such as failed ones. A run rejects them."""
-
-    @property
-    def workload(self) -> Workload:
-        return self.trace.workload
-
+class TraceSummary(TraceStatistics):
     def plot(self, path: Path | str) -> None:
         """Draw it, as PNG, SVG or PDF."""
         from servesim.analysis.trace_plot import plot_trace

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from servesim.analysis.figures import check_figure_path
 from servesim.cli.flags import output
+from servesim.files.figures import check_figure_path
 from servesim.files.output import check_outputs, write_csv, write_text
 from servesim.options.compute import Compute
 from servesim.options.search import Demand, Search
 
 if TYPE_CHECKING:
-    from servesim.analysis.compare.result import Comparison
+    from servesim.search.result import SearchResult
 
 MOST_ROWS = 20
 
@@ -23,9 +23,8 @@ def compare(
     plot: Annotated[Path | None, output("--plot", "Draw the result, as PNG, SVG or PDF.")] = None,
     html: Annotated[Path | None, output("--html", "Write a self-contained report.")] = None,
 ) -> None:
-    """Find the layout that carries the most load within your limits, or needs the fewest GPUs."""
-    from servesim.analysis.compare.search import compare, search_files
     from servesim.cli.terminal import progress_bar
+    from servesim.search.search import compare, search_files
 
     check_figure_path(plot)
     check_outputs([csv, plot, html], search_files(search, traffic))
@@ -36,15 +35,19 @@ def compare(
     if csv:
         write_csv(csv, result.candidates)
     if plot:
-        result.plot(plot)
+        from servesim.reports.compare_plot import plot_comparison
+
+        plot_comparison(result, plot)
     if html:
-        write_text(html, result.to_html())
+        from servesim.reports.compare_html import render
+
+        write_text(html, render(result))
     _print(result)
 
 
-def _print(result: "Comparison") -> None:
-    from servesim.analysis.compare.tables import leaders, tally
-    from servesim.cli.terminal import console, table
+def _print(result: "SearchResult") -> None:
+    from servesim.reports.compare_tables import leaders, tally
+    from servesim.reports.text import console, table
 
     terminal, rows = console(), leaders(result)
     listing = table(*rows.columns)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from servesim.analysis.figures import check_figure_path
 from servesim.cli.flags import output
+from servesim.files.figures import check_figure_path
 from servesim.files.output import check_outputs, write_csv
 from servesim.options.server import Server
 from servesim.options.step import Step
@@ -16,10 +16,9 @@ def explain(
     csv: Annotated[Path | None, output("--csv", "Write a row per op.")] = None,
     plot: Annotated[Path | None, output("--plot", "Draw the roofline, as PNG, SVG or PDF.")] = None,
 ) -> None:
-    """Show where one step's time goes, op by op, and where GPU memory goes."""
-    from servesim.analysis.explanation import explain
-    from servesim.cli.step_report import print_explanation
-    from servesim.deployment.deployment import input_files
+    from servesim.deployment.spec import input_files
+    from servesim.reports.step_report import print_explanation
+    from servesim.results.explanation import explain
 
     check_figure_path(plot)
     check_outputs([csv, plot], input_files(server))
@@ -27,5 +26,7 @@ def explain(
     if csv:
         write_csv(csv, explanation.ops)
     if plot:
-        explanation.plot(plot)
+        from servesim.reports.roofline_plot import plot_roofline
+
+        plot_roofline(explanation, plot)
     print_explanation(explanation)

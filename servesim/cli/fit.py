@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from rich.table import Table
 
-    from servesim.analysis.fitting.profile import ProfileFit
+    from servesim.calibration.profile import ProfileFit
 
 _RESULTS = typer.Argument(
     help="Results of vllm bench serve, SGLang's bench_serving or AIPerf, or a CSV as for validate.",
@@ -33,11 +33,10 @@ def fit(
     results: Annotated[list[Path], _RESULTS],
     profile: Annotated[Path, output("--output", "Write the profile, as YAML.")],
 ) -> None:
-    """Fit the constants to benchmarks of your server. Flags supply what the files do not say."""
-    from servesim.analysis.fitting.profile import fit_profile
-    from servesim.analysis.fitting.runs import read_runs
+    from servesim.calibration.profile import fit_profile
+    from servesim.calibration.runs import read_runs
     from servesim.cli.terminal import progress_bar
-    from servesim.deployment.deployment import input_files
+    from servesim.deployment.spec import input_files
 
     check_outputs([profile], results)
     runs = read_runs(results, benchmarked)
@@ -49,11 +48,11 @@ def fit(
 
 
 def _report(fitted: "ProfileFit", path: Path) -> None:
-    from servesim.cli.terminal import console, figure, table
-    from servesim.deployment.deployment import Deployment
+    from servesim.deployment.spec import resolve
+    from servesim.reports.text import console, figure, table
 
     terminal, profile = console(), fitted.profile
-    for server in dict.fromkeys(Deployment(run.server).title for run in fitted.runs):
+    for server in dict.fromkeys(resolve(run.server).title for run in fitted.runs):
         terminal.print(server)
     terminal.print("\nErrors are predicted / measured − 1. Left out: fitted to the other runs.\n")
     for statistic, errors in fitted.errors.groupby("statistic", sort=False):
@@ -70,7 +69,7 @@ def _report(fitted: "ProfileFit", path: Path) -> None:
 
 
 def _errors(statistic: str, errors: "pd.DataFrame") -> "Table":
-    from servesim.cli.terminal import figure, table
+    from servesim.reports.text import figure, table
 
     stages = [stage for stage in _STAGES if errors[stage].notna().any()]
     kind, latency, _ = statistic.split("_")

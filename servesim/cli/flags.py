@@ -41,7 +41,6 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     if parameters:
         spread.append(_keyword("config", _CONFIG))
     run.__signature__ = inspect.Signature([*plain, *spread])  # type: ignore[attr-defined]
-    run.__name__, run.__doc__ = function.__name__, function.__doc__
     return run
 
 
@@ -72,7 +71,7 @@ def _exit_on_bad_input() -> Iterator[None]:
 
 def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
     values = {spec.name: flags[spec.name] for spec in fields(group)}
-    return group.from_mapping({name: v for name, v in values.items() if v not in (None, [])})
+    return group(**{name: v for name, v in values.items() if v not in (None, [])})
 
 
 def _protect(config: Path | None, arguments: Mapping[str, Any]) -> None:

@@ -1,10 +1,9 @@
 """`servesim list`: what is bundled."""
 
-from servesim.cli.terminal import console, figure, table
+from servesim.reports.text import console, figure, table
 
 
 def models() -> None:
-    """The bundled models, with their parameters in billions and their KV cache per token."""
     from servesim.model.load import bundled_models
 
     rows = table("Model", "format", "params", "active", "KV KiB", "context")
@@ -24,7 +23,6 @@ def models() -> None:
 
 
 def gpus() -> None:
-    """The bundled GPUs. One without tables borrows its efficiency from the nearest that has."""
     from servesim.files.bundled import KERNEL_TABLES
     from servesim.hardware.gpu import bundled_gpus
 

@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from servesim.cli.terminal import console, figure, progress_bar
+from servesim.cli.terminal import progress_bar
 from servesim.options.measuring import Measuring
+from servesim.reports.text import console, figure
+from servesim.units import Progress
 
 if TYPE_CHECKING:
     from servesim.measure.campaign import Outcome
@@ -15,7 +16,6 @@ _LOG_EVERY_S = 10
 
 
 def measure(options: Measuring) -> None:
-    """Time a deployment's kernels, or a test list's, on this machine. Run it again to resume."""
     from servesim.deployment.measuring import measure
 
     if options.dry_run:
@@ -41,7 +41,7 @@ def _print_plan(options: Measuring) -> None:
     console().print("\n".join([*map(str, spans), total]), soft_wrap=True)
 
 
-def _log_lines() -> Callable[[int, int], None]:
+def _log_lines() -> Progress:
     """Progress for a log file, which cannot show a bar."""
     due = 0.0
 

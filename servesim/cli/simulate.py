@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from servesim.analysis.figures import check_figure_path
 from servesim.cli.flags import output
+from servesim.files.figures import check_figure_path
 from servesim.files.output import check_outputs, write_csv, write_text
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
@@ -32,11 +32,11 @@ def simulate(
     ] = None,
     measure: Annotated[bool, _MEASURE] = False,
 ) -> None:
-    """Predict one deployment's throughput and latency under a trace or a generated load."""
-    from servesim.analysis.simulation import simulate
-    from servesim.cli.run_report import print_report
     from servesim.cli.terminal import progress_bar
-    from servesim.deployment.deployment import input_files
+    from servesim.deployment.spec import input_files
+    from servesim.reports.run_report import print_report
+    from servesim.reports.timeline import write_timeline
+    from servesim.results.simulation import simulate
 
     check_figure_path(plot)
     check_outputs([json_path, requests, plot, timeline], [*input_files(server), traffic.trace_path])
@@ -48,5 +48,7 @@ def simulate(
     if requests:
         write_csv(requests, run.requests)
     if plot:
-        run.plot(plot)
-    print_report(run, left_out_of_timeline=run.timeline(timeline) if timeline else [])
+        from servesim.reports.run_plot import plot_run
+
+        plot_run(run, plot)
+    print_report(run, left_out_of_timeline=write_timeline(run, timeline) if timeline else [])

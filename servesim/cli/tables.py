@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servesim.cli.terminal import console
+from servesim.reports.text import console
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +39,6 @@ def import_files(
         str | None, typer.Option(help="A GPU name or spec, for files that do not name theirs.")
     ] = None,
 ) -> None:
-    """Convert FlashInfer logs and CSVs, AIConfigurator tables and nccl-tests output to tables."""
     from servesim.kernels.importers.files import import_timings
 
     for intake in import_timings(files, output, _gpu(gpu)):
@@ -57,14 +56,13 @@ def report(
         Path | None, typer.Option(help="Plot each op against the roofline and the bundled table.")
     ] = None,
 ) -> None:
-    """Show what a folder of tables covers, and the error of interpolating in it."""
     import pandas as pd
 
-    from servesim.analysis.figures import check_figure_path, save_figure
-    from servesim.analysis.table_plot import plot_tables
     from servesim.analysis.table_report import report_tables
+    from servesim.files.figures import check_figure_path, save_figure
     from servesim.files.output import check_outputs, write_csv
     from servesim.kernels.store import table_files
+    from servesim.reports.table_plot import plot_tables
 
     check_figure_path(plot)
     check_outputs([csv, plot], [gpu, *table_files((tables,))])
@@ -83,7 +81,6 @@ def report(
 def list_tables(
     gpu: Annotated[str | None, typer.Option(help="List only this GPU's tables.")] = None,
 ) -> None:
-    """List the bundled kernel tables, with their rows and where those came from."""
     from servesim.analysis.table_report import inventory
 
     _print_coverage("Bundled kernel tables", inventory(gpu=_gpu(gpu)))

@@ -6,24 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servesim.cli.flags import command
 from servesim.files.output import check_outputs
 from servesim.options.traffic import Traffic
 
 if TYPE_CHECKING:
     from servesim.analysis.trace_summary import TraceSummary
 
-app = typer.Typer(help="Summarise or export a trace or a generated load.", no_args_is_help=True)
 
-
-@app.command()
-@command
 def summary(
     traffic: Traffic,
     plot: Annotated[Path | None, typer.Option(help="Also draw it, as PNG, SVG or PDF.")] = None,
 ) -> None:
-    """Show a load's rate, burstiness, lengths and reusable prefix."""
-    from servesim.analysis.figures import check_figure_path
+    from servesim.files.figures import check_figure_path
 
     check_figure_path(plot)
     check_outputs([plot], [traffic.trace_path])
@@ -35,13 +29,10 @@ def summary(
     _report(result)
 
 
-@app.command()
-@command
 def export(
     traffic: Traffic,
     output: Annotated[Path, typer.Option(help="The file to write: .csv, .csv.gz or .parquet.")],
 ) -> None:
-    """Save a load as a trace that replays to the same results."""
     from servesim.workload.export import export_trace
 
     check_outputs([output])
@@ -49,7 +40,7 @@ def export(
 
 
 def _report(result: "TraceSummary") -> None:
-    from servesim.cli.terminal import console, facts, table
+    from servesim.reports.text import console, facts, table
 
     lengths = table("Tokens", *result.lengths.columns)
     for side, values in result.lengths.iterrows():

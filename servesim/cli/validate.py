@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servesim.analysis.figures import check_figure_path
 from servesim.cli.flags import output
+from servesim.files.figures import check_figure_path
 from servesim.files.output import check_outputs, write_csv
 from servesim.options.validation import Check
 
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from servesim.analysis.validation import Validation
+    from servesim.calibration.validation import ValidationResult
 
 _MOST_ERRORS = 5
 _COLUMNS = {"tpot": "TPOT", "tpot_signed": "signed", "tpot_p90": "p90", "tpot_peer": "peer"}
@@ -28,9 +28,8 @@ def validate(
     predictions: Annotated[Path | None, output("--output", "Write a CSV row per case.")] = None,
     plot: Annotated[Path | None, output("--plot", "Draw predicted against measured.")] = None,
 ) -> None:
-    """Predict measured benchmark runs, and show the errors."""
-    from servesim.analysis.cases import BUNDLED_CASES, read_cases
-    from servesim.analysis.validation import case_files, validate
+    from servesim.calibration.cases import BUNDLED_CASES, read_cases
+    from servesim.calibration.validation import case_files, validate
     from servesim.cli.terminal import progress_bar
     from servesim.errors import InputError
 
@@ -45,13 +44,15 @@ def validate(
     if predictions:
         write_csv(predictions, validation.predictions)
     if plot:
-        validation.plot(plot)
+        from servesim.reports.validation_plot import plot_validation
+
+        plot_validation(validation.results, plot)
     _report(validation, written=predictions is not None)
 
 
-def _report(validation: "Validation", written: bool) -> None:
-    from servesim.analysis.validation import GROUP
-    from servesim.cli.terminal import console
+def _report(validation: "ValidationResult", written: bool) -> None:
+    from servesim.calibration.validation import GROUP
+    from servesim.reports.text import console
 
     terminal, results = console(), validation.results
     failed = results[results["error"] != ""]
@@ -66,8 +67,8 @@ def _report(validation: "Validation", written: bool) -> None:
         terminal.print(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
 
 
-def _errors(validation: "Validation", label: str, by: tuple[str, ...]) -> "Table":
-    from servesim.cli.terminal import table
+def _errors(validation: "ValidationResult", label: str, by: tuple[str, ...]) -> "Table":
+    from servesim.reports.text import table
 
     summary = validation.summary(by)
     shown = [name for name in _COLUMNS if summary[name].notna().any()]

@@ -1,1 +1,1 @@
-"""Joins a model, GPUs, a layout and engine settings into a step cost and a run."""
+"""From options to a frozen spec of pools, and from that to a cluster that the engine can run."""

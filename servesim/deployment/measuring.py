@@ -7,20 +7,23 @@ from dataclasses import replace
 from math import sqrt
 from pathlib import Path
 
-from servesim.deployment.deployment import Deployment
-from servesim.deployment.pool import PoolModel
+from servesim.cost.memory import plan_memory
+from servesim.cost.stage import Call, Stage, stages_of
+from servesim.deployment.spec import DeploymentSpec, resolve
+from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.files.cache import cache_root
+from servesim.frameworks.base import PoolSpec
 from servesim.hardware.gpu import Gpu, load_gpu
 from servesim.kernels.importers.flashinfer_cases import read_testlist
-from servesim.kernels.library import Library
-from servesim.measure.campaign import Campaign, Outcome, Progress
+from servesim.measure.campaign import Campaign, Outcome
 from servesim.measure.lab import Lab
 from servesim.measure.plan import Span
 from servesim.measure.records import Device
+from servesim.model.block import AttentionWindow
 from servesim.ops import IndexScores, Op, PrefillAttention, SparsePrefill
 from servesim.options.measuring import Measuring
-from servesim.options.server import Server
+from servesim.units import Progress
 from servesim.workload.requests import Workload
 
 DRY_RUN_GPU = "b200"
@@ -37,7 +40,7 @@ def measure(options: Measuring, progress: Progress | None = None) -> Outcome:
     cases = _cases(options.testlist) if options.testlist else []
     with Lab(_device_kind(options.gpu, options.device), options.kernel_timeout_s) as lab:
         gpu = lab.gpu(options.gpu)
-        spans = cases or _spans(options.server(options.gpu or gpu.name), lab)
+        spans = cases or _spans(resolve(options.server(options.gpu or gpu.name)), lab)
         campaign = Campaign(lab, gpu, options.output, retry_failed=options.retry_failed)
         return campaign.run(spans, options.time_budget_s, progress)
 
@@ -46,17 +49,18 @@ def planned(options: Measuring) -> tuple[Gpu, list[Span]]:
     """The shapes that `measure` would time, found without a device."""
     on_cpu = _device_kind(options.gpu, options.device) == "cpu"
     name = options.gpu or ("cpu" if on_cpu else DRY_RUN_GPU)
-    spans = _cases(options.testlist) if options.testlist else _spans(options.server(name))
+    spans = _cases(options.testlist) if options.testlist else _spans(resolve(options.server(name)))
     return load_gpu(name), spans
 
 
-def measured(server: Server, workload: Workload, progress: Progress | None = None) -> Server:
-    """`server` with this device's own timings, of the loads that `workload` can reach."""
-    with Lab(_device_kind(server.gpu)) as lab:
-        campaign = Campaign(
-            lab, lab.gpu(server.gpu), cache_folder(lab.device), LONGEST_NEEDED_CALL_S
-        )
-        outcome = campaign.run(_spans(server, lab, workload), progress=progress)
+def measured(
+    spec: DeploymentSpec, workload: Workload, progress: Progress | None = None
+) -> DeploymentSpec:
+    """`spec` with this device's own timings, of the loads that `workload` can reach."""
+    gpu = spec.pools[-1].gpu_source
+    with Lab(_device_kind(gpu)) as lab:
+        campaign = Campaign(lab, lab.gpu(gpu), cache_folder(lab.device), LONGEST_NEEDED_CALL_S)
+        outcome = campaign.run(_spans(spec, lab, workload), progress=progress)
     failed = [row for row in outcome.shapes.to_dict("records") if row["failures"]]
     for row in failed:
         if not (row["loads"] or outcome.gpu.sm):
@@ -67,7 +71,9 @@ def measured(server: Server, workload: Workload, progress: Progress | None = Non
         _log.warning("Not timed for %s: %s.", row["shape"], "; ".join(row["failures"]))
     if failed:
         _log.warning("Other kernels or bundled timings serve. To retry, delete %s.", outcome.folder)
-    return replace(server, tables=(*server.tables, outcome.folder))
+    return replace(
+        spec, options=replace(spec.options, tables=(*spec.options.tables, outcome.folder))
+    )
 
 
 def cache_folder(device: Device) -> Path:
@@ -92,37 +98,60 @@ def _cases(testlist: Path) -> list[Span]:
     return [Span(case.op, case.op, routine=case.routine) for case in cases]
 
 
-def _spans(server: Server, lab: Lab | None = None, workload: Workload | None = None) -> list[Span]:
-    pools = Deployment(server).pools
-    if lab and server.prefill_gpu:
-        lab.gpu(server.prefill_gpu)
-    if workload is not None:
-        pools = [_narrowed(pool, workload) for pool in pools]
-    return list(dict.fromkeys(span for pool in pools for span in _pool_spans(pool)))
+def _spans(
+    spec: DeploymentSpec, lab: Lab | None = None, workload: Workload | None = None
+) -> list[Span]:
+    spans: list[Span] = []
+    for pool in spec.pools:
+        pool.check()
+        if lab and pool.role is Role.PREFILL:
+            lab.gpu(pool.gpu_source)
+        spans += _pool_spans(pool if workload is None else _narrowed(pool, workload))
+    return list(dict.fromkeys(spans))
 
 
-def _narrowed(pool: PoolModel, workload: Workload) -> PoolModel:
+def _narrowed(pool: PoolSpec, workload: Workload) -> PoolSpec:
     """The pool with its limits lowered to what `workload` can reach."""
     longest = int((workload.input_tokens + workload.output_tokens).max(initial=2))
-    # Some engines divide these limits among data-parallel ranks.
-    requests = min(len(workload), workload.concurrency or len(workload)) * pool.server.attention_dp
-    reach = {
+    requests = min(len(workload), workload.concurrency or len(workload)) * pool.limit_shares
+    most = {
         "max_model_len": longest,
         "max_num_seqs": requests,
-        "max_num_batched_tokens": requests * (longest + pool.drafts),
+        "max_num_batched_tokens": requests * (longest + pool.draft_tokens),
     }
-    limits = {name: max(2, min(pool.resolved()[name], most)) for name, most in reach.items()}
-    server = Server.from_mapping(vars(pool.server) | limits)
-    return PoolModel(server, pool.model, pool.gpu, pool.constants, Library(pool.gpu))
+    return pool.tuned(**{name: max(2, min(pool.resolved()[name], most[name])) for name in most})
 
 
-def _pool_spans(pool: PoolModel) -> Iterator[Span]:
-    memory, budget = pool.memory(), pool.rules.token_budget
+def _pool_spans(pool: PoolSpec) -> Iterator[Span]:
+    """Each shape of op that a step can run, from its smallest load to its largest."""
+    stages = stages_of(pool)
+    kv_tokens = plan_memory(stages, pool).blocks * pool.block_size
     # A chunk late in a long prompt is costed as a whole prompt with as many query-key pairs.
-    prefill_tokens = max(budget, sqrt(budget * pool.max_model_len))
-    for low, high in pool.shapes().items():
-        most_tokens = prefill_tokens if _is_prefill(low) else memory.blocks * memory.block_size
-        yield Span(low, high, most_tokens)
+    prefill_tokens = max(pool.token_budget, sqrt(pool.token_budget * pool.max_model_len))
+    shapes: dict[tuple[object, ...], list[Op]] = {}
+    for stage in stages:
+        for _, op, *_ in _extreme_calls(pool, stage, min(pool.max_model_len, kv_tokens)):
+            shapes.setdefault((type(op), op.shape), []).append(op)
+    for ops in shapes.values():
+        axes = list(zip(*(op.point for op in ops), strict=True))
+        low, high = ops[0].at(*map(min, axes)), ops[0].at(*map(max, axes))
+        yield Span(low, high, prefill_tokens if _is_prefill(low) else kv_tokens)
+
+
+def _extreme_calls(pool: PoolSpec, stage: Stage, longest: int) -> Iterator[Call]:
+    budget = pool.token_budget
+    windows = [AttentionWindow(), *(layers.block.attention_window for layers in stage.body)]
+    for tokens, requests, length in ((1, 1, 1), (budget, min(pool.max_seqs, budget), longest)):
+        yield from stage.token_calls(tokens)
+        yield from stage.expert_calls(tokens * pool.layout.attention_dp)
+        yield from stage.sampling_calls(requests)
+        for window in dict.fromkeys(windows):
+            within = min(length, window.tokens) if window and window.tokens else length
+            yield from stage.decode_calls(window, requests, within)
+            # A sparse layer changes kernel just past its window.
+            for prompt in (within, min(within + 1, length), length):
+                yield from stage.prefill_calls(window, 1, prompt)
+            yield from stage.prefill_calls(window, requests, tokens // requests)
 
 
 def _is_prefill(op: Op) -> bool:

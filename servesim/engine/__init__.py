@@ -1,23 +1,24 @@
 """The event simulation: schedulers, KV pools, routers and transfers. See docs/engine.md."""
 
-from servesim.engine.config import Cluster, FrontEnd, Link, Offload, Pool, Settings, Window
+from servesim.engine.cluster import Cluster, FrontEnd, Link, Pool, Role
 from servesim.engine.cost import FOREVER, PS_PER_S, Batch, Span, StepCost
 from servesim.engine.gaps import token_gaps
-from servesim.engine.rank import Rank
 from servesim.engine.records import Limit, PoolRecords, Records, Rejection
-from servesim.engine.replica import Replica
-from servesim.engine.request import Request
+from servesim.engine.replay import run
+from servesim.engine.request import RequestState
 from servesim.engine.routers import ROUTERS, Router
-from servesim.engine.schedulers import SCHEDULERS, Scheduler
-from servesim.engine.simulation import run
+from servesim.engine.scheduler import DecodeFirst, Scheduler
+from servesim.engine.settings import Offload, Settings, Window
+from servesim.engine.simulator import Simulator
+from servesim.engine.views import Rank, Replica, Request
 
 __all__ = [
     "FOREVER",
     "PS_PER_S",
     "ROUTERS",
-    "SCHEDULERS",
     "Batch",
     "Cluster",
+    "DecodeFirst",
     "FrontEnd",
     "Limit",
     "Link",
@@ -29,9 +30,12 @@ __all__ = [
     "Rejection",
     "Replica",
     "Request",
+    "RequestState",
+    "Role",
     "Router",
     "Scheduler",
     "Settings",
+    "Simulator",
     "Span",
     "StepCost",
     "Window",

@@ -1,6 +1,6 @@
 """How many KV blocks a request takes."""
 
-from servesim.engine.config import Settings
+from servesim.engine.settings import Settings
 
 
 class BlockRule:

@@ -11,8 +11,9 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from servesim.engine.blocks import BlockRule
-from servesim.engine.config import Settings
-from servesim.engine.request import Request
+from servesim.engine.request import RequestState
+from servesim.engine.settings import Settings
+from servesim.engine.views import Request
 
 # A prefix id, or (request index, blocks before) for the blocks that only one request can match.
 Key = int | tuple[int, int]
@@ -65,7 +66,7 @@ class PrefixCache:
         self.cpu = Lru()
         self.left_behind: dict[int, OwnBlocks] = {}
 
-    def match(self, request: Request) -> tuple[int, int]:
+    def match(self, request: RequestState) -> tuple[int, int]:
         """The request's leading tokens that are on the GPU, and in either tier."""
         blocks = self._blocks(self._matched_ids(request, False)) if request.prefix_ids else 0
         if self.left_behind:
@@ -75,12 +76,12 @@ class PrefixCache:
         on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
         return on_gpu * self.block_size, anywhere * self.block_size
 
-    def _matched_ids(self, request: Request, offloaded: bool) -> int:
+    def _matched_ids(self, request: RequestState, offloaded: bool) -> int:
         ids, pinned, idle = self._known_ids(request), self.references, self.idle.sizes
         on_gpu = bisect_left(ids, True, key=lambda id_: id_ not in pinned and id_ not in idle)
         return max(on_gpu, _leading(ids, self.cpu.sizes)) if offloaded else on_gpu
 
-    def _own_blocks(self, request: Request) -> int:
+    def _own_blocks(self, request: RequestState) -> int:
         own = self.left_behind.get(request.index)
         if own is None or own.key not in self.idle.sizes:
             return 0
@@ -94,23 +95,23 @@ class PrefixCache:
         id_ = request.prefix_ids[depth]
         return id_ in self.references or id_ in self.idle.sizes or id_ in self.cpu.sizes
 
-    def blocks_in_use(self, request: Request) -> int:
+    def blocks_in_use(self, request: RequestState) -> int:
         """The blocks that admitting the request would share with running ones."""
         in_use = _leading(self._known_ids(request), self.references)
         return self.rule.full_groups * self._blocks(in_use)
 
-    def acquire(self, request: Request) -> int:
+    def acquire(self, request: RequestState) -> int:
         """Hold what an admitted request matches, and return the blocks newly shared."""
         if own := self.left_behind.pop(request.index, None):
             self.idle.take(own.key)
         in_use = _leading(self._known_ids(request), self.references) * self.tokens_per_id
         return self._pin(request, max(request.computed, in_use))
 
-    def publish(self, request: Request, tokens: int) -> int:
+    def publish(self, request: RequestState, tokens: int) -> int:
         """Let others match the request's first `tokens`, and return the blocks newly shared."""
         return self._pin(request, tokens)
 
-    def _pin(self, request: Request, tokens: int) -> int:
+    def _pin(self, request: RequestState, tokens: int) -> int:
         start = request.pinned_ids
         ids = request.prefix_ids[start : tokens // self.tokens_per_id]
         if not ids:
@@ -126,7 +127,7 @@ class PrefixCache:
         request.pinned_ids += len(ids)
         return self.rule.full_groups * (self._blocks(start + in_use) - self._blocks(start))
 
-    def release(self, request: Request, tokens: int, returns: bool) -> int:
+    def release(self, request: RequestState, tokens: int, returns: bool) -> int:
         """Leave the request's first `tokens` cached, and return the change in shared blocks.
 
         Blocks that nobody else can match still take their turn in the eviction order.
@@ -162,7 +163,7 @@ class PrefixCache:
             self.cpu.put(key, blocks)
             self.cpu.trim(self.offload.blocks)
 
-    def _known_ids(self, request: Request) -> Sequence[int]:
+    def _known_ids(self, request: RequestState) -> Sequence[int]:
         return request.prefix_ids[: request.tokens // self.tokens_per_id]
 
     def _blocks(self, ids: int) -> int:

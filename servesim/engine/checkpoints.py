@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from servesim.engine.cache import PrefixCache
-from servesim.engine.config import Settings
-from servesim.engine.request import Request
+from servesim.engine.request import RequestState
+from servesim.engine.settings import Settings
 
 _KEY_STRIDE = 1 << 64  # Prefix ids are 64-bit, so each kind of layer gets keys of its own.
 
@@ -39,7 +39,7 @@ class CheckpointCache(PrefixCache):
             )
         ]
 
-    def blocks_in_use(self, request: Request) -> int:
+    def blocks_in_use(self, request: RequestState) -> int:
         ids, depth = request.prefix_ids, self.match(request)[1] // self.tokens_per_id
         return super().blocks_in_use(request) + sum(
             self._size(window, at)
@@ -48,14 +48,14 @@ class CheckpointCache(PrefixCache):
             if ids[at] in window.references
         )
 
-    def acquire(self, request: Request) -> int:
+    def acquire(self, request: RequestState) -> int:
         request.fork_ids = super()._matched_ids(request, offloaded=True)
         shared = super().acquire(request) + self._pin_windows(request, request.computed)
         if depth := self._matched_ids(request, offloaded=True):
             self._keep(request, depth, with_state=True)
         return shared
 
-    def publish(self, request: Request, tokens: int) -> int:
+    def publish(self, request: RequestState, tokens: int) -> int:
         start = request.window_ids
         shared = super().publish(request, tokens) + self._pin_windows(request, tokens)
         if start < request.fork_ids <= request.window_ids:
@@ -66,7 +66,7 @@ class CheckpointCache(PrefixCache):
             self._keep_end(request, tokens)
         return shared
 
-    def release(self, request: Request, tokens: int, returns: bool) -> int:
+    def release(self, request: RequestState, tokens: int, returns: bool) -> int:
         shared = self._pin_windows(request, tokens) + super().release(request, tokens, returns)
         for window in self._windows:
             references = window.references
@@ -81,7 +81,7 @@ class CheckpointCache(PrefixCache):
         request.window_ids = 0
         return shared
 
-    def _matched_ids(self, request: Request, offloaded: bool) -> int:
+    def _matched_ids(self, request: RequestState, offloaded: bool) -> int:
         """The deepest checkpoint within the KV that the full layers have."""
         ids = request.prefix_ids
         depth = super()._matched_ids(request, offloaded)
@@ -104,7 +104,7 @@ class CheckpointCache(PrefixCache):
                     return at
         return None
 
-    def _own_blocks(self, request: Request) -> int:
+    def _own_blocks(self, request: RequestState) -> int:
         """Part of a window or a state is of no use."""
         own = self.left_behind.get(request.index)
         if own is None or self.idle.sizes.get(own.key) == self.rule.in_all_groups(own.blocks):
@@ -112,7 +112,7 @@ class CheckpointCache(PrefixCache):
         slid = any(own.start + own.blocks > window.most_blocks for window in self._windows)
         return 0 if slid or self.rule.state_blocks else super()._own_blocks(request)
 
-    def _pin_windows(self, request: Request, tokens: int) -> int:
+    def _pin_windows(self, request: RequestState, tokens: int) -> int:
         """Hold the windows' ids among the first `tokens`, and return the blocks newly shared."""
         ids, shared = request.prefix_ids, 0
         end = max(request.window_ids, min(tokens // self.tokens_per_id, len(ids)))
@@ -127,12 +127,12 @@ class CheckpointCache(PrefixCache):
         request.window_ids = end
         return shared
 
-    def _keep_end(self, request: Request, tokens: int) -> None:
+    def _keep_end(self, request: RequestState, tokens: int) -> None:
         """A state from beyond the last id is of no use to other requests."""
         depth, known = tokens // self.tokens_per_id, len(request.prefix_ids)
         self._keep(request, min(depth, known), with_state=depth <= known)
 
-    def _keep(self, request: Request, depth: int, with_state: bool) -> None:
+    def _keep(self, request: RequestState, depth: int, with_state: bool) -> None:
         ids = request.prefix_ids
         for window in self._windows:
             for at in reversed(self._within(window, depth)):
@@ -145,9 +145,9 @@ class CheckpointCache(PrefixCache):
         """The places of the ids in the window that ends at `depth`."""
         return range(max(0, depth + -window.tokens // self.tokens_per_id), depth)
 
-    def _first_lasting(self, window: _Window, request: Request) -> int:
+    def _first_lasting(self, window: _Window, request: RequestState) -> int:
         """The place of the first id that never leaves the request's window."""
-        return max(0, -((window.tokens - request.prompt - request.output) // self.tokens_per_id))
+        return max(0, -((window.tokens - request.final_tokens) // self.tokens_per_id))
 
     def _size(self, window: _Window, at: int) -> int:
         return window.groups * min(self._blocks(at + 1) - self._blocks(at), window.most_blocks)

@@ -1,34 +1,39 @@
-"""simpy events in a fixed order.
+"""simpy's clock, with a fixed order for events at the same picosecond.
 
-Events at one picosecond run by phase and then by a number of their own, never by when they were
-scheduled. That is what makes skipping steps give the results of taking them one by one.
+Such events run by phase and then by a number of their own, never by when they were scheduled.
+That is what makes skipping steps give the results of taking them one by one.
 """
 
 from collections.abc import Callable
 
 from simpy import Environment, Event
-from simpy.events import EventPriority
+from simpy.core import SimTime
+from simpy.events import NORMAL, EventPriority
 
 from servesim.engine.cost import PS_PER_S
 from servesim.errors import InputError
 
 LAST_PS = 100 * 86400 * PS_PER_S  # records hold 64-bit times, which end after 106 days
 NEVER_PS = 1 << 100
-STEP_END, SEND, WAKE = (phase << 40 for phase in range(3))
+STEP_END, SEND, WAKE, PAUSE = (phase << 40 for phase in range(4))
 
 
 def too_long() -> InputError:
     return InputError("The run lasts over 100 days. Use fewer requests, or send them faster.")
 
 
-class Alarm(Event):
-    """A timeout at an absolute time, with a priority and one callback."""
+class Clock(Environment):
+    def __init__(self) -> None:
+        super().__init__()
+        self.independent_until_ps = 0
+        """Until then no replica can affect another, so each may run ahead of the clock."""
+        self._order = 0
 
-    def __init__(
-        self, env: Environment, at_ps: int, order: int, callback: Callable[[Event], None]
-    ) -> None:
-        self.env = env
-        self.callbacks = [callback]
-        self._ok = True
-        self._value = None
-        env.schedule(self, EventPriority(order), at_ps - env.now)
+    def call_at(self, at_ps: int, order: int, callback: Callable[[Event], None]) -> Event:
+        self._order = order
+        timeout = self.timeout(at_ps - self.now)
+        timeout.callbacks.append(callback)
+        return timeout
+
+    def schedule(self, event: Event, priority: EventPriority = NORMAL, delay: SimTime = 0) -> None:
+        Environment.schedule(self, event, EventPriority(self._order), delay)

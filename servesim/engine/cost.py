@@ -10,12 +10,17 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 PS_PER_S = 10**12
+PS_PER_MS = 10**9
+PS_PER_US = 10**6
 FOREVER = 2**30 - 1  # no limit on steps or tokens; CPython compares larger integers more slowly
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A further sum over the decodes: of min(context, tokens), or of context modulo tokens."""
+    """An attention span, for which the decodes have a further sum:
+
+    of min(context, tokens), or of context modulo tokens.
+    """
 
     kind: Literal["capped", "chunked"]
     tokens: int
@@ -34,7 +39,7 @@ class Batch:
     span_context: Sequence[float] = ()
     """One sum for each of the cost's `spans`."""
     span_growth: Sequence[float] = ()
-    """What each of those sums gains per step. The engine ends a stretch before this changes."""
+    """What each of those sums gains per step. The engine asks again before this changes."""
     chunks: list[tuple[int, int]] = field(default_factory=list)
     """For each prefill: (new tokens, tokens already cached or computed)."""
     prefills_done: int = 0

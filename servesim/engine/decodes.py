@@ -7,16 +7,20 @@ from operator import itemgetter
 
 from servesim.engine.blocks import BlockRule
 from servesim.engine.cost import FOREVER, Batch, Span
-from servesim.engine.request import NOT_YET, Request
+from servesim.engine.request import RequestState
 from servesim.engine.sums import BlockSum, Quotients, span_sum
+from servesim.engine.views import NOT_YET
+
+Ending = tuple[int, int, RequestState]
+"""(last step, index, request)"""
 
 
 class Decodes:
     """After n steps each member has gained ⌊n × rate⌋ tokens."""
 
     __slots__ = (
-        "_padding", "block_counts", "blocks", "count", "emitted", "endings", "members", "newcomers",
-        "origins", "rate", "spans", "step", "token_ps",
+        "_padding", "_stopping_early", "block_sum", "blocks", "count", "emitted", "endings",
+        "members", "newcomers", "origins", "rate", "spans", "step", "token_ps",
     )  # fmt: skip
 
     def __init__(self, rate: float, rule: BlockRule, spans: Sequence[Span]) -> None:
@@ -25,84 +29,106 @@ class Decodes:
         self.step = 0
         self.emitted: float = 0
         """step × rate"""
-        self.members: dict[int, Request] = {}
+        self.members: dict[int, RequestState] = {}
         """By index, in order of joining."""
-        self.endings: list[tuple[int, int, Request]] = []
-        """Sorted (last step, index, request)."""
+        self.endings: list[Ending] = []
+        """Sorted."""
         self.origins: float = 0
         self.spans = [span_sum(span) for span in spans]
         self.blocks = 0
         """What the rank has given them."""
-        self._padding = rule.padding
         is_plain = not (rule.windows or rule.state_blocks)
-        self.block_counts = Quotients(rule.size) if is_plain else BlockSum(rule)
+        self.block_sum = Quotients(rule.size) if is_plain else BlockSum(rule)
+        self._padding = rule.padding
+        self._stopping_early = False
         self.token_ps = NOT_YET
         """When the members last got a token, apart from the `newcomers`."""
-        self.newcomers: list[Request] = []
+        self.newcomers: list[RequestState] = []
 
-    def add(self, request: Request) -> None:
+    def add(self, request: RequestState) -> None:
         request.origin = origin = request.tokens - self.emitted
-        tokens_left = request.prompt + request.output - request.tokens
-        request.last_step = self.step + ceil(tokens_left / self.rate)
+        request.last_step = self.step + ceil((request.final_tokens - request.tokens) / self.rate)
         insort(self.endings, (request.last_step, request.index, request))
         self.members[request.index] = request
         self.count += 1
         self.origins += origin
-        self.block_counts.add(origin + self._padding)
+        self.block_sum.add(origin + self._padding)
         for span in self.spans:
             span.add(origin)
         if request.token_ps != self.token_ps or request.token_ps == NOT_YET:
             self.newcomers.append(request)
+        if request.final_tokens < request.prompt + request.max_tokens:
+            self._stopping_early = True
 
-    def pop_finished(self) -> Request:
+    def pop_finished(self) -> RequestState:
         request = self.endings.pop(0)[2]
         self._forget(request)
-        request.tokens = request.prompt + request.output
+        request.tokens = request.final_tokens
         return request
 
-    def remove(self, request: Request) -> None:
+    def remove(self, request: RequestState) -> None:
         """Take out a request before its end."""
         del self.endings[bisect_left(self.endings, (request.last_step, request.index))]
         self._forget(request)
-        request.tokens = self.tokens(request)
+        request.tokens = int(request.origin + self.emitted)
+        request.computed = request.tokens - 1
         if request in self.newcomers:
             self.newcomers.remove(request)
         else:
             request.token_ps = self.token_ps
 
-    def _forget(self, request: Request) -> None:
+    def _forget(self, request: RequestState) -> None:
         del self.members[request.index]
         self.count -= 1
         self.origins -= request.origin
-        self.block_counts.remove(request.origin + self._padding)
+        self.block_sum.remove(request.origin + self._padding)
         for span in self.spans:
             span.remove(request.origin)
 
-    def tokens(self, request: Request) -> int:
-        """A member's prompt and output so far."""
-        return int(request.origin + self.emitted)
+    def output_left(self, request: RequestState) -> float:
+        """Until a member reaches its `max_tokens`."""
+        return request.prompt + request.max_tokens - request.origin - self.emitted
 
-    def tokens_left_beyond(self, tokens: int) -> float:
-        """The output still to come, not counting each member's next `tokens`."""
-        step = self.step + tokens / self.rate
-        lasting = self.endings[bisect_right(self.endings, (step, FOREVER)) :]
-        return (sum(map(itemgetter(0), lasting)) - len(lasting) * step) * self.rate
+    def latest_endings(self) -> list[Ending]:
+        """The endings if every member reached its `max_tokens`."""
+        if not self._stopping_early:
+            return self.endings
+        return sorted(
+            (self.step + ceil(self.output_left(request) / self.rate), index, request)
+            for index, request in self.members.items()
+        )
+
+    def output_left_beyond(self, tokens: int) -> float:
+        step, endings = self.step + tokens / self.rate, self.latest_endings()
+        lasting = endings[bisect_right(endings, (step, FOREVER)) :]
+        return float(sum(map(itemgetter(0), lasting)) - len(lasting) * step) * self.rate
 
     def blocks_at(self, steps: int) -> int:
         """The blocks needed by the step that many from now."""
-        return self.block_counts.total((self.step + steps) * self.rate)
+        return self.block_sum.total((self.step + steps) * self.rate)
 
-    def steps_that_fit(self, steps: int, free_blocks: int) -> int:
-        """How many of the next steps the pool has blocks for."""
-        return bisect_right(range(steps), self.blocks + free_blocks, key=self.blocks_at)
 
-    def describe_spans(self, batch: Batch, steps: int) -> int:
-        """Put the spans' sums into `batch`, and return for how many of `steps` they are linear."""
-        batch.span_context, batch.span_growth = sums, growths = [], []
-        for span in self.spans:
-            total, growing, to_edge = span.line(self.emitted)
+class RankBatch(Batch):
+    """One rank's share of a microbatch: its sums for the step cost, and the requests in it."""
+
+    __slots__ = ("decoding", "paused", "sampling", "tokens_to_edge")
+
+    def __init__(self, decoding: Decodes) -> None:
+        super().__init__()
+        self.decoding = decoding
+        self.sampling: list[RequestState] = []
+        """The requests whose prefills end in this step."""
+        self.paused = False
+        self.tokens_to_edge: float = FOREVER
+        """Until a context reaches the edge of a window or chunk, where `span_growth` changes."""
+
+    def add_up_spans(self) -> None:
+        decoding = self.decoding
+        self.span_context, self.span_growth = sums, growths = [], []
+        self.tokens_to_edge = FOREVER
+        for span in decoding.spans:
+            total, growing, to_edge = span.line(decoding.emitted) if self.decodes else (0, 0, 0)
             sums.append(total)
-            growths.append(growing * self.rate)
-            if to_edge < steps * self.rate:
-                steps = ceil(to_edge / self.rate)
-        return steps
+            growths.append(growing * decoding.rate)
+            if to_edge < self.tokens_to_edge:
+                self.tokens_to_edge = to_edge

@@ -5,9 +5,9 @@ from math import ceil
 
 import numpy as np
 
-from servesim.engine.config import Cluster
+from servesim.engine.cluster import Cluster
 from servesim.engine.cost import PS_PER_S
-from servesim.engine.records import PoolRecords, Records, Table, duration_ps
+from servesim.engine.records import PoolRecords, Records, Rows, duration_ps
 from servesim.workload.requests import Floats, Ints, Workload
 
 BINS_PER_E = 2048  # gaps within 0.05% of each other merge into their mean
@@ -24,10 +24,10 @@ def token_gaps(cluster: Cluster, workload: Workload, records: Records) -> Weight
     A step's tokens are one chunk. With a stream interval of N, a chunk goes out with the first
     token, every ⌈N / acceptance length⌉ steps after it, and with the last.
     """
-    settings = cluster.pool.settings
+    settings = cluster.pools[-1].settings
     every = ceil(settings.stream_interval / settings.acceptance_length)
     if every == 1:
-        return _merged(_step_gaps(records.pool))
+        return _merged(_step_gaps(records.pools[-1]))
     return _merged(_chunk_gaps(cluster, workload, records, every))
 
 
@@ -43,9 +43,9 @@ def _merged(parts: Iterator[Weighted]) -> Weighted:
 
 
 def _step_gaps(pool: PoolRecords) -> Iterator[Weighted]:
-    """Each stretch's first step, which an odd gap may replace, then the rest in a few pieces."""
-    for at in range(0, len(pool.stretches), ROWS_AT_A_TIME):
-        rows = pool.stretches[at : at + ROWS_AT_A_TIME]
+    """Each batch's first step, which an odd gap may replace, then the rest in a few pieces."""
+    for at in range(0, len(pool.batches), ROWS_AT_A_TIME):
+        rows = pool.batches[at : at + ROWS_AT_A_TIME]
         first_ps, decodes = rows["first_ps"].astype(float), rows["decodes"].astype(float)
         yield first_ps, decodes
         edges = 1 + np.floor(_PIECES * (rows["steps"] - 1))
@@ -63,20 +63,20 @@ def _chunk_gaps(
     """Follow requests along their replicas' steps, then scale to the exact count and mean."""
     requests = records.requests
     stream_ps = requests["finish_ps"] - requests["first_token_ps"]
-    steps = np.ceil((workload.output_tokens - 1) / cluster.pool.settings.acceptance_length)
+    steps = np.ceil((workload.output_tokens - 1) / cluster.pools[-1].settings.acceptance_length)
     streamed = np.flatnonzero(stream_ps)
     if not len(streamed):
         return
     count = np.ceil(np.maximum(steps[streamed], 1) / every).sum()
     followed = streamed[:: ceil(count / MOST_CHUNKS)]
-    stretches = records.pool.stretches
-    by_replica = np.argsort(stretches["replica"], kind="stable")
-    bounds = np.cumsum([0, *np.bincount(stretches["replica"], minlength=cluster.pool.replicas)])
+    batches = records.pools[-1].batches
+    by_replica = np.argsort(batches["replica"], kind="stable")
+    bounds = np.cumsum([0, *np.bincount(batches["replica"], minlength=cluster.pools[-1].replicas)])
     parts = []
     for replica in np.unique(requests["replica"][followed]):
         own = followed[requests["replica"][followed] == replica]
-        timeline = _timeline(stretches[by_replica[bounds[replica] : bounds[replica + 1]]])
-        first_ps = requests["first_token_ps"][own] - cluster.front_end.delivery_ps
+        timeline = _timeline(batches[by_replica[bounds[replica] : bounds[replica + 1]]])
+        first_ps = requests["first_token_ps"][own]
         own_steps = np.maximum(steps[own], 1).astype(np.int64)
         parts.append(_follow(timeline, first_ps, first_ps + stream_ps[own], own_steps, every))
     gap_ps = np.concatenate(parts)
@@ -84,8 +84,8 @@ def _chunk_gaps(
     yield gap_ps * (mean_ps / gap_ps.mean()), np.full(len(gap_ps), count / len(gap_ps))
 
 
-def _timeline(rows: Table) -> tuple[Ints, Ints]:
-    """(decode steps done, time) at the end of each stretch's first and last step."""
+def _timeline(rows: Rows) -> tuple[Ints, Ints]:
+    """(decode steps done, time) at the end of each batch's first and last step."""
     rows = rows[rows["decodes"] > 0]
     end_ps = np.concatenate(
         ([0], rows["start_ps"] + rows["first_ps"], rows["start_ps"] + duration_ps(rows))

@@ -3,59 +3,47 @@
 from servesim.engine.blocks import BlockRule
 from servesim.engine.cache import PrefixCache
 from servesim.engine.checkpoints import CheckpointCache
-from servesim.engine.config import Settings
 from servesim.engine.decodes import Decodes
-from servesim.engine.request import Request
+from servesim.engine.request import RequestState
+from servesim.engine.settings import Settings
+from servesim.engine.views import Kv, Request
 
 
-class KvPool:
-    """Schedulers may read `free` and `unpromised`, and call `quote`."""
-
-    __slots__ = (
-        "_lasting_cache", "block_size", "cache", "free", "load_ps", "releases", "rule",
-        "settings", "unpromised",
-    )  # fmt: skip
+class KvPool(Kv):
+    __slots__ = ("_has_prefixes", "cache", "load_ps", "settings")
 
     def __init__(self, settings: Settings, tokens_per_id: int | None) -> None:
         self.settings = settings
         self.block_size = settings.block_size
         self.rule = BlockRule(settings)
-        self.free = settings.num_blocks
-        """Blocks that no request holds, cached ones included."""
-        self.unpromised = settings.num_blocks
-        """What would be free if every holder were at its final length. It may be negative."""
+        self.free = self.unpromised = settings.num_blocks
         self.releases = 0
         self.load_ps = 0
-        """What the step being formed must wait for KV from CPU memory."""
-        self._lasting_cache = settings.prefix_caching and tokens_per_id is not None
+        """What the step being scheduled must wait for KV from CPU memory."""
         self.cache: PrefixCache | None = None
-        if settings.prefix_caching and tokens_per_id is not None:
-            self.cache = self._new_cache(tokens_per_id)
+        self.caches = False
+        self._has_prefixes = settings.prefix_caching and tokens_per_id is not None
+        if tokens_per_id and self._has_prefixes:
+            self._start_cache(tokens_per_id)
 
     def quote(self, request: Request) -> tuple[int, int]:
-        """For a waiting request: (tokens left to compute, free blocks that it would take)."""
-        computed = request.computed
-        blocks = self.rule.blocks(request.tokens)
+        computed, blocks = request.computed, self.rule.blocks(request.tokens)
         if self.cache:
+            assert isinstance(request, RequestState)
             computed = max(computed, self.cache.match(request)[1])
             blocks -= self.cache.blocks_in_use(request)
         return request.tokens - computed, blocks
 
-    def growth(self, request: Request) -> int:
-        """The blocks that a waiting request would take later, as it decodes."""
-        final_blocks = self.rule.blocks(request.prompt + request.output - 1)
-        return final_blocks - self.rule.blocks(request.tokens)
-
-    def reserve(self, request: Request) -> None:
+    def reserve(self, request: RequestState) -> None:
         """Give the request blocks for all its tokens so far."""
         request.blocks = self.rule.blocks(request.tokens)
-        request.final_blocks = self.rule.blocks(request.prompt + request.output - 1)
+        request.promised_blocks = self.rule.blocks(request.prompt + request.max_tokens - 1)
         self.free -= request.blocks
-        self.unpromised -= request.final_blocks
+        self.unpromised -= request.promised_blocks
         if self.cache:
             self._reuse(request, self.cache)
 
-    def _reuse(self, request: Request, cache: PrefixCache) -> None:
+    def _reuse(self, request: RequestState, cache: PrefixCache) -> None:
         on_gpu, anywhere = cache.match(request)
         loaded = max(anywhere - max(on_gpu, request.computed), 0)
         if loaded and cache.offload:
@@ -67,13 +55,13 @@ class KvPool:
             request.hit_tokens, request.offload_hit_tokens = request.computed, loaded
         self._share(cache.acquire(request))
         cache.idle.trim(max(self.free, 0))
-        if not (self._lasting_cache or cache.left_behind):
-            self.cache = None
+        if not (self._has_prefixes or cache.left_behind):
+            self.cache, self.caches = None, False
 
-    def fit(self, decodes: Decodes) -> bool:
+    def grow(self, decodes: Decodes) -> bool:
         """Charge for the decodes' next step, and return whether the pool can bear it."""
         if decodes.blocks:
-            blocks = decodes.block_counts.total(decodes.emitted)
+            blocks = decodes.block_sum.total(decodes.emitted)
             self.free -= blocks - decodes.blocks
             decodes.blocks = blocks
             if self.free < 0:
@@ -82,27 +70,27 @@ class KvPool:
             self.cache.idle.trim(self.free)
         return True
 
-    def publish(self, request: Request) -> None:
+    def publish(self, request: RequestState) -> None:
         """Let others match what the request has computed."""
         if self.cache:
             self._share(self.cache.publish(request, request.computed))
             self.cache.idle.trim(self.free)
 
-    def release(self, request: Request, tokens: int, returns: bool = False) -> None:
+    def release(self, request: RequestState, tokens: int, returns: bool = False) -> None:
         """Take back the request's blocks, and leave its first `tokens` cached."""
         self.free += request.blocks
-        self.unpromised += request.final_blocks
+        self.unpromised += request.promised_blocks
         self.releases += 1
         request.blocks = 0
         if returns and not self.cache and self.settings.prefix_caching:
             # Without prefixes, a cache matters only while a preempted request waits.
-            self.cache = self._new_cache(self.block_size)
+            self._start_cache(self.block_size)
         if self.cache:
             self._share(self.cache.release(request, tokens, returns))
 
-    def _new_cache(self, tokens_per_id: int) -> PrefixCache:
+    def _start_cache(self, tokens_per_id: int) -> None:
         kind = CheckpointCache if self.rule.windows or self.rule.state_blocks else PrefixCache
-        return kind(self.settings, tokens_per_id)
+        self.cache, self.caches = kind(self.settings, tokens_per_id), True
 
     def _share(self, blocks: int) -> None:
         self.free += blocks

@@ -1,14 +1,14 @@
 """Writes a pool's records as packed bytes, which NumPy then reads in place."""
 
 from array import array
-from collections.abc import Sequence
 from struct import Struct
 
 import numpy as np
 
-from servesim.engine.config import Pool
-from servesim.engine.rank import Rank
-from servesim.engine.records import BUSIEST, CHUNK, ODD_GAP, STRETCH, PoolRecords
+from servesim.engine.cluster import Pool
+from servesim.engine.decodes import RankBatch
+from servesim.engine.rank import RankState
+from servesim.engine.records import BATCH, BUSIEST, CHUNK, ODD_GAP, PoolRecords
 
 
 def row_format(dtype: np.dtype[np.void]) -> Struct:
@@ -18,16 +18,23 @@ def row_format(dtype: np.dtype[np.void]) -> Struct:
     return layout
 
 
-_stretch, _chunk, _busiest, _odd_gap = (
-    row_format(dtype).pack for dtype in (STRETCH, CHUNK, BUSIEST, ODD_GAP)
+_batch, _chunk, _busiest, _odd_gap = (
+    row_format(dtype).pack for dtype in (BATCH, CHUNK, BUSIEST, ODD_GAP)
 )
-_STRETCH_BYTES = STRETCH.itemsize
+_BATCH_BYTES = BATCH.itemsize
 
 
 class Log:
     __slots__ = (
-        "_blocks", "_busiest", "_chunks", "_decode_tokens", "_has_ranks", "_odd_gaps", "_span_sums",
-        "_spans", "_stretches",
+        "_batches",
+        "_blocks",
+        "_busiest",
+        "_chunks",
+        "_decode_tokens",
+        "_has_ranks",
+        "_odd_gaps",
+        "_span_sums",
+        "_spans",
     )  # fmt: skip
 
     def __init__(self, pool: Pool) -> None:
@@ -35,14 +42,15 @@ class Log:
         self._has_ranks = pool.ranks > 1
         self._blocks = pool.settings.num_blocks * pool.ranks
         self._decode_tokens = 1 + pool.settings.draft_tokens
-        self._stretches, self._chunks = bytearray(), bytearray()
+        self._batches, self._chunks = bytearray(), bytearray()
         self._busiest, self._odd_gaps = bytearray(), bytearray()
         self._span_sums = array("d")
 
-    def stretch(
+    def add(
         self,
         replica: int,
-        ranks: Sequence[Rank],
+        ranks: list[RankState],
+        microbatch: int,
         start_ps: int,
         steps: int,
         first_ps: int,
@@ -52,7 +60,7 @@ class Log:
         context: float = 0
         blocks = self._blocks
         for rank in ranks:
-            batch = rank.batch
+            batch = rank.batches[microbatch]
             decodes += batch.decodes
             context += batch.context
             blocks -= rank.kv.free
@@ -61,29 +69,30 @@ class Log:
                 if rank.limit > limit:
                     limit = rank.limit
             if batch.chunks:
-                row = len(self._stretches) // _STRETCH_BYTES
-                index, done = ranks.index(rank), batch.prefills_done
+                row = len(self._batches) // _BATCH_BYTES
+                index, done = rank.index, batch.prefills_done
                 for tokens, past in batch.chunks:
                     self._chunks += _chunk(row, index, tokens, past, done > 0)
                     done -= 1
-        self._stretches += _stretch(
+        self._batches += _batch(
             start_ps, first_ps, growth_ps, context, steps, decodes, waiting, blocks, replica, limit
         )
         if self._has_ranks:
-            self._add_busiest(ranks)
+            self._add_busiest([rank.batches[microbatch] for rank in ranks])
         if self._spans:
-            sums = [(*rank.batch.span_context, *rank.batch.span_growth) for rank in ranks]
+            batches = [rank.batches[microbatch] for rank in ranks]
+            sums = [(*batch.span_context, *batch.span_growth) for batch in batches]
             self._span_sums.extend(map(sum, zip(*sums, strict=True)))
 
-    def _add_busiest(self, ranks: Sequence[Rank]) -> None:
+    def _add_busiest(self, batches: list[RankBatch]) -> None:
         most = busiest = 0
-        for index, rank in enumerate(ranks):
-            tokens = rank.batch.decodes * self._decode_tokens
-            for chunk in rank.batch.chunks:
+        for index, batch in enumerate(batches):
+            tokens = batch.decodes * self._decode_tokens
+            for chunk in batch.chunks:
                 tokens += chunk[0]
             if tokens > most:
                 most, busiest = tokens, index
-        batch = ranks[busiest].batch
+        batch = batches[busiest]
         self._busiest += _busiest(busiest, batch.decodes, batch.context)
 
     def odd_gap(self, gap_ps: int, count: int) -> None:
@@ -91,10 +100,10 @@ class Log:
             self._odd_gaps += _odd_gap(gap_ps, count)
 
     def records(self) -> PoolRecords:
-        stretches = np.frombuffer(self._stretches, STRETCH)
-        sums = np.frombuffer(self._span_sums).reshape(len(stretches), 2, self._spans)
+        batches = np.frombuffer(self._batches, BATCH)
+        sums = np.frombuffer(self._span_sums).reshape(len(batches), 2, self._spans)
         return PoolRecords(
-            stretches=stretches,
+            batches=batches,
             chunks=np.frombuffer(self._chunks, CHUNK),
             busiest=np.frombuffer(self._busiest, BUSIEST) if self._has_ranks else None,
             span_context=sums[:, 0],

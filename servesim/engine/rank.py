@@ -1,84 +1,93 @@
 """One attention-DP rank: its queue, its running requests, and what can be done with them."""
 
-from __future__ import annotations
-
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable, ValuesView
+from dataclasses import dataclass
 
-from servesim.engine.cost import FOREVER, Batch
-from servesim.engine.decodes import Decodes
+from servesim.engine.cluster import Pool
+from servesim.engine.decodes import Decodes, RankBatch
 from servesim.engine.kv import KvPool
-from servesim.engine.request import NOT_YET, Request
+from servesim.engine.request import RequestState
+from servesim.engine.scheduler import Scheduler
+from servesim.engine.views import NOT_YET, Rank, Request
 
-if TYPE_CHECKING:
-    from servesim.engine.replica import Replica
+
+@dataclass(frozen=True)
+class RankSetup:
+    """What the ranks of one replica share."""
+
+    pool: Pool
+    scheduler: Scheduler
+    tokens_per_id: int | None
+    on_leave: Callable[[RequestState, int], None]
+    on_odd_gap: Callable[[int, int], None]
 
 
-class Rank:
-    """A scheduler reads the attributes, and acts through `prefill` and `pause_decodes`.
+class RankState(Rank):
+    """It has a batch for each microbatch, and schedules one of them at a time."""
 
-    The replica calls `begin`, then the scheduler, then `seal`, and `end` when the steps are over.
-    A rank has one *lane* for each batch that can be in flight, and works on one at a time.
-    """
+    __slots__ = ("_batch", "_on_leave", "_on_odd_gap", "batches", "index", "kv_pool", "scheduler")
 
-    __slots__ = (
-        "_no_sums", "_paused", "batch", "decodes", "kv", "lanes", "limit", "max_running", "now_ps",
-        "parked", "placed", "prefilling", "prompt_tokens", "replica", "running", "sampling",
-        "scheduler", "waiting",
-    )  # fmt: skip
-
-    def __init__(self, replica: Replica) -> None:
-        pool, settings = replica.pool, replica.pool.settings
-        self.replica = replica
-        self.scheduler = replica.scheduler
-        self.kv = KvPool(settings, replica.tokens_per_id)
-        self.waiting: deque[Request] = deque()
-        self.prefilling: list[Request] = []
-        """Admitted, with part of the prompt still to run."""
-        self.placed = 0
-        """Requests that have been given to this rank and have not left it."""
-        self.running = 0
-        """Requests that hold a slot: prefilling or decoding."""
+    def __init__(self, index: int, setup: RankSetup) -> None:
+        pool, settings = setup.pool, setup.pool.settings
+        self.index, self.dp_size, self.scheduler = index, pool.ranks, setup.scheduler
+        self._on_leave, self._on_odd_gap = setup.on_leave, setup.on_odd_gap
+        self.kv = self.kv_pool = KvPool(settings, setup.tokens_per_id)
+        self.waiting, self.prefilling = deque(), []
+        self.placed = self.running = self.transferring = self.prompt_tokens = 0
+        self.limit = self.now_ps = 0
         self.max_running = min(settings.max_seqs, self.scheduler.max_batch)
-        self.parked = 0
-        """Requests that hold blocks for a KV transfer."""
-        self.prompt_tokens = 0
-        """Summed over the requests placed here."""
-        self.limit = 0
-        self.now_ps = 0
-        self._no_sums = (0,) * len(pool.cost.spans)
-        self.lanes: list[tuple[Decodes, Batch, list[Request]]] = [
-            (Decodes(settings.acceptance_length, self.kv.rule, pool.cost.spans), Batch(), [])
+        self.batches = [
+            RankBatch(Decodes(settings.acceptance_length, self.kv.rule, pool.cost.spans))
             for _ in range(pool.stages)
         ]
-        self.decodes, self.batch, self.sampling = self.lanes[0]
-        self._paused = False
+        self._batch = self.batches[0]
 
-    @property
-    def queued(self) -> int:
-        """Requests placed here that are not running."""
-        return self.placed - self.running
+    def start_batch(self, microbatch: int, now_ps: int) -> bool:
+        """Give the batch's decodes their next blocks. Returns whether prompts are pending."""
+        self._batch = batch = self.batches[microbatch]
+        self.now_ps = now_ps
+        self.limit = 0
+        while not self.kv_pool.grow(batch.decoding):
+            self._preempt(self.scheduler.victim(self))
+        return self.placed > batch.decoding.count and bool(self.waiting or self.prefilling)
+
+    def finish_batch(self, microbatch: int) -> RankBatch:
+        """Work out the batch's sums for the step cost."""
+        batch = self.batches[microbatch]
+        decoding = batch.decoding
+        batch.decodes = count = 0 if batch.paused else decoding.count
+        batch.context = decoding.origins + count * decoding.emitted if count else 0
+        if decoding.spans:
+            batch.add_up_spans()
+        return batch
+
+    def share_slots(self, microbatch: int, slots: int) -> None:
+        """Hold one microbatch of a pipeline to its share of the slots."""
+        room = slots - self.batches[microbatch].decoding.count - len(self.prefilling)
+        self.max_running = min(self.kv_pool.settings.max_seqs, self.running + room)
 
     def enqueue(self, request: Request) -> None:
-        request.rank = self
+        assert isinstance(request, RequestState)
+        request.rank = self.index
         self.placed += 1
         self.prompt_tokens += request.prompt
         self.waiting.append(request)
 
     def prefill(self, request: Request, most_tokens: int) -> int:
-        """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
+        assert isinstance(request, RequestState)
         if most_tokens < 1:
             raise ValueError("A scheduler must give a prefill at least one token.")
         admitted = request.blocks
         if not admitted:
             self.waiting.remove(request)
-            self.kv.reserve(request)
-            if self.kv.free < 0:
+            self.kv_pool.reserve(request)
+            if self.kv_pool.free < 0:
                 raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
             self.running += 1
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
-        batch, tokens = self.batch, request.tokens - request.computed
+        batch, tokens = self._batch, request.tokens - request.computed
         if tokens > most_tokens:
             tokens = most_tokens
             batch.chunks.append((tokens, request.computed))
@@ -88,134 +97,146 @@ class Rank:
             # Chunks that sample go first, so that a count says which they are.
             batch.chunks.insert(batch.prefills_done, (tokens, request.computed))
             batch.prefills_done += 1
-            self.sampling.append(request)
+            batch.sampling.append(request)
             if admitted:
                 self.prefilling.remove(request)
         request.computed += tokens
         if request.prefix_ids:
-            self.kv.publish(request)
+            self.kv_pool.publish(request)
         return tokens
 
     def pause_decodes(self) -> None:
-        """Leave the decodes out of this step, which must have a prefill."""
-        self._paused = True
+        self._batch.paused = bool(self._batch.chunks)
 
-    def begin(self, now_ps: int) -> bool:
-        """Give the decodes their next step's blocks. Returns whether prompts are pending."""
-        self.now_ps = now_ps
-        self.limit = 0
-        while not self.kv.fit(self.decodes):
-            self._preempt(self.scheduler.victim(self))
-        return self.placed > self.decodes.count and bool(self.waiting or self.prefilling)
+    def decoding(self) -> ValuesView[Request]:
+        return self._batch.decoding.members.values()
+
+    def context(self, request: Request) -> float:
+        assert isinstance(request, RequestState)
+        return request.origin + self._batch.decoding.emitted
+
+    def decode_steps(self) -> int:
+        return sum([batch.decoding.step for batch in self.batches])
+
+    def output_left_beyond(self, tokens: int) -> float:
+        return sum([batch.decoding.output_left_beyond(tokens) for batch in self.batches])
+
+    def first_to_finish(self, tokens: float) -> list[tuple[float, Request]]:
+        starting, found = [*self.prefilling], list[tuple[float, Request]]()
+        for batch in self.batches:
+            starting += batch.sampling
+            wanted = tokens
+            for _, _, request in batch.decoding.latest_endings():
+                found.append((batch.decoding.output_left(request), request))
+                wanted -= self.kv.rule.stored_tokens(request.prompt + request.max_tokens)
+                if wanted < 0:
+                    break
+        return found + [(each.prompt + each.max_tokens - each.tokens, each) for each in starting]
 
     def _preempt(self, request: Request) -> None:
-        if request.blocks:
-            self.prefilling.remove(request)
-        else:
-            self.decodes.remove(request)
-            request.computed = request.tokens - 1
-        self.running -= 1
+        assert isinstance(request, RequestState)
+        self._stop(request, self._batch)
         request.preemptions += 1
         kept = request.computed
         if not self.scheduler.caches_preempted_output:
             kept = min(kept, request.prompt)
-        self.kv.release(request, kept, returns=True)
+        self.kv_pool.release(request, kept, returns=True)
         request.computed = 0
         self.scheduler.requeue(self, request)
 
-    def seal(self) -> int:
-        """Complete `batch`, and return for how many steps it holds: `FOREVER` if it is empty."""
-        batch, decodes = self.batch, self.decodes
-        count = decodes.count
-        if self._paused or not count:
-            self._paused = False
-            batch.decodes = batch.context = 0
-            batch.span_context = batch.span_growth = self._no_sums
-            return 1 if batch.chunks else FOREVER
-        batch.decodes = count
-        batch.context = decodes.origins + count * decodes.emitted
-        steps = decodes.endings[0][0] - decodes.step
-        if decodes.spans:
-            steps = decodes.describe_spans(batch, steps)
-        if batch.chunks:
-            return 1
-        kv = self.kv
-        if steps * decodes.rate > (kv.free // (count * kv.rule.groups) - 1) * kv.block_size:
-            return decodes.steps_that_fit(steps, kv.free)
-        return steps
+    def _stop(self, request: RequestState, batch: RankBatch) -> None:
+        """Take a running request's slot."""
+        if request.blocks:
+            self.prefilling.remove(request)
+        else:
+            batch.decoding.remove(request)
+        self.running -= 1
 
-    def free_through(self, steps: int) -> int:
-        """The free blocks once the stretch's first `steps` have taken theirs."""
-        grown = self.decodes.blocks_at(steps - 1) - self.decodes.blocks if steps > 1 else 0
-        return self.kv.free - grown
+    def cancel(self, request: RequestState, now_ps: int, in_flight: list[int]) -> bool:
+        """Drop a request and free its blocks, unless it is in one of the microbatches in flight."""
+        for microbatch, batch in enumerate(self.batches):
+            decodes = request.index in batch.decoding.members
+            if microbatch in in_flight and (decodes or request in batch.sampling):
+                return False
+            if decodes or request in self.prefilling:
+                self._stop(request, batch)
+                self.kv_pool.release(request, request.computed)
+                break
+        else:
+            self.waiting.remove(request)
+            if self.kv_pool.cache:
+                self.kv_pool.cache.left_behind.pop(request.index, None)
+        self._leave(request, now_ps)
+        return True
 
-    def evict_through(self, steps: int) -> None:
-        """Evict the cached blocks that the stretch's first `steps` have taken."""
-        if cache := self.kv.cache:
-            cache.idle.trim(self.free_through(steps))
-
-    def end(self, start_ps: int, first_ps: int, steps: int, now_ps: int) -> None:
-        """Hand out the tokens of a stretch whose first step took `first_ps`."""
-        decodes, batch = self.decodes, self.batch
-        if self.kv.cache:
-            self.evict_through(steps)
+    def update(
+        self, microbatch: int, start_ps: int, first_ps: int, steps: int, now_ps: int
+    ) -> None:
+        """Hand out the tokens of some steps of one batch, the first of which took `first_ps`."""
+        batch = self.batches[microbatch]
+        decoding = batch.decoding
         if batch.decodes:
-            if decodes.token_ps != start_ps or decodes.newcomers:
-                self._note_odd_gaps(start_ps, first_ps)
-            decodes.token_ps = now_ps
-            decodes.step = step = decodes.step + steps
-            decodes.emitted = step * decodes.rate
-            while decodes.count and decodes.endings[0][0] == step:
-                self._finish(decodes.pop_finished(), now_ps)
-        elif not decodes.count:
-            decodes.token_ps = now_ps
+            if decoding.token_ps != start_ps or decoding.newcomers:
+                self._note_odd_gaps(decoding, start_ps, first_ps)
+            if steps > 1 and self.kv_pool.cache:  # The steps' new blocks evicted cached ones.
+                grown = decoding.blocks_at(steps - 1) - decoding.blocks
+                self.kv_pool.cache.idle.trim(self.kv_pool.free - grown)
+            decoding.token_ps = now_ps
+            decoding.step = step = decoding.step + steps
+            decoding.emitted = step * decoding.rate
+            while decoding.count and decoding.endings[0][0] == step:
+                self._finish(decoding.pop_finished(), now_ps)
+        elif not decoding.count:
+            decoding.token_ps = now_ps
         if batch.chunks:
-            for request in self.sampling:
-                self._prefilled(request, now_ps)
-            self.sampling.clear()
+            for request in batch.sampling:
+                self._prefilled(request, batch, now_ps)
+            batch.sampling.clear()
             batch.chunks.clear()
-            batch.prefills_done = 0
+            batch.prefills_done, batch.paused = 0, False
 
-    def _note_odd_gaps(self, start_ps: int, first_ps: int) -> None:
+    def _note_odd_gaps(self, decoding: Decodes, start_ps: int, first_ps: int) -> None:
         """Record the decodes whose previous token came before this step began."""
-        decodes, odd_gap = self.decodes, self.replica.log.odd_gap
-        token_ps = start_ps + first_ps
-        odd_gap(first_ps, -decodes.count)
-        odd_gap(token_ps - decodes.token_ps, decodes.count - len(decodes.newcomers))
-        for request in decodes.newcomers:
+        odd_gap, token_ps = self._on_odd_gap, start_ps + first_ps
+        odd_gap(first_ps, -decoding.count)
+        odd_gap(token_ps - decoding.token_ps, decoding.count - len(decoding.newcomers))
+        for request in decoding.newcomers:
             if request.token_ps == NOT_YET:
                 request.first_token_ps = token_ps
             else:
                 odd_gap(token_ps - request.token_ps, 1)
-        decodes.newcomers.clear()
+        decoding.newcomers.clear()
 
-    def _prefilled(self, request: Request, now_ps: int) -> None:
+    def _prefilled(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
         if request.prefilled_ps == NOT_YET:
             request.prefilled_ps = request.transferred_ps = now_ps
         if request.token_ps == NOT_YET:
             request.first_token_ps = now_ps
         else:
-            self.replica.log.odd_gap(now_ps - request.token_ps, 1)
+            self._on_odd_gap(now_ps - request.token_ps, 1)
         request.token_ps = now_ps
         request.tokens += 1
-        self._join(request, now_ps)
+        self._join(request, batch, now_ps)
 
-    def _join(self, request: Request, now_ps: int) -> None:
-        if request.tokens == request.prompt + request.output:
+    def _join(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
+        if request.tokens == request.final_tokens:
             self._finish(request, now_ps)
             return
-        self.decodes.add(request)
-        self.decodes.blocks += request.blocks
+        batch.decoding.add(request)
+        batch.decoding.blocks += request.blocks
         request.blocks = 0
 
-    def _finish(self, request: Request, now_ps: int) -> None:
+    def _finish(self, request: RequestState, now_ps: int) -> None:
         self.running -= 1
+        self.kv_pool.release(request, request.tokens - 1)
+        self._leave(request, now_ps)
+
+    def _leave(self, request: RequestState, now_ps: int) -> None:
         self.placed -= 1
         self.prompt_tokens -= request.prompt
-        self.kv.release(request, request.tokens - 1)
-        self.replica.load -= 1
-        self.replica.deliver(request, now_ps)
+        request.ended = True
+        self._on_leave(request, now_ps)
 
-    def transferred(self, request: Request) -> None:
+    def transferred(self, request: RequestState) -> None:
         """Hear that the request's KV has moved. Only the ranks of disaggregated pools do."""
         raise NotImplementedError

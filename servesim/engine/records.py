@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from servesim.workload.requests import Floats, Ints
 
-Table = NDArray[np.void]
+Rows = NDArray[np.void]
 
 
 class Rejection(IntEnum):
@@ -39,7 +39,7 @@ class Limit(IntEnum):
 
 # One row per request, in the workload's order. The times never fall from left to right, so their
 # differences split TTFT into front end, queue, prefill, transfer and the rest (a wait for the
-# decode batch, and delivery). A rejected request has all times equal and replica -1.
+# decode batch). A rejected request has all times equal and replica -1.
 REQUEST = np.dtype(
     [
         ("sent_ps", "i8"),  # the client's clock starts
@@ -47,8 +47,8 @@ REQUEST = np.dtype(
         ("scheduled_ps", "i8"),  # its first step starts
         ("prefilled_ps", "i8"),
         ("transferred_ps", "i8"),  # equals prefilled_ps without a prefill pool
-        ("first_token_ps", "i8"),  # at the client
-        ("finish_ps", "i8"),  # at the client
+        ("first_token_ps", "i8"),
+        ("finish_ps", "i8"),
         ("hit_tokens", "i4"),  # from either tier, at first admission only
         ("offload_hit_tokens", "i4"),  # the part of them loaded from CPU memory
         ("preemptions", "i4"),
@@ -58,11 +58,11 @@ REQUEST = np.dtype(
     ]
 )
 
-# One row per run of steps with the same batch, in each replica's order. Step i takes
+# One row per batch and the steps for which it repeated, in each replica's order. Step i takes
 # first_ps + i × growth_ps. Counts are totals over attention-DP ranks, at the first step. In a
 # pipeline, rows overlap in time and are in no strict order. A step there lasts until its batch
 # leaves the last stage, and first_ps is the mean over the row.
-STRETCH = np.dtype(
+BATCH = np.dtype(
     [
         ("start_ps", "i8"),
         ("first_ps", "i8"),
@@ -77,24 +77,24 @@ STRETCH = np.dtype(
     ]
 )
 
-# One row per prefill chunk, in order of stretch. A stretch with chunks is a single step.
+# One row per prefill chunk, in order of batch. A batch with chunks is a single step.
 CHUNK = np.dtype(
-    [("stretch", "u4"), ("rank", "i4"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
+    [("batch", "u4"), ("rank", "i4"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
 )
 
-# One row per stretch, for the rank with the most tokens in the step.
+# One row per batch, for the rank with the most tokens in the step.
 BUSIEST = np.dtype([("rank", "i4"), ("decodes", "i4"), ("context", "f8")])
 
 # Gaps between tokens that differ from their step's time. A negative count takes back gaps that
-# the stretches imply.
+# the batches imply.
 ODD_GAP = np.dtype([("gap_ps", "i8"), ("count", "i4")])
 
 
-def duration_ps(stretches: Table) -> Ints:
-    """How long each of some stretches took."""
-    steps = stretches["steps"].astype(np.int64)
+def duration_ps(batches: Rows) -> Ints:
+    """How long each of some batches took, over all its steps."""
+    steps = batches["steps"].astype(np.int64)
     ramp = steps * (steps - 1) // 2
-    duration: Ints = steps * stretches["first_ps"] + ramp * stretches["growth_ps"]
+    duration: Ints = steps * batches["first_ps"] + ramp * batches["growth_ps"]
     return duration
 
 
@@ -102,30 +102,30 @@ def duration_ps(stretches: Table) -> Ints:
 class PoolRecords:
     """What the replicas of one pool ran."""
 
-    stretches: Table
-    chunks: Table
-    busiest: Table | None
+    batches: Rows
+    chunks: Rows
+    busiest: Rows | None
     """None with a single rank."""
     span_context: Floats
-    """[stretch, span]: the sums for the cost's `spans`, over all ranks, at the first step."""
+    """[batch, span]: the sums for the cost's `spans`, over all ranks, at the first step."""
     span_growth: Floats
-    """[stretch, span]: what those sums gain per step."""
-    odd_gaps: Table
+    """[batch, span]: what those sums gain per step."""
+    odd_gaps: Rows
 
     def duration_ps(self) -> Ints:
-        """How long each stretch took."""
-        return duration_ps(self.stretches)
+        """How long each batch took, over all its steps."""
+        return duration_ps(self.batches)
 
     def prefill_tokens(self) -> Ints:
-        """New prompt tokens in each stretch, over all ranks."""
-        tokens = np.bincount(self.chunks["stretch"], self.chunks["tokens"], len(self.stretches))
+        """New prompt tokens in each batch, over all ranks."""
+        tokens = np.bincount(self.chunks["batch"], self.chunks["tokens"], len(self.batches))
         return tokens.astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """A finished run. `pool` and `prefill` match the cluster's."""
+    """A finished run."""
 
-    requests: Table
-    pool: PoolRecords
-    prefill: PoolRecords | None
+    requests: Rows
+    pools: tuple[PoolRecords, ...]
+    """In the order of the cluster's."""

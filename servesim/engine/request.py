@@ -1,42 +1,26 @@
-"""A request while it is in flight."""
+"""What the engine keeps of a request in flight, and the events that a replica hears of."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from servesim.engine.rank import Rank
-    from servesim.engine.replica import Replica
-
-NOT_YET = -1
+from servesim.engine.views import NOT_YET, Request
 
 
 @dataclass(slots=True, eq=False)
-class Request:
-    """Routers and schedulers may read the first group of fields, and change none."""
+class RequestState(Request):
+    """A driver makes one with `of`, and reads its times once it has finished."""
 
-    index: int
-    """Its row in the workload."""
-    prompt: int
-    output: int
-    """Its output limit, which it always reaches."""
-    tokens: int
-    """Prompt and output so far. Not updated while it decodes: ask `Decodes.tokens`."""
-    sent_ps: int
-    computed: int = 0
-    """Tokens whose KV exists, while it waits or prefills."""
-    prefix_ids: Sequence[int] = ()
-    preemptions: int = 0
+    final_tokens: int = 0
+    """Its prompt and its whole reply."""
 
-    replica: Replica = None  # type: ignore[assignment]  # set as soon as it is routed
-    rank: Rank | None = None
-    twin: Request | None = None  # the same request in the other pool
-    due_ps: int = 0  # when it reaches its replica's inbox
+    replica: int = -1
+    prefill_replica: int = -1
+    rank: int = -1
+    twin: "RequestState | None" = None  # the same request in the other pool
+    cancelled: bool = False
+    ended: bool = False  # it holds nothing on its replica, and never will again
 
     blocks: int = 0  # held before it decodes; 0 while it waits
-    final_blocks: int = 0  # held in its last step
+    promised_blocks: int = 0
     pinned_ids: int = 0
     window_ids: int = 0  # how far its windowed layers have been published
     fork_ids: int = 0  # how many of its ids were cached when it was admitted
@@ -45,9 +29,35 @@ class Request:
 
     seen_ps: int = NOT_YET
     scheduled_ps: int = NOT_YET
-    prefilled_ps: int = NOT_YET
     transferred_ps: int = NOT_YET
     first_token_ps: int = NOT_YET
     token_ps: int = NOT_YET  # its latest token, while it is not in step with a batch
     hit_tokens: int = 0
     offload_hit_tokens: int = 0
+
+    @staticmethod
+    def of(index: int, prompt: int, output: int, sent_ps: int) -> "RequestState":
+        """A request whose reply has `output` tokens. Its `max_tokens` may be raised above that."""
+        return RequestState(index, prompt, output, prompt, sent_ps, final_tokens=prompt + output)
+
+
+class Event:
+    """Something that a replica reads from its inbox when it next schedules a step."""
+
+    __slots__ = ("due_ps", "request")
+
+    def __init__(self, due_ps: int, request: RequestState) -> None:
+        self.due_ps = due_ps
+        self.request = request
+
+
+class Arrival(Event):
+    __slots__ = ()
+
+
+class TransferEnd(Event):
+    __slots__ = ()
+
+
+class Cancellation(Event):
+    __slots__ = ()

@@ -1,13 +1,11 @@
 """Routers choose a replica for each request. A new one is a class and an entry in `ROUTERS`."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Protocol
 
-from servesim.engine.config import Pool
-from servesim.engine.replica import Replica
-from servesim.engine.request import NOT_YET, Request
+from servesim.engine.views import NOT_YET, Replica, Request
 from servesim.errors import unknown
 
 _load = attrgetter("load")
@@ -81,9 +79,9 @@ ROUTERS: dict[str, type[Router]] = {
 }
 
 
-def make_router(pool: Pool) -> Router:
-    if not isinstance(pool.router, str):
-        return pool.router()
-    if pool.router not in ROUTERS:
-        raise unknown("router", pool.router, ROUTERS)
-    return RoundRobin() if pool.replicas == 1 else ROUTERS[pool.router]()
+def make_router(router: str | Callable[[], Router]) -> Router:
+    if not isinstance(router, str):
+        return router()
+    if router not in ROUTERS:
+        raise unknown("router", router, ROUTERS)
+    return ROUTERS[router]()

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from servesim.errors import InputError
+from servesim.errors import InputError, describe_fault
 from servesim.files.streams import read_text
 
 MAX_JSON_BYTES = 64 * 2**20
@@ -108,15 +108,7 @@ def validated(
         close = get_close_matches(str(fault["loc"][-1]).lower(), keys, n=1)
         remedy = f"Did you mean {close[0]}?" if close else "Remove it."
         raise InputError(f"{where} is not a known key. {remedy}")
-    if fault["type"] == "missing":
-        raise InputError(f"{where} is required.")
-    if fault["type"] == "value_error":
-        raise InputError(f"{where}: {fault['ctx']['error']}")
-    if fault["type"] == "union_tag_invalid":
-        context = fault["ctx"]
-        raise InputError(f"{where} has type '{context['tag']}'. Use {context['expected_tags']}.")
-    problem = fault["msg"].removeprefix("Input ")
-    raise InputError(f"{where} is {fault['input']!r:.60}: {problem}.")
+    raise InputError(describe_fault(where, fault))
 
 
 def read_spec(model: type[Model], path: Path) -> Model:

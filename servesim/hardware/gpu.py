@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from servesim.errors import unknown
-from servesim.files.bundled import GPU_SPECS
+from servesim.files.bundled import GPU_SPECS, bundled
 from servesim.files.documents import Spec, SpecFile, read_spec
 
 
@@ -50,17 +50,17 @@ class Gpu(SpecFile):
 
 @cache
 def bundled_gpus() -> dict[str, Gpu]:
-    return {path.stem: _bundled(path) for path in sorted(GPU_SPECS.glob("*.yaml"))}
+    return {name: _bundled(path) for name, path in bundled(GPU_SPECS).items()}
 
 
 def load_gpu(name: str) -> Gpu:
     """A bundled GPU by name, or a spec file."""
-    bundled = {path.stem: path for path in GPU_SPECS.glob("*.yaml")}
-    if name.lower() in bundled:
-        return _bundled(bundled[name.lower()])
+    specs = bundled(GPU_SPECS)
+    if name.lower() in specs:
+        return _bundled(specs[name.lower()])
     if Path(name).is_file():
         return read_spec(Gpu, Path(name))
-    raise unknown("GPU or spec file", name, bundled)
+    raise unknown("GPU or spec file", name, specs)
 
 
 def gpu_of_device(device: str) -> Gpu | None:

@@ -42,14 +42,16 @@ huge ratio at one faulty row of the base would multiply its sound neighbours."""
 
 
 def with_user_tables(
-    base: Timer, gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()
+    base: Timer, gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = ()
 ) -> Timer:
     """`base`, replaced where `folders` cover an op and corrected nearby."""
-    overlays = {table.op: _overlay(base, gpu, table) for table in user_tables(gpu, folders, beside)}
+    overlays = {
+        table.op: _overlay(base, gpu, table) for table in user_tables(gpu, folders, other_gpus)
+    }
     return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
 
 
-def user_tables(gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()) -> list[Table]:
+def user_tables(gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = ()) -> list[Table]:
     """The timed rows of `gpu`, in one table for each type of op. Later folders win.
 
     Each folder must hold tables of `gpu`, or of one of the deployment's other GPUs, `beside`.
@@ -57,7 +59,7 @@ def user_tables(gpu: Gpu, folders: Sequence[Path], beside: Sequence[Gpu] = ()) -
     parts: dict[type[Op], list[Table]] = {}
     for folder in folders:
         stored = read_between_writes(folder, partial(required_paths, folder))
-        names = sorted({other.name for other in (gpu, *beside)})
+        names = sorted({other.name for other in (gpu, *other_gpus)})
         if stored.keys().isdisjoint(names):
             raise InputError(
                 f"{folder} holds tables of {', '.join(stored)}, and none of {' or '.join(names)}. "

@@ -1,7 +1,7 @@
 """Measures spans of ops until interpolation is good, or the time is up."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -13,9 +13,7 @@ from servesim.measure.lab import Lab, OutOfTimeError
 from servesim.measure.logbook import Logbook, fastest
 from servesim.measure.plan import Span, likely_s, work
 from servesim.ops import Op
-
-Progress = Callable[[int, int], None]
-"""Is told (done, total). The total grows as loads are added."""
+from servesim.units import Progress
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
-from servesim.model.block import Block, Reach
-from servesim.model.rank import Linear, Rank
+from servesim.model.block import AttentionWindow, Block
+from servesim.model.shard import Linear, Shard
 from servesim.ops import (
     Activation,
     AllReduce,
@@ -46,23 +46,23 @@ class Gqa(Block):
             raise ValueError("heads must be a multiple of kv_heads.")
         return self
 
-    def weights(self, rank: Rank) -> tuple[Linear, Linear]:
-        heads, kv_heads = self._heads(rank)
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        heads, kv_heads = self._heads(shard)
         qkv_width = (heads * (1 + self.output_gate) + 2 * kv_heads) * self.head_dim
         return (
-            Linear(rank.hidden, qkv_width, self.format_of("qkv", rank)),
-            Linear(heads * self.head_dim, rank.hidden, self.format_of("output", rank)),
+            Linear(shard.hidden, qkv_width, self.format_of("qkv", shard)),
+            Linear(heads * self.head_dim, shard.hidden, self.format_of("output", shard)),
         )
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        heads, kv_heads = self._heads(rank)
-        qkv, output = self.weights(rank)
-        yield Norm(tokens, rank.hidden)
-        yield from qkv.ops(tokens, rank)
-        if self.qk_norm == "across_heads" and rank.tp > 1:
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        heads, kv_heads = self._heads(shard)
+        qkv, output = self.weights(shard)
+        yield Norm(tokens, shard.hidden)
+        yield from qkv.ops(tokens, shard)
+        if self.qk_norm == "across_heads" and shard.tp > 1:
             # Queries and keys each need their variance over the heads of all ranks.
             yield from (Copy(tokens, count * self.head_dim) for count in (heads, kv_heads))
-            yield AllReduce(8 * tokens, rank.tp)
+            yield AllReduce(8 * tokens, shard.tp)
             yield Copy(tokens, (heads + kv_heads) * self.head_dim)
         if self.qk_norm != "none":
             yield Norm(tokens, (heads + kv_heads) * self.head_dim)
@@ -70,34 +70,34 @@ class Gqa(Block):
         yield Copy(tokens, 2 * kv_heads * self.head_dim)
         if self.output_gate:
             yield Activation(tokens, output.inputs)
-        yield from output.ops(tokens, rank)
-        yield from rank.all_reduce(tokens)
+        yield from output.ops(tokens, shard)
+        yield from shard.all_reduce(tokens)
 
-    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
-        heads, kv_heads = self._heads(rank)
+    def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
+        heads, kv_heads = self._heads(shard)
         # A request's drafts share one read of its cache, just as the heads of a group do.
-        yield DecodeAttention(batch, length, rank.kv, heads * queries, kv_heads, self.head_dim)
+        yield DecodeAttention(batch, length, shard.kv, heads * queries, kv_heads, self.head_dim)
 
-    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
+    def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
         if 0 < self.chunk < length:
             batch, length = round(batch * length / self.chunk), self.chunk
         dim = self.head_dim
-        yield PrefillAttention(batch, length, rank.kv, *self._heads(rank), dim, dim, self.window)
+        yield PrefillAttention(batch, length, shard.kv, *self._heads(shard), dim, dim, self.window)
 
     @property
-    def reach(self) -> Reach:
-        return Reach(self.kv_window, chunked=self.chunk > 0)
+    def attention_window(self) -> AttentionWindow:
+        return AttentionWindow(self.kv_window, chunked=self.chunk > 0)
 
-    def kv_bytes(self, rank: Rank) -> float:
-        return 2 * self._heads(rank)[1] * self.head_dim * rank.kv.weight_bytes
+    def kv_bytes(self, shard: Shard) -> float:
+        return 2 * self._heads(shard)[1] * self.head_dim * shard.kv.weight_bytes
 
     @property
     def kv_window(self) -> int:
         return self.window or self.chunk
 
-    def _heads(self, rank: Rank) -> tuple[int, int]:
-        heads = rank.split("The attention heads", self.heads)
-        return heads, rank.split_or_copy("The KV heads", self.kv_heads)
+    def _heads(self, shard: Shard) -> tuple[int, int]:
+        heads = shard.split("The attention heads", self.heads)
+        return heads, shard.split_or_copy("The KV heads", self.kv_heads)
 
 
 class Mla(Block):
@@ -115,60 +115,60 @@ class Mla(Block):
     value_dim: PositiveInt
     top_k: NonNegativeInt = 0
 
-    def weights(self, rank: Rank) -> tuple[Linear, Linear, Linear, Linear]:
-        heads, quant = self._heads(rank), self.format_of("qkv", rank)
+    def weights(self, shard: Shard) -> tuple[Linear, Linear, Linear, Linear]:
+        heads, quant = self._heads(shard), self.format_of("qkv", shard)
         return (
-            Linear(rank.hidden, self.q_rank + self._latent, quant),
-            Linear(self.q_rank or rank.hidden, heads * (self.nope_dim + self.rope_dim), quant),
+            Linear(shard.hidden, self.q_rank + self._latent, quant),
+            Linear(self.q_rank or shard.hidden, heads * (self.nope_dim + self.rope_dim), quant),
             Linear(self.kv_rank, heads * (self.nope_dim + self.value_dim), quant),
-            Linear(heads * self.value_dim, rank.hidden, self.format_of("output", rank)),
+            Linear(heads * self.value_dim, shard.hidden, self.format_of("output", shard)),
         )
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        down, q_up, _, output = self.weights(rank)
-        yield Norm(tokens, rank.hidden)
-        yield from down.ops(tokens, rank)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        down, q_up, _, output = self.weights(shard)
+        yield Norm(tokens, shard.hidden)
+        yield from down.ops(tokens, shard)
         yield Norm(tokens, self.q_rank + self.kv_rank)
-        yield from q_up.ops(tokens, rank)
-        yield Rope(tokens, (self._heads(rank) + 1) * self.rope_dim)
+        yield from q_up.ops(tokens, shard)
+        yield Rope(tokens, (self._heads(shard) + 1) * self.rope_dim)
         yield Copy(tokens, self._latent)
-        yield from output.ops(tokens, rank)
-        yield from rank.all_reduce(tokens)
+        yield from output.ops(tokens, shard)
+        yield from shard.all_reduce(tokens)
 
-    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
-        heads = self._heads(rank)
-        yield from self._absorbed_ops(batch * queries, rank)
+    def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
+        heads = self._heads(shard)
+        yield from self._absorbed_ops(batch * queries, shard)
         # Drafts share one read of the cache, unless each picks its own keys.
         rows, heads = (batch * queries, heads) if self.top_k else (batch, heads * queries)
-        yield MlaDecode(rows, length, rank.kv, heads, self.kv_rank, self.rope_dim)
+        yield MlaDecode(rows, length, shard.kv, heads, self.kv_rank, self.rope_dim)
 
-    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
-        heads, tokens = self._heads(rank), batch * length
+    def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
+        heads, tokens = self._heads(shard), batch * length
         if 0 < self.top_k < length:
-            yield from self._absorbed_ops(tokens, rank)
+            yield from self._absorbed_ops(tokens, shard)
             yield SparsePrefill(
-                batch, length, rank.kv, heads, self.top_k, self.kv_rank, self.rope_dim
+                batch, length, shard.kv, heads, self.top_k, self.kv_rank, self.rope_dim
             )
             return
         key_dim = self.nope_dim + self.rope_dim
-        yield from self.weights(rank)[2].ops(tokens, rank)
+        yield from self.weights(shard)[2].ops(tokens, shard)
         yield Copy(tokens, heads * key_dim)
-        yield PrefillAttention(batch, length, rank.kv, heads, heads, key_dim, self.value_dim)
+        yield PrefillAttention(batch, length, shard.kv, heads, heads, key_dim, self.value_dim)
 
     @property
-    def reach(self) -> Reach:
-        return Reach(self.top_k)
+    def attention_window(self) -> AttentionWindow:
+        return AttentionWindow(self.top_k)
 
-    def kv_bytes(self, rank: Rank) -> float:
-        return self._latent * rank.kv.weight_bytes
+    def kv_bytes(self, shard: Shard) -> float:
+        return self._latent * shard.kv.weight_bytes
 
-    def _absorbed_ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+    def _absorbed_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         """Queries go into the latent space, and the result comes back out."""
-        yield BatchedGemm(tokens, self.kv_rank, self.nope_dim, Quant.BF16, self._heads(rank))
-        yield BatchedGemm(tokens, self.value_dim, self.kv_rank, Quant.BF16, self._heads(rank))
+        yield BatchedGemm(tokens, self.kv_rank, self.nope_dim, Quant.BF16, self._heads(shard))
+        yield BatchedGemm(tokens, self.value_dim, self.kv_rank, Quant.BF16, self._heads(shard))
 
-    def _heads(self, rank: Rank) -> int:
-        return rank.split("The attention heads", self.heads)
+    def _heads(self, shard: Shard) -> int:
+        return shard.split("The attention heads", self.heads)
 
     @property
     def _latent(self) -> int:
@@ -185,32 +185,32 @@ class Indexer(Block):
     head_dim: PositiveInt
     q_rank: PositiveInt
 
-    def weights(self, rank: Rank) -> tuple[Linear, Linear, Linear]:
-        quant = self.format_of("qkv", rank)
+    def weights(self, shard: Shard) -> tuple[Linear, Linear, Linear]:
+        quant = self.format_of("qkv", shard)
         return (
             Linear(self.q_rank, self.heads * self.head_dim, quant),
-            Linear(rank.hidden, self.head_dim, quant),
-            Linear(rank.hidden, self.heads),
+            Linear(shard.hidden, self.head_dim, quant),
+            Linear(shard.hidden, self.heads),
         )
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         width = (self.heads + 1) * self.head_dim
-        for projection in self.weights(rank):
-            yield from projection.ops(tokens, rank)
+        for projection in self.weights(shard):
+            yield from projection.ops(tokens, shard)
         yield Norm(tokens, self.head_dim)
         yield Rope(tokens, width)
         yield Copy(tokens, width)  # The Hadamard rotation.
         yield Copy(tokens, width)  # The cast to FP8, and the cache write.
 
-    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterator[Op]:
+    def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
         yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries)
 
-    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterator[Op]:
+    def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
         yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries=0)
 
     @property
-    def reach(self) -> Reach:
-        return Reach()
+    def attention_window(self) -> AttentionWindow:
+        return AttentionWindow()
 
-    def kv_bytes(self, rank: Rank) -> float:
+    def kv_bytes(self, shard: Shard) -> float:
         return self.head_dim + 4

@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from servesim.files.documents import Spec
-from servesim.model.rank import Linear, Rank
+from servesim.model.shard import Linear, Shard
 from servesim.ops import Op, Quant
 
 MAX_LAYERS = 1024
 
 
-class Reach(NamedTuple):
+class AttentionWindow(NamedTuple):
     """How far back a token looks: `tokens` at most, or with `chunked` to the start of its chunk.
 
     0 tokens is the whole context.
@@ -27,7 +27,7 @@ class Block(Spec):
 
     parts: ClassVar[tuple[str, ...]] = ()
     """The names of the weights whose format `formats` can set."""
-    beside: ClassVar[bool] = False
+    side_stream: ClassVar[bool] = False
     """Whether engines run it on a second stream, beside the block that it serves."""
 
     type: str
@@ -41,34 +41,34 @@ class Block(Spec):
             raise ValueError(f"formats names '{part}', but the parts are {', '.join(self.parts)}.")
         return self
 
-    def format_of(self, part: str, rank: Rank) -> Quant:
-        return self.formats.get(rank.quant, {}).get(part, rank.quant)
+    def format_of(self, part: str, shard: Shard) -> Quant:
+        return self.formats.get(shard.quant, {}).get(part, shard.quant)
 
-    def weights(self, rank: Rank) -> Iterable[Linear]:
+    def weights(self, shard: Shard) -> Iterable[Linear]:
         raise NotImplementedError
 
-    def ops(self, tokens: int, rank: Rank) -> Iterable[Op]:
+    def ops(self, tokens: int, shard: Shard) -> Iterable[Op]:
         """The ops that follow the number of tokens on this rank."""
         raise NotImplementedError
 
-    def expert_ops(self, tokens: int, rank: Rank) -> Iterable[Op]:
+    def expert_ops(self, tokens: int, shard: Shard) -> Iterable[Op]:
         """The ops that follow the number of tokens on all data-parallel ranks."""
         return ()
 
-    def decode_ops(self, batch: int, length: int, queries: int, rank: Rank) -> Iterable[Op]:
-        """For `batch` requests, each with `queries` new tokens and `length` within reach."""
+    def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterable[Op]:
+        """For `batch` requests, each with `queries` new tokens and `length` in its window."""
         return ()
 
-    def prefill_ops(self, batch: int, length: int, rank: Rank) -> Iterable[Op]:
+    def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterable[Op]:
         """For `batch` whole prompts of `length` tokens."""
         return ()
 
     @property
-    def reach(self) -> Reach | None:
+    def attention_window(self) -> AttentionWindow | None:
         """None for a block whose time does not follow the context."""
         return None
 
-    def kv_bytes(self, rank: Rank) -> float:
+    def kv_bytes(self, shard: Shard) -> float:
         """Per token and layer, for as long as the token is within `kv_window`."""
         return 0
 
@@ -77,10 +77,10 @@ class Block(Spec):
         """How many tokens of a request the cache must keep. 0 is all."""
         return 0
 
-    def working_values(self, rank: Rank) -> float:
+    def working_values(self, shard: Shard) -> float:
         """The activations that it holds at its peak, per token."""
-        return 1.5 * max(matrix.outputs for matrix in self.weights(rank))
+        return 1.5 * max(matrix.outputs for matrix in self.weights(shard))
 
-    def state_bytes(self, rank: Rank) -> float:
+    def state_bytes(self, shard: Shard) -> float:
         """Per request and layer."""
         return 0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from servesim.model.block import Block
-from servesim.model.rank import Linear, Rank
+from servesim.model.shard import Linear, Shard
 from servesim.ops import AllGather, Copy, Norm, Op, Sample
 
 
@@ -11,17 +11,17 @@ class _Vocabulary(Block):
     count: int = 1
     vocabulary: int
 
-    def weights(self, rank: Rank) -> tuple[Linear]:
+    def weights(self, shard: Shard) -> tuple[Linear]:
         # Engines pad the vocabulary until it splits.
-        return (Linear(rank.hidden, -(-self.vocabulary // rank.tp)),)
+        return (Linear(shard.hidden, -(-self.vocabulary // shard.tp)),)
 
 
 class Embedding(_Vocabulary):
     type: str = "embedding"
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        yield Copy(tokens, rank.hidden)
-        yield from rank.all_reduce(tokens)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        yield Copy(tokens, shard.hidden)
+        yield from shard.all_reduce(tokens)
 
 
 class Head(_Vocabulary):
@@ -29,12 +29,12 @@ class Head(_Vocabulary):
 
     type: str = "head"
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        (logits,) = self.weights(rank)
-        yield Norm(tokens, rank.hidden)
-        yield from logits.ops(tokens, rank)
-        if rank.tp > 1:
-            yield AllGather(2 * tokens * self.vocabulary, rank.tp)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        (logits,) = self.weights(shard)
+        yield Norm(tokens, shard.hidden)
+        yield from logits.ops(tokens, shard)
+        if shard.tp > 1:
+            yield AllGather(2 * tokens * self.vocabulary, shard.tp)
         yield Sample(tokens, self.vocabulary)
 
 
@@ -44,10 +44,10 @@ class DraftInput(Block):
     type: str = "draft_input"
     count: int = 1
 
-    def weights(self, rank: Rank) -> tuple[Linear]:
-        return (Linear(2 * rank.hidden, rank.hidden),)
+    def weights(self, shard: Shard) -> tuple[Linear]:
+        return (Linear(2 * shard.hidden, shard.hidden),)
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        yield Norm(tokens, rank.hidden)
-        yield Norm(tokens, rank.hidden)
-        yield from self.weights(rank)[0].ops(tokens, rank)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        yield Norm(tokens, shard.hidden)
+        yield Norm(tokens, shard.hidden)
+        yield from self.weights(shard)[0].ops(tokens, shard)

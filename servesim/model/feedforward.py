@@ -7,7 +7,7 @@ from pydantic import PositiveInt, model_validator
 
 from servesim import ops
 from servesim.model.block import Block
-from servesim.model.rank import Linear, Rank, divide
+from servesim.model.shard import Linear, Shard, divide
 from servesim.ops import Activation, AllGather, AllToAll, Copy, Norm, Op, ReduceScatter, Routing
 
 
@@ -17,38 +17,38 @@ class _TwoMatrices(Block):
     width: PositiveInt
     gated: bool = True
 
-    def weights(self, rank: Rank) -> tuple[Linear, Linear]:
-        width, quant = rank.split("The MLP width", self.width), self.format_of("mlp", rank)
-        return Linear(rank.hidden, width * (1 + self.gated), quant), Linear(
-            width, rank.hidden, quant
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        width, quant = shard.split("The MLP width", self.width), self.format_of("mlp", shard)
+        return Linear(shard.hidden, width * (1 + self.gated), quant), Linear(
+            width, shard.hidden, quant
         )
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        up, down = self.weights(rank)
-        yield from up.ops(tokens, rank)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        up, down = self.weights(shard)
+        yield from up.ops(tokens, shard)
         yield (Activation if self.gated else Copy)(tokens, down.inputs)
-        yield from down.ops(tokens, rank)
+        yield from down.ops(tokens, shard)
 
 
 class Mlp(_TwoMatrices):
     type: Literal["mlp"] = "mlp"
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        yield Norm(tokens, rank.hidden)
-        yield from super().ops(tokens, rank)
-        yield from rank.all_reduce(tokens)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        yield Norm(tokens, shard.hidden)
+        yield from super().ops(tokens, shard)
+        yield from shard.all_reduce(tokens)
 
 
 class SharedExpert(_TwoMatrices):
     """It shares the norm and the all-reduce of its `Moe`."""
 
-    beside = True
+    side_stream = True
 
     type: Literal["shared_expert"] = "shared_expert"
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        yield from super().ops(tokens, rank)
-        yield Copy(tokens, rank.hidden)  # Adding to the routed experts' output.
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        yield from super().ops(tokens, shard)
+        yield Copy(tokens, shard.hidden)  # Adding to the routed experts' output.
 
 
 class Moe(Block):
@@ -69,27 +69,27 @@ class Moe(Block):
             raise ValueError("top_k cannot exceed experts.")
         return self
 
-    def weights(self, rank: Rank) -> tuple[Linear, Linear]:
-        local = divide("The experts", self.experts, rank.ep, "--ep")
-        columns = local * (2 + self.gated) * self._width(rank)
-        experts = Linear(rank.hidden, columns, self.format_of("experts", rank))
-        return Linear(rank.hidden, self.experts), experts
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        local = divide("The experts", self.experts, shard.ep, "--ep")
+        columns = local * (2 + self.gated) * self._width(shard)
+        experts = Linear(shard.hidden, columns, self.format_of("experts", shard))
+        return Linear(shard.hidden, self.experts), experts
 
-    def ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        router, _ = self.weights(rank)
-        yield Norm(tokens, rank.hidden)
-        yield from router.ops(tokens, rank)
-        if rank.attention_dp == 1:
-            yield from rank.all_reduce(tokens)
+    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        router, _ = self.weights(shard)
+        yield Norm(tokens, shard.hidden)
+        yield from router.ops(tokens, shard)
+        if shard.attention_dp == 1:
+            yield from shard.all_reduce(tokens)
 
-    def expert_ops(self, tokens: int, rank: Rank) -> Iterator[Op]:
-        quant = self.format_of("experts", rank)
-        shape = (rank.hidden, self._width(rank), self.experts, self.top_k, rank.ep)
+    def expert_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
+        quant = self.format_of("experts", shard)
+        shape = (shard.hidden, self._width(shard), self.experts, self.top_k, shard.ep)
         experts = ops.Moe(tokens, *shape, quant, self.routing, 2 + self.gated)
-        values, ranks = tokens * rank.hidden, rank.stage_gpus
-        if rank.attention_dp == 1:
+        values, ranks = tokens * shard.hidden, shard.stage_gpus
+        if shard.attention_dp == 1:
             yield experts
-        elif rank.ep == ranks > self.top_k:
+        elif shard.ep == ranks > self.top_k:
             # A token needs fewer ranks than there are, so dealing it out beats a broadcast.
             copies = values * self.top_k // ranks
             yield AllToAll(round(copies * quant.input_bytes), ranks)
@@ -100,10 +100,10 @@ class Moe(Block):
             yield experts
             yield ReduceScatter(2 * values, ranks)
 
-    def working_values(self, rank: Rank) -> float:
-        copies = self.top_k * rank.attention_dp / rank.ep
-        return copies * (rank.hidden + 3 * self._width(rank))
+    def working_values(self, shard: Shard) -> float:
+        copies = self.top_k * shard.attention_dp / shard.ep
+        return copies * (shard.hidden + 3 * self._width(shard))
 
-    def _width(self, rank: Rank) -> int:
-        ways = rank.stage_gpus // rank.ep
+    def _width(self, shard: Shard) -> int:
+        ways = shard.stage_gpus // shard.ep
         return divide("The expert width", self.width, ways, "--tp × --attention-dp / --ep")

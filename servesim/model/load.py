@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from servesim.errors import InputError, unknown
-from servesim.files.bundled import MODEL_SPECS
+from servesim.files.bundled import MODEL_SPECS, bundled
 from servesim.files.documents import read_document, read_spec, validated
 from servesim.model.config import spec_from_config
 from servesim.model.spec import ModelSpec
@@ -15,22 +15,22 @@ QUANT_CONFIG = "hf_quant_config.json"
 
 
 def bundled_models() -> dict[str, ModelSpec]:
-    return {path.stem: _bundled(path) for path in sorted(MODEL_SPECS.glob("*.yaml"))}
+    return {name: _bundled(path) for name, path in bundled(MODEL_SPECS).items()}
 
 
 def load_model(name: str) -> ModelSpec:
     """A bundled name, a spec file, a `config.json`, its folder, or a Hugging Face hub id."""
-    bundled = {path.stem: path for path in MODEL_SPECS.glob("*.yaml")}
+    specs = bundled(MODEL_SPECS)
     path = Path(name)
-    if name.lower() in bundled:
-        return _bundled(bundled[name.lower()])
+    if name.lower() in specs:
+        return _bundled(specs[name.lower()])
     if path.is_dir():
         return _read(path / "config.json", path.resolve().name)
     if path.is_file():
         return _read(path, path.resolve().parent.name if path.stem == "config" else path.stem)
     if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and path.suffix not in (".json", ".yaml", ".yml"):
         return _read(_download(name), name)
-    raise unknown("model, spec or config file", name, bundled)
+    raise unknown("model, spec or config file", name, specs)
 
 
 def model_files(name: str) -> list[Path]:
@@ -47,8 +47,10 @@ def _bundled(path: Path) -> ModelSpec:
 def _read(path: Path, name: str) -> ModelSpec:
     document = read_document(path)
     if path.suffix.lower() == ".json" and "blocks" not in document:
-        beside = _quant_config(path)
-        quantization = read_document(beside).get("quantization", {}) if beside.is_file() else {}
+        side_stream = _quant_config(path)
+        quantization = (
+            read_document(side_stream).get("quantization", {}) if side_stream.is_file() else {}
+        )
         try:
             document = spec_from_config(name, document, quantization)
         except InputError as error:

@@ -10,8 +10,8 @@ from servesim.model.attention import Gqa, Indexer, Mla
 from servesim.model.block import MAX_LAYERS, Block
 from servesim.model.ends import DraftInput, Embedding, Head
 from servesim.model.feedforward import Mlp, Moe, SharedExpert
-from servesim.model.rank import Linear, Rank
 from servesim.model.recurrent import Recurrent
+from servesim.model.shard import Linear, Shard
 from servesim.ops import Quant
 
 AnyBlock = Annotated[
@@ -67,15 +67,18 @@ class ModelSpec(SpecFile):
         last = {block.type: block for block in by_reach if block.type not in unused}
         return DraftInput(), *(block.model_copy(update={"count": 1}) for block in last.values())
 
-    def weights(self, rank: Rank) -> Iterable[tuple[int, Linear]]:
+    def without_tied(self, ends: list[Block]) -> list[Block]:
+        """Of the ends that one GPU has, those with weights of their own."""
+        return ends[-1:] if self.tied else ends
+
+    def weights(self, shard: Shard) -> Iterable[tuple[int, Linear]]:
         """A rank's matrices, and how many of each. Norms and biases are left out."""
-        ends = [self.head] if self.tied else [self.embedding, self.head]
-        for block in (*ends, *self.blocks):
-            yield from ((block.count, matrix) for matrix in block.weights(rank))
+        for block in (*self.without_tied([self.embedding, self.head]), *self.blocks):
+            yield from ((block.count, matrix) for matrix in block.weights(shard))
 
     @property
     def parameters(self) -> int:
-        whole = Rank(self.hidden, Quant.BF16)
+        whole = Shard(self.hidden, Quant.BF16)
         return sum(count * matrix.parameters for count, matrix in self.weights(whole))
 
     @property
@@ -91,5 +94,5 @@ class ModelSpec(SpecFile):
     @property
     def kv_bytes_per_token(self) -> int:
         """In bf16 on one GPU, counting windowed layers as if they kept every token."""
-        whole = Rank(self.hidden, Quant.BF16)
+        whole = Shard(self.hidden, Quant.BF16)
         return round(sum(block.count * block.kv_bytes(whole) for block in self.blocks))

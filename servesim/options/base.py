@@ -1,49 +1,77 @@
 """Groups of options. One field is a Python argument, a flag and a `--config` key."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, field, fields
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self, get_type_hints
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 
-from servesim.errors import InputError, unknown
+from pydantic import ConfigDict, ValidationError
+from pydantic.dataclasses import dataclass
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
+from servesim.errors import InputError, describe_fault, unknown
+
+MAX_TOKENS = 2**24
+
+Group = TypeVar("Group", bound="Options")
+
+_CONFIG = ConfigDict(
+    allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=(), defer_build=True
+)
 
 
 def option(default: Any = MISSING, *, help: str, panel: str, **bounds: float) -> Any:
-    """A field with its help text and `--help` panel. `bounds` go to pydantic's `Field`."""
-    return field(default=default, metadata={"help": help, "panel": panel, "bounds": bounds})
+    """A field with its help text and `--help` panel. `bounds` are those of pydantic's `Field`."""
+    return field(default=default, metadata={"help": help, "panel": panel, **bounds})
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """Checks each field's type and bounds on construction. Subclasses add joint rules."""
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def options(group: type[Group]) -> type[Group]:
+    dataclass(group, frozen=True, kw_only=True, config=_CONFIG)
+    return group
+
+
+class _NamesFlagsInErrors(type):
+    def __call__(cls: Any, **values: Any) -> Any:
+        specs = cls.__dataclass_fields__
+        for name, value in values.items():
+            if name not in specs:
+                raise unknown("setting", name, specs)
+            if get_origin(specs[name].type) is tuple:  # A single value will do for several.
+                items = value if isinstance(value, tuple | list | range) else [value]
+                values[name] = tuple(dict.fromkeys(items))
+        try:
+            return super().__call__(**values)
+        except ValidationError as error:
+            fault = error.errors()[0]
+        if not fault["loc"]:  # A rule in __post_init__ failed.
+            raise fault["ctx"]["error"]
+        name = str(fault["loc"][0])
+        if fault["type"] == "missing":
+            raise InputError(f"{flag(name)} is required: {specs[name].metadata['help']}")
+        raise InputError(describe_fault(flag(name), fault))
+
+
+class Options(metaclass=_NamesFlagsInErrors):
+    """Subclasses are decorated with `options`, and put joint rules in `__post_init__`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __post_init__(self) -> None:
-        from servesim.files.documents import validated
-
-        group: type = type(self)
-        vars(self).update(vars(validated(_schema(group), vars(self), _flag_at)))
+        pass
 
     @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> Self:
-        names = {spec.name: spec for spec in fields(cls)}
-        for name in values.keys() - names.keys():
-            raise unknown("setting", name, names)
-        for name, spec in names.items():
-            if spec.default is MISSING and name not in values:
-                raise InputError(f"{flag(name)} is required: {spec.metadata['help']}")
-        return cls(**values)
+    def taken_from(cls, values: Mapping[str, Any]) -> Self:
+        """From those of `values` that are this group's."""
+        return cls(**{name: values[name] for name in _defaults(cls) if name in values})
 
     def given(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
-        values = vars(self)
-        return {f.name: values[f.name] for f in fields(self) if values[f.name] != f.default}
+        values, defaults = vars(self), _defaults(type(self))
+        return {name: values[name] for name in defaults if values[name] != defaults[name]}
 
     def refuse(self, *names: str, because: str) -> None:
         """Fail if any of these fields is set, since it would have no effect."""
@@ -61,17 +89,6 @@ class Options:
                     yield from (flag(name), str(item))
 
 
-def _flag_at(location: str) -> str:
-    return flag(location.partition(".")[0])
-
-
 @cache
-def _schema(group: type) -> "type[BaseModel]":
-    from pydantic import ConfigDict, Field, create_model
-
-    hints = get_type_hints(group)
-    columns: dict[str, Any] = {
-        spec.name: (hints[spec.name], Field(**spec.metadata["bounds"])) for spec in fields(group)
-    }
-    config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=())
-    return create_model(group.__name__, __config__=config, **columns)
+def _defaults(group: Any) -> dict[str, Any]:
+    return {spec.name: spec.default for spec in fields(group)}

@@ -1,10 +1,10 @@
 """What a fit must know of a benchmarked server, beyond what its result files say."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from dataclasses import field, fields
+from typing import Any
 
-from servesim.options.base import Options, option
-from servesim.options.server import EngineName, PrefillPool, QuantName, Server, Tuning
+from servesim.options.base import Options, option, options
+from servesim.options.server import EngineOptions, PrefillOptions, QuantName, Server, WiringOptions
 from servesim.options.traffic import MAX_REQUESTS
 
 
@@ -14,12 +14,12 @@ def _unsaid(name: str) -> Any:
     return field(default=None, metadata=metadata)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class _Outline(Options):
     model: str | None = _unsaid("model")
     gpu: str | None = _unsaid("gpu")
     quant: QuantName | None = _unsaid("quant")
-    engine: EngineName | None = _unsaid("engine")
+    engine: str | None = _unsaid("engine")
     tp: int | None = _unsaid("tp")
     ep: int | None = _unsaid("ep")
     attention_dp: int | None = _unsaid("attention_dp")
@@ -27,12 +27,9 @@ class _Outline(Options):
     replicas: int | None = _unsaid("replicas")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Benchmarked(Tuning, PrefillPool, _Outline):
-    """What neither these nor a file set has the default of `Server`."""
-
-    # Not an option here: a fit starts from the shipped constants.
-    profile: ClassVar[None] = None  # type: ignore[misc]
+@options
+class Benchmarked(WiringOptions, EngineOptions, PrefillOptions, _Outline):
+    """What neither these nor a file set has the default of `Server`. A fit takes no profile."""
 
     concurrency: int | None = option(
         None, help="The benchmark's clients.", panel="Load", ge=1, le=MAX_REQUESTS

@@ -1,19 +1,19 @@
 """What to measure, and where."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from servesim.errors import InputError
-from servesim.options.base import option
+from servesim.options.base import option, options
 from servesim.options.server import Server
 
 _runs = partial(option, None, panel="What runs")
 _measuring = partial(option, panel="Measuring")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Measuring(Server):
     """The kernels of a deployment, or those of a test list."""
 
@@ -51,5 +51,4 @@ class Measuring(Server):
             raise InputError("Give --output, the folder for the tables, or use --dry-run.")
 
     def server(self, gpu: str) -> Server:
-        values = {field.name: vars(self)[field.name] for field in fields(Server)}
-        return Server.from_mapping(values | {"gpu": gpu})
+        return Server.taken_from(vars(self) | {"gpu": gpu})

@@ -1,17 +1,15 @@
 """What `compare` is asked: the limits, what may vary, and where the work runs."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import partial
 from math import inf
-from typing import Any, get_origin
+from typing import Any
 
 from servesim.errors import InputError, unknown
-from servesim.options.base import Options, flag, option
+from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 from servesim.options.server import (
-    MAX_TOKENS,
-    EngineName,
-    Layout,
-    PrefillPool,
+    LayoutOptions,
+    PrefillOptions,
     QuantName,
     Subject,
     Tuning,
@@ -20,7 +18,9 @@ from servesim.options.traffic import MAX_REQUESTS, Traffic
 
 MAX_GPUS = 4096
 MIN_REQUESTS = 2_000
-LAYOUT_FIELDS = tuple(spec.name for group in (Layout, PrefillPool) for spec in fields(group))
+LAYOUT_FIELDS = tuple(
+    spec.name for group in (LayoutOptions, PrefillOptions) for spec in fields(group)
+)
 
 _runs = partial(option, panel="What runs")
 _asks = partial(option, panel="Question")
@@ -28,12 +28,12 @@ _layout = partial(option, (), panel="Layout (searched unless given; repeat to of
 _prefill = partial(option, panel="Prefill pool (any of these requires one)")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class _Question(Options):
     model: str = _runs(help=fields(Subject)[0].metadata["help"])
     gpu: tuple[str, ...] = _runs(help="A bundled name (see 'servesim list gpus') or a spec.")
     quant: tuple[QuantName, ...] = _runs((), help="The weights' format. Default: as released.")
-    engine: tuple[EngineName, ...] = _runs((), help="vllm (the default), sglang or trtllm.")
+    engine: tuple[str, ...] = _runs((), help="vllm (the default), sglang or trtllm.")
 
     gpus: int | None = _asks(
         None, help="The GPUs that you have. Finds the most load.", ge=1, le=MAX_GPUS
@@ -75,7 +75,7 @@ class _Question(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Search(Tuning, _Question):
     """The deployments to choose from, and the limits that they must meet.
 
@@ -84,18 +84,13 @@ class Search(Tuning, _Question):
     """
 
     def __post_init__(self) -> None:
-        for spec in fields(self):
-            if get_origin(spec.type) is tuple:
-                value = vars(self)[spec.name]
-                items = value if isinstance(value, tuple | list | range) else [value]
-                vars(self)[spec.name] = tuple(dict.fromkeys(items))
         super().__post_init__()
         if not self.gpu:
             raise InputError("--gpu is required.")
         if self.layout:
             self.refuse(*LAYOUT_FIELDS, "disaggregate", because="with --layout; put it in there")
         if self.disaggregate is False:
-            prefill = (spec.name for spec in fields(PrefillPool))
+            prefill = (spec.name for spec in fields(PrefillOptions))
             self.refuse(*prefill, because="with --no-disaggregate")
         if len(self.engine) > 1:
             self.refuse("engine_version", because="to several engines")
@@ -135,7 +130,7 @@ class Search(Tuning, _Question):
         return {gpu: prices[gpu.lower()] for gpu in self.all_gpus()} if prices else {}
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Demand(Traffic):
     """Traffic whose rate may be left for `compare` to find."""
 
@@ -156,12 +151,11 @@ class Demand(Traffic):
     )
 
     def __post_init__(self) -> None:
-        Options.__post_init__(self)
-        Traffic.from_mapping(vars(self) | {"request_rate": self.request_rate or 1})
+        Traffic.taken_from(vars(self) | {"request_rate": self.request_rate or 1})
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Pools(PrefillPool, Layout):
+@options
+class _Pools(PrefillOptions, LayoutOptions):
     """Checks layout values as `simulate` would."""
 
 
@@ -175,7 +169,7 @@ def _named_layout(text: str) -> dict[str, tuple[Any, ...]]:
         if name not in LAYOUT_FIELDS:
             raise unknown("key in --layout:", key, (flag(known)[2:] for known in LAYOUT_FIELDS))
         values[name] = value.strip()
-    pools = _Pools.from_mapping(values)
+    pools = _Pools.taken_from(values)
     # As in `simulate`, a size that is left out is 1. Only replicas stay free.
     names = ("tp", "ep", "attention_dp", "pp", *values)
     return {name: (getattr(pools, name),) for name in names}

@@ -1,23 +1,21 @@
 """What runs, on what, and how it is set up."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from servesim.errors import InputError
-from servesim.options.base import Options, option
+from servesim.options.base import MAX_TOKENS, Options, option, options
 
 QuantName = Literal["bf16", "fp8", "fp8_block", "nvfp4", "mxfp4", "int4"]
-EngineName = Literal["vllm", "sglang", "trtllm"]
 
 RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
 """How an engine's version starts."""
 
+DEFAULT_ENGINE = "vllm"
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
-MAX_TOKENS = 2**24
 MAX_SEQS = 2**16
 
 _runs = partial(option, panel="What runs")
@@ -27,7 +25,7 @@ _engine = partial(option, None, panel="Engine (defaults are the engine's own)")
 _timings = partial(option, panel="Timings")
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Subject(Options):
     model: str = _runs(
         help="A bundled name (see 'servesim list models'), a spec, a config.json, its folder "
@@ -35,11 +33,13 @@ class Subject(Options):
     )
     gpu: str = _runs(help="A bundled name (see 'servesim list gpus') or a spec.")
     quant: QuantName | None = _runs(None, help="The weights' format. Default: as released.")
-    engine: EngineName = _runs("vllm", help="Whose scheduler and defaults to follow.")
+    engine: str = _runs(
+        DEFAULT_ENGINE, help="Whose scheduler and defaults to follow: vllm, sglang or trtllm."
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Layout(Options):
+@options
+class LayoutOptions(Options):
     """A replica has tp × attention_dp × pp GPUs."""
 
     tp: int = _ranks(1, help="Tensor-parallel size.")
@@ -49,8 +49,8 @@ class Layout(Options):
     replicas: int = option(1, help="Copies of the server.", panel="Layout", ge=1, le=MAX_REPLICAS)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PrefillPool(Options):
+@options
+class PrefillOptions(Options):
     """What is left unset follows the main pool, which then only decodes."""
 
     prefill_replicas: int | None = _prefill(help="Default: 1.", ge=1, le=MAX_REPLICAS)
@@ -66,9 +66,9 @@ class PrefillPool(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tuning(Options):
-    """Engine settings, under vLLM's names where it has them. None is the engine's default."""
+@options
+class _CommonOptions(Options):
+    """Under vLLM's names where it has them. None is the engine's default."""
 
     engine_version: str | None = _engine(
         help="Follow that release's defaults, as in 0.12.0. Only vLLM's and SGLang's differ."
@@ -109,6 +109,12 @@ class Tuning(Options):
         ge=0,
         le=1,
     )
+
+
+@options
+class FrameworkOptions(Options):
+    """Those that only some frameworks have. Each framework lists its own."""
+
     recv_interval: int | None = _engine(
         help="SGLang: decode steps between reads of new requests.", ge=1, le=1000
     )
@@ -126,6 +132,23 @@ class Tuning(Options):
     dp_balance_wait: int | None = _engine(
         help="TensorRT-LLM: further steps to wait once every rank has a prefill.", ge=0, le=10**6
     )
+
+
+@options
+class EngineOptions(FrameworkOptions, _CommonOptions):
+    """The settings of one pool's servers."""
+
+    def __post_init__(self) -> None:
+        if self.engine_version and not RELEASE.match(self.engine_version):
+            raise InputError(f"--engine-version is '{self.engine_version}'. Give one like 0.12.0.")
+        if not self.draft_tokens:
+            self.refuse("acceptance_rate", because="without --draft-tokens")
+        if self.num_gpu_blocks_override:
+            self.refuse("gpu_memory_utilization", because="with --num-gpu-blocks-override")
+
+
+@options
+class WiringOptions(Options):
     router: str | None = option(
         None, help="round-robin (the default), least-loaded or prefix-aware.", panel="Layout"
     )
@@ -138,46 +161,20 @@ class Tuning(Options):
     tables: tuple[Path, ...] = _timings(
         (), help="A folder of your kernel tables, which beat the bundled ones."
     )
+
+
+@options
+class ClusterOptions(WiringOptions):
+    """What the pools of a deployment share."""
+
     profile: Path | None = _timings(None, help="Constants from 'servesim calibrate fit'.")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Server(Tuning, PrefillPool, Layout, Subject):
+@options
+class Tuning(ClusterOptions, EngineOptions):
+    """All but what runs and its layout."""
+
+
+@options
+class Server(Tuning, PrefillOptions, LayoutOptions, Subject):
     """One deployment."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.engine_version and not RELEASE.match(self.engine_version):
-            raise InputError(f"--engine-version is '{self.engine_version}'. Give one like 0.12.0.")
-        if self.engine != "sglang":
-            self.refuse("recv_interval", because="without --engine sglang")
-        if self.engine != "trtllm":
-            self.refuse(*_BATCH_WAIT, *_DP_BALANCE, because="without --engine trtllm")
-        if self.attention_dp > 1:
-            self.refuse("recv_interval", *_BATCH_WAIT, because="with --attention-dp")
-        elif (self.prefill_attention_dp or 1) == 1:
-            self.refuse(*_DP_BALANCE, because="without --attention-dp")
-        if self.dp_balance_timeout is None:
-            self.refuse("dp_balance_wait", because="without --dp-balance-timeout")
-        if (self.batch_wait_steps is None) != (self.batch_wait_ratio is None):
-            raise InputError("--batch-wait-steps and --batch-wait-ratio work only together.")
-        if not self.draft_tokens:
-            self.refuse("acceptance_rate", because="without --draft-tokens")
-        if self.enable_prefix_caching is False:
-            self.refuse("kv_offload_gib", because="without prefix caching")
-        if self.num_gpu_blocks_override:
-            self.refuse("gpu_memory_utilization", because="with --num-gpu-blocks-override")
-        if self.pp > 1:
-            self.refuse("async_scheduling", "recv_interval", because="with pipeline stages")
-        if not self.disaggregated:
-            self.refuse("kv_transfer_gb_s", because="without a prefill pool (--prefill-replicas)")
-        if self.replicas == 1 and (self.prefill_replicas or 1) == 1:
-            self.refuse("router", because="to a single replica")
-
-    @property
-    def disaggregated(self) -> bool:
-        return any(name.startswith("prefill_") for name in self.given())
-
-
-_BATCH_WAIT = ("batch_wait_steps", "batch_wait_ratio")
-_DP_BALANCE = ("dp_balance_timeout", "dp_balance_wait")

@@ -1,11 +1,9 @@
 """The batch of one engine step."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from servesim.errors import InputError
-from servesim.options.base import Options, option
-from servesim.options.server import MAX_TOKENS
+from servesim.options.base import MAX_TOKENS, Options, option, options
 
 DEFAULT_DECODES = 32
 DEFAULT_CONTEXT_LEN = 1024
@@ -13,7 +11,7 @@ DEFAULT_CONTEXT_LEN = 1024
 _step = partial(option, panel="Step", le=MAX_TOKENS)
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Step(Options):
     """Decodes, prompts or both, on one replica. Attention-DP ranks share them evenly."""
 
@@ -60,4 +58,4 @@ class Step(Options):
 
 
 def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

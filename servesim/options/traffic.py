@@ -1,18 +1,16 @@
 """The load on a deployment: a trace, or generated requests."""
 
 import re
-from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 from typing import Literal
 
 from servesim.errors import InputError
-from servesim.files.bundled import TRACES
-from servesim.options.base import Options, flag, option
+from servesim.files.bundled import TRACES, bundled
+from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 
 DEFAULT_REQUESTS = 1_000
 MAX_REQUESTS = 50_000_000
-MAX_TOKENS = 2**24
 MAX_TURNS = 10_000
 MAX_SPAN_S = 100 * 86_400  # The engine counts picoseconds in 64 bits, which hold 106 days.
 
@@ -25,7 +23,7 @@ _TRACE_ONLY = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@options
 class Traffic(Options):
     """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
 
@@ -198,10 +196,10 @@ class Traffic(Options):
         path = Path(self.trace).expanduser()
         if path.exists() and not path.is_dir():
             return path
-        bundled = {file.stem: file for file in sorted(TRACES.glob("*.csv"))}
-        if str(self.trace).lower() not in bundled:
+        traces = bundled(TRACES)
+        if str(self.trace).lower() not in traces:
             raise InputError(
                 f"There is no trace file {self.trace}. "
-                f"Give a path, or a bundled trace: {', '.join(bundled)}."
+                f"Give a path, or a bundled trace: {', '.join(traces)}."
             )
-        return bundled[str(self.trace).lower()]
+        return traces[str(self.trace).lower()]

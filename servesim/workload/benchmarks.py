@@ -16,7 +16,7 @@ from servesim.errors import InputError
 from servesim.files.documents import Spec, validated
 from servesim.files.records import json_records
 from servesim.files.tabular import Table, is_json
-from servesim.options.traffic import MAX_TOKENS
+from servesim.options.base import MAX_TOKENS
 from servesim.workload.arrivals import at_rate
 from servesim.workload.requests import Floats, Ints, Workload
 from servesim.workload.times import PER_SECOND

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from servesim.errors import InputError
 from servesim.files.tabular import Table, read_table
-from servesim.options.base import flag
-from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, MAX_TOKENS, Traffic
+from servesim.options.base import MAX_TOKENS, flag
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
 from servesim.workload.cells import check_ids, constant
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes

@@ -3,7 +3,8 @@
 import numpy as np
 
 from servesim.errors import InputError
-from servesim.options.traffic import DEFAULT_REQUESTS, MAX_TOKENS, Traffic
+from servesim.options.base import MAX_TOKENS
+from servesim.options.traffic import DEFAULT_REQUESTS, Traffic
 from servesim.workload.prefixes import offsets_of, positions, ranges
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
 

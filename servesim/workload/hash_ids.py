@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from servesim.errors import InputError
 from servesim.files.columns import matches, to_numpy
 from servesim.files.tabular import Table
-from servesim.options.traffic import MAX_TOKENS, Traffic
+from servesim.options.base import MAX_TOKENS
+from servesim.options.traffic import Traffic
 from servesim.workload.cells import check_ids, constant
 from servesim.workload.prefixes import chain
 from servesim.workload.requests import Ints, Prefixes

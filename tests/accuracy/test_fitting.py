@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from servesim import Deployment, Server, Traffic, simulate
-from servesim.analysis.cases import read_cases
-from servesim.analysis.fitting.bands import fit_band
-from servesim.analysis.fitting.linear import Linearised, slopes_of
-from servesim.analysis.fitting.shipped import cross_validate
-from servesim.analysis.intervals import factors, risks
-from servesim.analysis.validation import mean_latencies_ms
-from servesim.deployment.constants import SPECS, shipped
+from servesim.calibration.bands import fit_band
+from servesim.calibration.cases import read_cases
+from servesim.calibration.linear import Linearised, slopes_of
+from servesim.calibration.shipped import cross_validate
+from servesim.calibration.validation import mean_latencies_ms
+from servesim.cost.constants import SPECS, shipped
+from servesim.results.intervals import factors, risks
 
 LOAD = Traffic(input_len="800:1000", output_len="150:250", concurrency=16, num_requests=160)
 NAMES = ["kernel_scale", "front_end_ms"]
@@ -34,7 +34,7 @@ def test_slopes_foretell_a_new_simulation(name, change):
     # Waiting clients are in step with the server, so a small delay may cost them nothing.
     load = replace(LOAD, concurrency=None, request_rate=2) if name == "front_end_ms" else LOAD
     run = simulate(server, load)
-    constants = run.deployment.pool.constants
+    constants = run.deployment.pools[-1].constants
     moved = replace(constants, **{name: getattr(constants, name) + change})
     actual = mean_latencies_ms(simulate(Deployment(server, moved), load)) / mean_latencies_ms(run)
     foretold = slopes_of(run)[:, list(SPECS).index(name)] * change
@@ -63,7 +63,7 @@ def test_a_band_holds_four_fifths_and_grows_with_a_real_risk():
     band = fit_band(risks, errors)
     low, high = np.log([factors(band, own) for own in risks.to_dict("records")]).T
     assert np.mean((low <= -errors) & (-errors <= high)) == pytest.approx(0.8, abs=0.02)
-    assert band.reach["saturation"] == pytest.approx(1.28 * 0.2, rel=0.2)
+    assert band.width["saturation"] == pytest.approx(1.28 * 0.2, rel=0.2)
 
 
 def test_every_shipped_constant_is_known_and_within_its_bounds():

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from servesim import Deployment, Server, engine, ops
-from servesim.analysis.latency import Latencies
-from servesim.deployment.constants import load_constants
+from servesim.cost.constants import load_constants
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.timing import Source, Timing
+from servesim.results.latency import Latencies
 from servesim.workload.requests import Workload
 
 GEMMS = {
@@ -100,7 +100,7 @@ def replay(shared):
     constants = replace(load_constants("vllm", load_gpu(server.gpu)), kernel_scale=1, throttle=1)
     cluster = Deployment(server, constants, ProfileTimer(folder / "profile")).cluster()
     workload = Workload(*(recorded[name].to_numpy() for name in recorded.columns[:3]))
-    pool = replace(cluster.pool, cost=ProfileCost(folder / "profile", cluster.pool.cost))
+    pool = replace(cluster.pools[0], cost=ProfileCost(folder / "profile", cluster.pools[-1].cost))
     records = engine.run(
         engine.Cluster(pool=pool),  # No front end: the record starts at the engine's queue.
         workload,

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from servesim import Check, Server, Traffic, simulate, validate
-from servesim.analysis.cases import BUNDLED_CASES, read_cases
+from servesim.calibration.cases import BUNDLED_CASES, read_cases
 from servesim.cli.main import app
 
 HEADER = "case,model,gpu,tp,input_min,input_max,output_min,output_max,concurrency,num_requests"
@@ -32,7 +32,9 @@ def sample():
 def test_every_bundled_run_has_valid_settings():
     cases = read_cases()
     assert len(cases) == 1_894
-    assert {case.server.disaggregated for case in cases if case.suite == "disagg"} == {True}
+    assert {bool(case.server.prefill_replicas) for case in cases if case.suite == "disagg"} == {
+        True
+    }
 
 
 # About 14% above this sample's errors under the shipped constants.

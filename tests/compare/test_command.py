@@ -47,7 +47,11 @@ def test_outputs_keep_a_hostile_name_as_text(cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [("--tpot-ms 0.1", "TPOT binds"), ("--max-model-len 9", "rejects"), ("--output-len 1", "Best")],
+    [
+        ("--tpot-ms 0.1", "TPOT is the bottleneck"),
+        ("--max-model-len 9", "rejects"),
+        ("--output-len 1", "Best"),
+    ],
 )
 def test_odd_results_are_finished_runs(cli, tmp_path, flags, said):
     assert said in cli(overriding(f"{BASE} {QUICK} --gpus 1 {flags} --plot {tmp_path}/out.png"))
@@ -92,5 +96,5 @@ def test_bad_input(cli, flags, said):
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, servesim.cli.compare; assert not {'numpy', 'pydantic'} & set(sys.modules)"
+    code = "import sys, servesim.cli.compare; assert not {'numpy', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from servesim import Server
-from servesim.analysis.compare.launch import launch_script
+from servesim.deployment.launch import launch_script
+from servesim.deployment.spec import resolve
 from servesim.files.bundled import MODEL_SPECS
 
 WIDE = {"model": "qwen3-30b-a3b", "gpu": "h200", "attention_dp": 4, "ep": 4, "max_num_seqs": 64}
@@ -23,7 +24,7 @@ def launched(tmp_path):
             f'{name}() {{ printf "%s\\0" {name} "$@"; echo; }}\n'
             for name in ("vllm", "python", "trtllm-serve")
         )
-        script = f"MODEL=m\n{stubs}{launch_script(Server(**options))}"
+        script = f"MODEL=m\n{stubs}{launch_script(resolve(Server(**options)))}"
         output = subprocess.check_output([shell, "-ec", script], cwd=tmp_path, text=True)
         return [line.split("\0")[:-1] for line in output.splitlines()]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from servesim import InputError, Traffic
-from servesim.analysis.compare.load import Load
+from servesim.search.load import Load
 
 QUICK = "--gpus 1 --max-num-batched-tokens 4096 --max-num-seqs 32 --workers 1"
 

@@ -10,13 +10,14 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from servesim import InputError
-from servesim.analysis.compare import rounds
-from servesim.analysis.executor import run_tasks
+from servesim.executor.tasks import run_tasks
 from servesim.files.bundled import GPU_SPECS, KERNEL_TABLES, MODEL_SPECS, TRACES
+from servesim.search import job
 
 NAPPING = """
-import time
-from servesim.analysis.executor import run_tasks
+import signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+from servesim.executor.tasks import run_tasks
 try:
     run_tasks(time.sleep, [0, 60, 60], workers=2, progress=lambda *_: print(flush=True))
 except KeyboardInterrupt:
@@ -58,7 +59,7 @@ def test_results_do_not_depend_on_workers(ask, alone):
 
 
 def test_an_interrupted_search_resumes(ask, alone, cache, monkeypatch):
-    work, done, stop_at = rounds._work, [], 5
+    work, done, stop_at = job._work, [], 5
 
     def counted(task):
         if len(done) == stop_at:
@@ -66,7 +67,7 @@ def test_an_interrupted_search_resumes(ask, alone, cache, monkeypatch):
         done.append(task)
         return work(task)
 
-    monkeypatch.setattr(rounds, "_work", counted)
+    monkeypatch.setattr(job, "_work", counted)
     with pytest.raises(KeyboardInterrupt):
         ask()
     stop_at = None

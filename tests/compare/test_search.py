@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from servesim import InputError, simulate
-from servesim.analysis.compare.goodput import QUEUE, REJECTIONS
+from servesim.search.goodput import QUEUE, REJECTIONS
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,7 @@ def test_an_impossible_limit_is_named(ask, limit, name):
     assert found.winner is found.launch_command is None
     assert not found.candidates["meets_slo"].any()
     assert found.measured[limit].is_monotonic_increasing
-    assert f"{name} binds" in next(found.findings())
+    assert f"{name} is the bottleneck" in next(found.findings())
 
 
 def test_fewest_gpus(ask):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servesim import Deployment, InputError, Server
-from servesim.deployment.graphs import Launch
 from servesim.engine import Batch
+from servesim.frameworks.graphs import Launch
 from servesim.kernels.roofline import roofline
 from servesim.model.load import bundled_models
 
@@ -20,19 +20,19 @@ SERVERS = [
 
 @cache
 def pool_of(index):
-    return Deployment(Server(**SERVERS[index])).pool
+    return Deployment(Server(**SERVERS[index])).pools[-1]
 
 
 def launch(tokens, decodes_only=True, **options):
-    rules = Deployment(Server(model="llama-3.1-8b", gpu="h100", **options)).pool.rules
-    return rules.graphs.launch(tokens, decodes_only)
+    pool = Deployment(Server(model="llama-3.1-8b", gpu="h100", **options)).pools[-1]
+    return pool.spec.graphs.launch(tokens, decodes_only)
 
 
 @given(st.integers(0, len(SERVERS) - 1), st.data())
 def test_a_line_gives_the_time_of_each_of_its_steps(index, data):
     pool = pool_of(index)
     rank = st.tuples(st.integers(1, 300), st.integers(1, 5000))
-    ranks = [data.draw(rank) for _ in range(pool.server.attention_dp)]
+    ranks = [data.draw(rank) for _ in range(pool.spec.layout.attention_dp)]
 
     def line(step):
         grown = step * pool.acceptance_length
@@ -45,7 +45,7 @@ def test_a_line_gives_the_time_of_each_of_its_steps(index, data):
 
 @pytest.mark.parametrize("model", bundled_models())
 def test_no_kernel_of_any_model_is_free_or_far_past_the_roofline(model):
-    pool = Deployment(Server(model=model, gpu="b300", tp=8)).pool
+    pool = Deployment(Server(model=model, gpu="b300", tp=8)).pools[-1]
     spans = [min(3000, span.tokens) * 16 for span in pool.cost.spans]
     batches = [Batch(16, 16 * 3000, spans, [0] * len(spans), [(4000, 500)], 1)]
     items = pool.cost.itemise(batches)
@@ -53,7 +53,7 @@ def test_no_kernel_of_any_model_is_free_or_far_past_the_roofline(model):
     for item in items:
         # A shared expert's time partly hides behind the routed ones.
         share = 0.3 if item.block == "shared_expert" else 0.85
-        assert item.seconds > share * item.times * max(roofline(item.op, pool.gpu)) > 0
+        assert item.seconds > share * item.times * max(roofline(item.op, pool.spec.gpu)) > 0
 
 
 def test_a_chunk_costs_more_the_more_lies_behind_it():
@@ -65,7 +65,7 @@ def test_a_chunk_costs_more_the_more_lies_behind_it():
 def test_a_short_chunk_still_reads_its_whole_past(new_tokens):
     pool, past = pool_of(0), 100_000
     items = pool.cost.itemise([Batch(chunks=[(new_tokens, past)])])
-    read_s = past * pool.model.kv_bytes_per_token / (pool.gpu.memory_gb_s * 1e9)
+    read_s = past * pool.spec.model.kv_bytes_per_token / (pool.spec.gpu.memory_gb_s * 1e9)
     assert sum(item.seconds for item in items if item.op.kind == "attention") > read_s
 
 

@@ -8,7 +8,7 @@ from servesim.engine.blocks import BlockRule
 
 
 def memory(**options):
-    return Deployment(Server(**{"gpu": "h100"} | options)).pool.memory()
+    return Deployment(Server(**{"gpu": "h100"} | options)).pools[-1].memory
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,9 @@ def test_fp8_halves_the_cache_of_a_token():
 
 def test_windowed_layers_are_groups_of_their_own_except_in_trtllm():
     vllm, trtllm = (
-        Deployment(Server(model="llama-4-maverick", gpu="h200", tp=8, engine=e)).pool.settings()
+        Deployment(Server(model="llama-4-maverick", gpu="h200", tp=8, engine=e))
+        .pools[-1]
+        .settings()
         for e in ("vllm", "trtllm")
     )
     assert (vllm.full_groups, vllm.windows) == (1, (Window(8192, groups=3),))
@@ -100,5 +102,5 @@ def test_weights_that_do_not_fit_are_refused_unless_the_pool_is_given():
     ],
 )
 def test_common_tight_layouts_hold_a_long_request(options):
-    settings = Deployment(Server(**{"gpu": "h100"} | options)).pool.settings()
+    settings = Deployment(Server(**{"gpu": "h100"} | options)).pools[-1].settings()
     assert BlockRule(settings).blocks(16_384) < settings.num_blocks

@@ -19,7 +19,7 @@ def hits(ids, prompt=200, **options):
 @pytest.mark.parametrize(("prompt", "blocks"), [(10, 4), (32, 8), (33, 9), (160, 16)])
 def test_a_request_holds_the_lesser_of_its_context_and_the_window(prompt, blocks):
     records = serve(cluster(**MIXED), workload((prompt, 1)))
-    assert records.pool.stretches["blocks"].tolist() == [blocks]
+    assert records.pools[-1].batches["blocks"].tolist() == [blocks]
 
 
 def test_a_reply_stops_taking_blocks_at_the_window():

@@ -2,8 +2,9 @@
 
 import pytest
 
-from servesim.engine import Cluster, Limit, Link, Rejection
+from servesim.engine import Cluster, Limit, Link, Rejection, Role
 from servesim.errors import InputError
+from tests.engine import toys
 from tests.engine.toys import ENGINES, MS, cluster, ms, pool, serve, workload
 
 engines = pytest.mark.parametrize("engine", ENGINES)
@@ -26,7 +27,7 @@ def test_a_common_system_prompt_does_not_pile_requests_on_one_replica():
 
 
 @pytest.mark.parametrize(("stages", "blocks"), [(1, [0, 5]), (2, [0, 3])])
-def test_a_router_sees_a_replica_in_mid_stretch(stages, blocks):
+def test_a_router_sees_a_replica_in_mid_run(stages, blocks):
     seen = []
 
     class Watcher:
@@ -53,16 +54,16 @@ def test_chunks_of_one_prompt_follow_each_other_through_the_stages(engine):
 @engines
 def test_batches_in_flight_keep_every_stage_busy(engine):
     records = serve(cluster(scheduler=engine, stages=4, max_seqs=8), workload(*[(8, 100)] * 8))
-    assert records.pool.stretches["decodes"].max() == 2
+    assert records.pools[-1].batches["decodes"].max() == 2
     assert max(ms(records, "finish")) == 30 + 400 * 11  # paced by the slowest stage
-    assert len(records.pool.stretches) < 40
+    assert len(records.pools[-1].batches) < 40
 
 
 def disaggregated(engine, prefill=(), **decode):
     """KV moves at one token per ms, and lands 2 ms later."""
     link = Link(bytes_per_token=1, send_bytes_per_s=1e3, receive_bytes_per_s=1e3, latency_ps=2 * MS)
     prefill = pool(scheduler=engine, **dict(prefill))
-    return Cluster(pool=pool(scheduler=engine, **decode), prefill=prefill, link=link)
+    return toys.disaggregated(prefill, pool(scheduler=engine, **decode), link)
 
 
 @pytest.mark.parametrize(("engine", "first_ms"), [("vllm", 72), ("sglang", 62), ("trtllm", 62)])
@@ -70,7 +71,7 @@ def test_the_first_token_follows_the_transfer(engine, first_ms):
     records = serve(disaggregated(engine), workload((50, 4)))
     assert (ms(records, "prefilled"), ms(records, "transferred")) == ([10], [62])
     assert (ms(records, "first_token"), ms(records, "finish")) == ([first_ms], [first_ms + 30])
-    assert len(records.pool.chunks) == records.prefill.stretches["decodes"].sum() == 0
+    assert len(records.pools[-1].chunks) == records.pools[0].batches["decodes"].sum() == 0
 
 
 @pytest.mark.parametrize(("engine", "landed_ms"), [("vllm", 56), ("sglang", 40), ("trtllm", 56)])
@@ -95,13 +96,13 @@ def test_a_full_decode_pool_raises_ttft_and_leaves_tpot_flat(engine):
     assert [end - start for start, end in zip(first, finish, strict=True)] == [390] * 4
     assert all(start > end for start, end in zip(first[1:], finish, strict=False))
     assert ms(records, "scheduled")[3] > finish[1]  # the prefill pool is held up too
-    assert records.pool.stretches["limit"].max() == Limit.KV_POOL
+    assert records.pools[-1].batches["limit"].max() == Limit.KV_POOL
 
 
 def test_a_slow_link_is_named_as_the_limit():
     records = serve(disaggregated("vllm", {"num_blocks": 8}), workload(*[(50, 40)] * 6))
-    assert Limit.LINK in records.prefill.stretches["limit"]
-    assert records.pool.stretches["limit"].max() == Limit.LINK
+    assert Limit.LINK in records.pools[0].batches["limit"]
+    assert records.pools[-1].batches["limit"].max() == Limit.LINK
 
 
 def test_each_pool_rejects_by_its_own_limits():
@@ -111,5 +112,5 @@ def test_each_pool_rejects_by_its_own_limits():
 
 
 def test_a_prefill_pool_needs_a_link():
-    with pytest.raises(InputError, match="go together"):
-        serve(Cluster(pool=pool(), prefill=pool()), workload((8, 1)))
+    with pytest.raises(InputError, match="a decode pool and a link"):
+        serve(Cluster(pool=(pool(role=Role.PREFILL), pool(role=Role.DECODE))), workload((8, 1)))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from servesim.engine import FrontEnd, gaps, token_gaps
+from servesim.engine import gaps, token_gaps
 from tests.engine.toys import MS, cluster, serve, workload
 
 
@@ -32,7 +32,7 @@ def test_a_verify_step_is_one_chunk():
 
 
 def test_a_stream_interval_groups_gaps_and_keeps_stalls():
-    grouped = cluster(FrontEnd(delivery_ps=MS), scheduler="sglang", stream_interval=5)
+    grouped = cluster(scheduler="sglang", stream_interval=5)
     assert gaps_ms(grouped, (8, 18), (8, 7, 75)) == {10: 1, 20: 1, 50: 3, 60: 1}
 
 

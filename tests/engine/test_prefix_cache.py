@@ -47,7 +47,7 @@ def test_running_requests_share_their_blocks(engine):
     load = workload(*[(170, 2)] * 5, ids=[range(10)] * 5)
     records = serve(cluster(scheduler=engine, num_blocks=16), load)
     assert ms(records, "scheduled") == [0] * 5
-    assert records.pool.stretches["blocks"].max() == 15
+    assert records.pools[-1].batches["blocks"].max() == 15
 
 
 def test_a_turn_reuses_the_previous_reply():

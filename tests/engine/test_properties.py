@@ -6,11 +6,21 @@ from random import Random
 import numpy as np
 import pytest
 
-from servesim.engine import PS_PER_S, Cluster, FrontEnd, Link, Offload, Span, Window, token_gaps
-from servesim.engine.rank import Rank
+from servesim.engine import (
+    PS_PER_S,
+    Cluster,
+    FrontEnd,
+    Link,
+    Offload,
+    Role,
+    Span,
+    Window,
+    token_gaps,
+)
+from servesim.engine.rank import RankState
 from servesim.engine.routers import RoundRobin
 from servesim.workload.requests import Turns, Workload
-from tests.engine.toys import ENGINES, MS, pool, serve, workload
+from tests.engine.toys import ENGINES, MS, SCHEDULERS, disaggregated, pool, serve, workload
 
 SEEDS = 250
 
@@ -88,9 +98,7 @@ def random_case(engine, seed):
     """Half the cases keep every time a whole number of ms, so that events tie all the time."""
     rng = Random(f"{engine}{seed}")
     tidy = rng.random() < 0.5
-    delays = {
-        name: rng.choice([0, MS, 2 * MS]) for name in ("delay_ps", "delivery_ps", "request_ps")
-    }
+    delays = {name: rng.choice([0, MS, 2 * MS]) for name in ("delay_ps", "request_ps")}
     front_end = FrontEnd(**delays, token_ps=0 if tidy else 10**6)
     cluster = Cluster(pool=random_pool(rng, engine, tidy), front_end=front_end)
     if rng.random() < 0.35:
@@ -102,46 +110,49 @@ def random_case(engine, seed):
             latency_ps=rng.choice([0, MS]),
         )
         prefill = random_pool(rng, rng.choice([engine, *ENGINES]), tidy)
-        cluster = replace(cluster, prefill=prefill, link=link)
+        cluster = disaggregated(prefill, cluster.pool, link, front_end=front_end)
     return cluster, random_workload(rng)
 
 
 def check_skipping(cluster, load):
     skipped, stepped = serve(cluster, load), serve(cluster, load, skip_steps=False)
     np.testing.assert_array_equal(skipped.requests, stepped.requests)
-    assert set(stepped.pool.stretches["steps"]) <= {1}
-    assert skipped.pool.stretches["steps"].sum() == len(stepped.pool.stretches)
+    assert set(stepped.pools[-1].batches["steps"]) <= {1}
+    assert skipped.pools[-1].batches["steps"].sum() == len(stepped.pools[-1].batches)
     return skipped, stepped
 
 
 def check_conservation(cluster, load, records):
-    requests, settings = records.requests, cluster.pool.settings
+    requests, settings = records.requests, cluster.pools[-1].settings
+    scheduler = cluster.pools[-1].scheduler.func
     times = np.array([requests[name] for name in requests.dtype.names if name.endswith("_ps")])
     assert (np.diff(times, axis=0) >= 0).all()
     served = requests["rejection"] == 0
     assert ((requests["replica"] >= 0) == served).all()
 
-    for config, ran in ((cluster.pool, records.pool), (cluster.prefill, records.prefill)):
-        if config:
-            assert (ran.stretches["blocks"] <= config.settings.num_blocks * config.ranks).all()
-            assert (ran.stretches["decodes"] <= config.settings.max_seqs * config.ranks).all()
+    for config, ran in zip(cluster.pools, records.pools, strict=True):
+        assert (ran.batches["blocks"] <= config.settings.num_blocks * config.ranks).all()
+        assert (ran.batches["decodes"] <= config.settings.max_seqs * config.ranks).all()
 
-    if cluster.pool.ranks == cluster.pool.stages == 1 and cluster.pool.scheduler != "sglang":
-        drafted = records.pool.stretches["decodes"] * (1 + settings.draft_tokens)
-        assert (drafted + records.pool.prefill_tokens() <= settings.token_budget).all()
+    if (
+        cluster.pools[-1].ranks == cluster.pools[-1].stages == 1
+        and scheduler is not SCHEDULERS["sglang"]
+    ):
+        drafted = records.pools[-1].batches["decodes"] * (1 + settings.draft_tokens)
+        assert (drafted + records.pools[-1].prefill_tokens() <= settings.token_budget).all()
 
-    computed = (records.prefill or records.pool).prefill_tokens().sum()
+    computed = records.pools[0].prefill_tokens().sum()
     fresh = (load.input_tokens - requests["hit_tokens"])[served].sum()
     preempted = requests["preemptions"].any()
-    assert computed == fresh or (preempted and not cluster.prefill)
+    assert computed == fresh or (preempted and not cluster.link)
 
-    stretches = records.pool.stretches
-    decoded = (stretches["decodes"] * stretches["steps"]).sum()
-    from_prefill = 0 if cluster.prefill and cluster.pool.scheduler == "vllm" else 1
+    batches = records.pools[-1].batches
+    decoded = (batches["decodes"] * batches["steps"]).sum()
+    from_prefill = 0 if cluster.link and scheduler is SCHEDULERS["vllm"] else 1
     if settings.acceptance_length == 1:
         sampled = (
-            records.pool.chunks["samples"].sum()
-            + bool(cluster.prefill) * from_prefill * served.sum()
+            records.pools[-1].chunks["samples"].sum()
+            + bool(cluster.link) * from_prefill * served.sum()
         )
         assert decoded + sampled == load.output_tokens[served].sum()
     elif not preempted:
@@ -167,7 +178,7 @@ def test_skipping_equals_stepping_and_everything_is_conserved(engine):
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-        skipped_steps += len(stepped.pool.stretches) - len(skipped.pool.stretches)
+        skipped_steps += len(stepped.pools[-1].batches) - len(skipped.pools[-1].batches)
         preemptions += skipped.requests["preemptions"].sum()
         hits += skipped.requests["hit_tokens"].sum()
     assert skipped_steps > 10_000
@@ -182,38 +193,37 @@ class TimelyRoundRobin(RoundRobin):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_routing_and_running_ahead_of_time_change_nothing(engine, monkeypatch):
     for seed in range(100):
-        monkeypatch.setattr("servesim.engine.clients.SEND_AHEAD", 1 + seed % 12)
+        monkeypatch.setattr("servesim.engine.replay.SEND_AHEAD", 1 + seed % 12)
         cluster, load = random_case(engine, seed)
         results = []
         for router in (RoundRobin, TimelyRoundRobin):
-            pools = {"pool": cluster.pool, "prefill": cluster.prefill}
-            routed = {name: replace(pool, router=router) for name, pool in pools.items() if pool}
-            results.append(serve(replace(cluster, **routed), load).requests)
+            pools = tuple(replace(pool, router=router) for pool in cluster.pools)
+            results.append(serve(replace(cluster, pool=pools), load).requests)
         np.testing.assert_array_equal(*results, err_msg=f"seed {seed}")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_held_and_cached_blocks_never_exceed_the_pool(engine, monkeypatch):
-    seal, fullest = Rank.seal, []
+    finish_batch, fullest = RankState.finish_batch, []
 
-    def checked_seal(rank):
-        if (cache := rank.kv.cache) and len(rank.lanes) == 1 and not rank.parked:
+    def checked(rank, microbatch):
+        kv, batch = rank.kv_pool, rank.batches[microbatch]
+        if cache := kv.cache:
             # Counted afresh: what requests hold, less what they share, and what is only cached.
-            rule, decodes = rank.kv.rule, rank.decodes
-            held = sum(rule.blocks(decodes.tokens(each)) for each in decodes.members.values())
-            starting = [*rank.prefilling, *rank.sampling]
-            held += sum(rule.blocks(each.tokens) for each in starting)
-            assert held >= rank.kv.settings.num_blocks - rank.kv.free >= 0
-            assert sum(cache.idle.sizes.values()) <= rank.kv.free
-            if not any(each.prefix_ids for each in (*starting, *decodes.members.values())):
-                assert held == rank.kv.settings.num_blocks - rank.kv.free
-            fullest.append(cache.idle.blocks == rank.kv.free)
-        return seal(rank)
+            starting = [*rank.prefilling, *batch.sampling]
+            held = sum(kv.rule.blocks(int(rank.context(each))) for each in rank.decoding())
+            held += sum(kv.rule.blocks(each.tokens) for each in starting)
+            assert held >= kv.settings.num_blocks - kv.free >= 0
+            assert sum(cache.idle.sizes.values()) <= kv.free
+            if not any(each.prefix_ids for each in (*starting, *rank.decoding())):
+                assert held == kv.settings.num_blocks - kv.free
+            fullest.append(cache.idle.blocks == kv.free)
+        return finish_batch(rank, microbatch)
 
-    monkeypatch.setattr(Rank, "seal", checked_seal)
+    monkeypatch.setattr(RankState, "finish_batch", checked)
     for seed in range(100):
         cluster, load = random_case(engine, seed)
-        serve(Cluster(pool=cluster.pool), load)
+        serve(Cluster(pool=replace(cluster.pools[-1], role=Role.SERVER, stages=1)), load)
     assert sum(fullest) > 100
 
 

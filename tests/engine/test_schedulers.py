@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from servesim.engine import SCHEDULERS, Limit, Scheduler
+from servesim.engine import DecodeFirst, Limit, Scheduler
 from tests.engine.test_properties import check_conservation, check_skipping
 from tests.engine.toys import ENGINES, MS, chunks, cluster, ms, serve, workload
 
@@ -14,7 +14,7 @@ from tests.engine.toys import ENGINES, MS, chunks, cluster, ms, serve, workload
 )
 def test_a_long_prompt_meets_a_running_decode(engine, sizes, finish_ms):
     records = serve(cluster(scheduler=engine, token_budget=64), workload((8, 10), (150, 1, 15)))
-    assert records.pool.chunks["tokens"][1:].tolist() == sizes
+    assert records.pools[-1].chunks["tokens"][1:].tolist() == sizes
     assert ms(records, "finish")[0] == finish_ms
 
 
@@ -52,7 +52,7 @@ def test_sglang_retracts_the_least_advanced_to_the_back_of_the_queue():
     records, _ = check_skipping(tight, load)
     check_conservation(tight, load, records)
     assert records.requests["preemptions"].tolist() == [0, 1, 0]
-    assert records.pool.chunks["tokens"][2] == 2000
+    assert records.pools[-1].chunks["tokens"][2] == 2000
 
 
 def test_sglang_reads_arrivals_every_few_decode_steps():
@@ -74,7 +74,7 @@ def test_trtllm_gathers_prompts_until_a_timeout_or_a_full_batch(late_tokens, sch
     load = workload((8, 100), (8, 1, 15), (late_tokens, 1, 105))
     records = serve(cluster(scheduler="trtllm", **options), load)
     assert ms(records, "scheduled") == [0, scheduled_ms, scheduled_ms]
-    assert Limit.BATCH_WAIT in records.pool.stretches["limit"]
+    assert Limit.BATCH_WAIT in records.pools[-1].batches["limit"]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_ranks_go_on_when_one_runs_dry(engine):
     )
     assert ms(records, "first_token") == [2010, 2010]  # the slowest rank sets the step
     assert ms(records, "finish") == [7000, 2020]
-    assert records.pool.busiest["decodes"].tolist() == [0, 1, 1]
+    assert records.pools[-1].busiest["decodes"].tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -102,14 +102,14 @@ def test_ranks_go_on_when_one_runs_dry(engine):
 )
 def test_ranks_share_a_burst(engine, tokens):
     load = workload((10, 1), (70, 1), (40, 1), (30, 1))
-    ran = serve(cluster(scheduler=engine, ranks=2), load).pool.chunks
+    ran = serve(cluster(scheduler=engine, ranks=2), load).pools[-1].chunks
     assert np.bincount(ran["rank"], ran["tokens"]).tolist() == tokens
 
 
 @pytest.mark.parametrize(("engine", "rank"), [("vllm", 1), ("sglang", 0), ("trtllm", 1)])
 def test_only_sglang_ignores_the_load_of_ranks(engine, rank):
     load = workload((9, 100), (8, 1), (8, 1, 55))
-    assert serve(cluster(scheduler=engine, ranks=2), load).pool.chunks["rank"][-1] == rank
+    assert serve(cluster(scheduler=engine, ranks=2), load).pools[-1].chunks["rank"][-1] == rank
 
 
 class ShortestFirst(Scheduler):
@@ -123,7 +123,7 @@ def test_a_scheduler_of_ones_own():
     assert chunks(records) == [(0, 10, 0), (1, 20, 0), (2, 30, 0)]
 
 
-@pytest.mark.parametrize("base", [Scheduler, SCHEDULERS["vllm"]])
+@pytest.mark.parametrize("base", [Scheduler, DecodeFirst])
 def test_a_scheduler_that_reads_the_time_is_asked_in_every_step(base):
     class Patient(base):
         def schedule(self, rank):

@@ -29,11 +29,11 @@ def test_a_request_that_just_fills_the_pool_completes(engine):
 @engines
 def test_twenty_long_replies_share_a_small_pool(engine):
     records = serve(cluster(scheduler=engine, num_blocks=200), workload(*[(100, 2000)] * 20))
-    stretches = records.pool.stretches
-    decoded = (stretches["decodes"] * stretches["steps"]).sum()
-    assert decoded + records.pool.chunks["samples"].sum() == 40_000
+    batches = records.pools[-1].batches
+    decoded = (batches["decodes"] * batches["steps"]).sum()
+    assert decoded + records.pools[-1].chunks["samples"].sum() == 40_000
     assert records.requests["preemptions"].any() == (engine == "vllm")
-    assert stretches["limit"].max() == Limit.KV_POOL
+    assert batches["limit"].max() == Limit.KV_POOL
 
 
 @engines
@@ -51,7 +51,7 @@ def test_a_long_prompt_behind_a_long_reply_does_not_deadlock(engine, second_at_m
 def test_the_last_prefill_chunk_samples_the_first_token(engine):
     records = serve(cluster(scheduler=engine, token_budget=64), workload((100, 5)))
     assert chunks(records) == [(0, 64, 0), (1, 36, 64)]
-    assert records.pool.chunks["samples"].tolist() == [False, True]
+    assert records.pools[-1].chunks["samples"].tolist() == [False, True]
     assert (ms(records, "first_token"), ms(records, "finish")) == ([20], [60])
 
 
@@ -71,7 +71,7 @@ def test_each_reason_for_rejection_frees_the_client():
 
 def test_thousands_of_rejections_in_a_row_and_no_requests_at_all():
     assert serve(cluster(), workload(*[(5, 0)] * 5000, concurrency=1)).requests["rejection"].all()
-    assert len(serve(cluster(), workload()).pool.stretches) == 0
+    assert len(serve(cluster(), workload()).pools[-1].batches) == 0
 
 
 def test_a_preempted_request_keeps_its_first_token_and_recomputes_the_rest():
@@ -87,7 +87,7 @@ def test_a_preempted_request_keeps_its_first_token_and_recomputes_the_rest():
 def test_state_blocks_limit_the_batch():
     records = serve(cluster(num_blocks=10, state_blocks=4), workload(*[(8, 2)] * 3))
     assert ms(records, "scheduled") == [0, 0, 20]
-    assert records.pool.stretches["blocks"].tolist() == [10, 10, 5, 5]
+    assert records.pools[-1].batches["blocks"].tolist() == [10, 10, 5, 5]
 
 
 @engines
@@ -100,9 +100,9 @@ def test_state_blocks_limit_the_batch():
     ],
 )
 def test_a_stretch_names_the_limit_that_held_requests_back(engine, options, limit):
-    first = serve(cluster(scheduler=engine, **options), workload((96, 3), (96, 3))).pool.stretches[
-        0
-    ]
+    first = (
+        serve(cluster(scheduler=engine, **options), workload((96, 3), (96, 3))).pools[-1].batches[0]
+    )
     assert (first["limit"], first["waiting"]) == (limit, 1)
 
 
@@ -112,12 +112,12 @@ def test_overlap_delays_a_request_by_one_step_unless_the_engine_is_idle(overlap,
     assert ms(records, "scheduled") == [0, scheduled_ms, 503]
 
 
-def test_the_front_end_is_serial_and_the_client_waits_for_delivery():
-    front_end = FrontEnd(delay_ps=5 * MS, request_ps=MS, token_ps=MS // 10, delivery_ps=2 * MS)
+def test_the_front_end_is_serial():
+    front_end = FrontEnd(delay_ps=5 * MS, request_ps=MS, token_ps=MS // 10)
     records = serve(cluster(front_end), workload((100, 1), (200, 1), (10, 1), concurrency=2))
-    assert ms(records, "sent") == [0, 0, 28]
+    assert ms(records, "sent") == [0, 0, 26]
     assert ms(records, "seen") == [16, 37, 39]
-    assert ms(records, "finish") == [28, 49, 59]
+    assert ms(records, "finish") == [26, 47, 57]
 
 
 def test_a_turn_waits_for_the_reply_and_the_think_time_even_after_a_rejection():
@@ -129,14 +129,14 @@ def test_a_turn_waits_for_the_reply_and_the_think_time_even_after_a_rejection():
 def test_speculation_emits_the_acceptance_length_per_step():
     fast = cluster(draft_tokens=3, acceptance_length=2.5, context_ps=64)
     records = serve(fast, workload((100, 12)))
-    decode = records.pool.stretches[-1]
+    decode = records.pools[-1].batches[-1]
     assert (decode["steps"], decode["context"], decode["growth_ps"]) == (5, 101, 160)
 
 
 def test_drafts_draw_on_the_token_budget():
     tight = cluster(draft_tokens=3, acceptance_length=2, token_budget=8)
     records = serve(tight, workload(*[(1, 9)] * 3))
-    assert records.pool.stretches["decodes"].max() == 2
+    assert records.pools[-1].batches["decodes"].max() == 2
 
 
 @pytest.mark.parametrize("rate", [1, 2.25])
@@ -144,10 +144,10 @@ def test_span_sums_match_a_count_over_the_requests(rate):
     spans = (Span("capped", 50), Span("chunked", 32))
     prompts = np.array([10, 45, 70])
     spanned = cluster(spans=spans, draft_tokens=2, acceptance_length=rate)
-    pool = serve(spanned, workload(*[(prompt, 100) for prompt in prompts])).pool
+    pool = serve(spanned, workload(*[(prompt, 100) for prompt in prompts])).pools[-1]
     contexts = prompts + 1.0
-    for at in range(1, len(pool.stretches)):
-        for step in range(pool.stretches["steps"][at]):
+    for at in range(1, len(pool.batches)):
+        for step in range(pool.batches["steps"][at]):
             sums = pool.span_context[at] + step * pool.span_growth[at]
             assert sums.tolist() == [np.minimum(contexts, 50).sum(), (contexts % 32).sum()]
             contexts += rate
@@ -171,11 +171,10 @@ def test_progress_ends_at_the_total_and_the_collector_is_restored():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"scheduler": "vlm"}, "Did you mean vllm"),
         ({"router": "least-load"}, "Did you mean least-loaded"),
         ({"max_seqs": 0}, "max_seqs is 0"),
         ({"draft_tokens": 1, "acceptance_length": 1.7}, "multiple of 1/64"),
-        ({"draft_tokens": 4, "token_budget": 4}, "at least 5"),
+        ({"draft_tokens": 4, "token_budget": 4}, "above --draft-tokens"),
         ({"base_ps": 10**18}, "over 100 days"),
     ],
 )

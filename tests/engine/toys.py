@@ -1,15 +1,20 @@
 """Small costs, clusters and workloads whose results can be worked out by hand."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from inspect import signature
 
 import numpy as np
 
-from servesim.engine import FOREVER, Cluster, FrontEnd, Pool, Settings
-from servesim.engine.simulation import Simulation
+from servesim.engine import FOREVER, Cluster, DecodeFirst, FrontEnd, Pool, Role, Settings
+from servesim.engine.replay import Replay
+from servesim.frameworks.sglang.scheduler import SglangScheduler
+from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
 from servesim.workload.requests import Prefixes, Workload
 
 MS = 10**9
-ENGINES = ["vllm", "sglang", "trtllm"]
+SCHEDULERS = {"vllm": DecodeFirst, "sglang": SglangScheduler, "trtllm": TrtLlmScheduler}
+ENGINES = list(SCHEDULERS)
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,15 @@ class ToyCost:
 
 
 def pool(**options):
-    """Options go to the cost, the settings or the pool, by name."""
+    """Options go to the cost, the settings, the pool or the schedulers, by name."""
     defaults = {"token_budget": 2048, "max_seqs": 256, "max_model_len": 10**6, "block_size": 16}
     options = defaults | {"num_blocks": 10**6, "overlap": False} | options
     options["rate"] = options.get("acceptance_length", 1)
+    scheduler = SCHEDULERS.get(name := options.get("scheduler", "vllm"), name)
+    known = {key for each in SCHEDULERS.values() for key in signature(each).parameters}
+    tuning = {key: options.pop(key) for key in known & options.keys()}
+    own = {key: tuning[key] for key in signature(scheduler).parameters if key in tuning}
+    options["scheduler"] = partial(scheduler, **own)
 
     def pick(cls):
         return {f.name: options[f.name] for f in fields(cls) if f.name in options}
@@ -61,6 +71,11 @@ def pool(**options):
 
 def cluster(front_end=None, **options):
     return Cluster(pool=pool(**options), front_end=front_end or FrontEnd())
+
+
+def disaggregated(prefill, decode, link, **options):
+    pools = replace(prefill, role=Role.PREFILL), replace(decode, role=Role.DECODE)
+    return Cluster(pool=pools, link=link, **options)
 
 
 def workload(*requests, ids=None, tokens_per_id=16, **options):
@@ -75,15 +90,20 @@ def workload(*requests, ids=None, tokens_per_id=16, **options):
 
 def serve(cluster, workload, **options):
     """Run, and check that nothing is left on any rank."""
-    simulation = Simulation(cluster, workload, **options)
-    records = simulation.run()
-    for replica in (replica for fleet in simulation.fleets for replica in fleet.replicas):
-        assert replica.load == 0
-        for rank in replica.ranks:
-            assert rank.kv.free == rank.kv.unpromised == replica.pool.settings.num_blocks
-            assert rank.running == rank.queued == rank.parked == rank.prompt_tokens == 0
-            assert not (rank.kv.cache and rank.kv.cache.references)
+    replay = Replay(cluster, workload, **options)
+    records = replay.run()
+    check_empty(replay.simulator)
     return records
+
+
+def check_empty(simulator):
+    for pool in simulator.pools:
+        for replica in pool.replicas:
+            assert replica.load == 0
+            for rank in replica.ranks:
+                assert rank.kv.free == rank.kv.unpromised == pool.setup.pool.settings.num_blocks
+                assert rank.running == rank.placed == rank.transferring == rank.prompt_tokens == 0
+                assert not (rank.kv_pool.cache and rank.kv_pool.cache.references)
 
 
 def ms(records, column):
@@ -91,5 +111,5 @@ def ms(records, column):
 
 
 def chunks(records):
-    """(stretch, new tokens, earlier tokens) of each prefill chunk."""
-    return records.pool.chunks[["stretch", "tokens", "past"]].tolist()
+    """(batch, new tokens, earlier tokens) of each prefill chunk."""
+    return records.pools[-1].chunks[["batch", "tokens", "past"]].tolist()

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from servesim.analysis.cases import read_cases
-from servesim.deployment.constants import load_constants, read_profile
+from servesim.calibration.cases import read_cases
+from servesim.cost.constants import load_constants, read_profile
 from servesim.errors import InputError
 from servesim.files import documents, streams
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS

@@ -10,11 +10,11 @@ import pytest
 from typer.testing import CliRunner
 
 from servesim import Benchmarked, Deployment, InputError, Server, Traffic, fit, simulate
-from servesim.analysis import intervals
-from servesim.analysis.fitting.profile import fit_profile
-from servesim.analysis.fitting.runs import MeasuredRun
+from servesim.calibration.profile import fit_profile
+from servesim.calibration.runs import MeasuredRun
 from servesim.cli.main import app
-from servesim.deployment.constants import read_profile, shipped
+from servesim.cost.constants import read_profile, shipped
+from servesim.results import intervals
 
 SERVER = Server(model="llama-3.1-8b", gpu="h100")
 MEANS = ("mean_ttft_ms", "mean_tpot_ms")
@@ -27,7 +27,7 @@ def traffic(prompt=1000, **load):
 
 
 def on_the_real_server(load, statistics=MEANS, slower=1.2):
-    constants = Deployment(SERVER).pool.constants
+    constants = Deployment(SERVER).pools[-1].constants
     real = replace(
         constants,
         kernel_scale=constants.kernel_scale * slower,

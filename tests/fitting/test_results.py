@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from servesim import Benchmarked, InputError
-from servesim.analysis.fitting.runs import read_runs
+from servesim.calibration.runs import read_runs
 
 VLLM = {
     "model_id": "meta-llama/Meta-Llama-3.1-8B-Instruct",

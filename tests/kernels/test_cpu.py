@@ -2,7 +2,16 @@
 
 import pytest
 
-from servesim import Deployment, InputError, Server, Step, Traffic, explain, simulate
+from servesim import (
+    InputError,
+    Measuring,
+    Server,
+    Step,
+    Traffic,
+    explain,
+    plan_measurements,
+    simulate,
+)
 from servesim.files.bundled import GPU_SPECS
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.cpu_timer import CpuTimer
@@ -49,8 +58,8 @@ def test_every_command_refuses_it_without_tables(run, tmp_path, line, gpu):
 def test_tables_that_lack_an_op_are_refused_by_its_name(tmp_path):
     server = Server(model="qwen3-0.6b", gpu="cpu", tables=(tmp_path,))
     merge_into(tmp_path, table_of({SMALL: 1e-3}, "cpu"))
-    shapes = Deployment(server).pool.shapes()
-    rows = [table_of({op: 1e-3}, "cpu") for op in shapes]
+    _, shapes = plan_measurements(Measuring(model=server.model, gpu="cpu", dry_run=True))
+    rows = [table_of({shape.low: 1e-3}, "cpu") for shape in shapes]
     merge_into(tmp_path, *(table for table in rows if table.op.table != "decode_attention"))
     with pytest.raises(InputError, match="no timing of decode_attention"):
         explain(server, Step(decodes=1))

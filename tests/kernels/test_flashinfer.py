@@ -200,7 +200,7 @@ def test_a_bad_test_list_names_the_line_and_cause(saved, good, bad, message):
 
 @st.composite
 def damaged(draw, text):
-    """`text` with a few stretches replaced by awkward words or by its own other parts."""
+    """`text` with a few batches replaced by awkward words or by its own other parts."""
     words = st.sampled_from(["", "0", "-1", "nan", "None", "9" * 30, *"'\"\\()[]=,\n\0"])
     own = st.sampled_from([*text.split(" "), *text.splitlines(keepends=True)])
     for _ in range(draw(st.integers(1, 4))):

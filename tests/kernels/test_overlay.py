@@ -145,4 +145,4 @@ def test_a_folder_that_would_do_nothing_is_refused(tmp_path):
     merge_into(tmp_path, table_of({GEMM: 1.0}, gpu="b200"))
     with pytest.raises(InputError, match="tables of b200, and none of h200"):
         with_user_tables(BUNDLED, H200, [tmp_path])
-    assert with_user_tables(BUNDLED, H200, [tmp_path], beside=[B200]) is BUNDLED
+    assert with_user_tables(BUNDLED, H200, [tmp_path], other_gpus=[B200]) is BUNDLED

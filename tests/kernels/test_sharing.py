@@ -80,7 +80,7 @@ def test_a_reader_waits_for_all_the_tables_of_a_write(tmp_path, read, subfolder)
 
 
 def test_a_cluster_gets_all_the_tables_of_a_write(tmp_path):
-    cluster = pytest.importorskip("servesim.analysis.cluster", reason="needs Dask")
+    cluster = pytest.importorskip("servesim.executor.cluster", reason="needs Dask")
     with ThreadPoolExecutor() as threads:
         with writing(tmp_path):
             write_table(table_of({GEMM: 1.0}), tmp_path)

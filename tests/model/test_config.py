@@ -6,7 +6,7 @@ from huggingface_hub.errors import EntryNotFoundError
 
 from servesim import InputError
 from servesim.model.load import load_model
-from servesim.model.rank import Rank
+from servesim.model.shard import Shard
 
 LLAMA = {
     "model_type": "llama",
@@ -48,10 +48,10 @@ def load(tmp_path):
 
 def formats(model):
     """How many layers have each part in each format."""
-    rank, counts = Rank(model.hidden, model.quant), {}
+    shard, counts = Shard(model.hidden, model.quant), {}
     for block in model.blocks:
         for part in block.parts:
-            key = f"{part} {block.format_of(part, rank)}"
+            key = f"{part} {block.format_of(part, shard)}"
             counts[key] = counts.get(key, 0) + block.count
     return counts
 
@@ -70,11 +70,11 @@ def test_a_config_and_its_folder_give_the_bundled_model(load, tmp_path):
 def test_real_configs_give_the_bundled_models(shared, sample):
     name, quant, kv = SAMPLES[sample]
     read, bundled = load_model(f"{shared}/samples/configs/{sample}.json"), load_model(name)
-    rank = Rank(read.hidden, read.quant)
+    shard = Shard(read.hidden, read.quant)
     assert (read.quant, read.kv) == (quant, kv)
-    assert list(read.weights(rank)) == list(bundled.weights(rank))
-    assert [list(b.ops(8, rank)) for b in read.blocks] == [
-        list(b.ops(8, rank)) for b in bundled.blocks
+    assert list(read.weights(shard)) == list(bundled.weights(shard))
+    assert [list(b.ops(8, shard)) for b in read.blocks] == [
+        list(b.ops(8, shard)) for b in bundled.blocks
     ]
 
 

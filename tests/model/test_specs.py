@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servesim import InputError, ops
-from servesim.deployment.stage import Stage
+from servesim.cost.stage import Stage
 from servesim.model.load import bundled_models, load_model
-from servesim.model.rank import Rank
+from servesim.model.shard import Shard
 from servesim.ops import Kind, Quant
 
 # Parameters as Transformers counts them, active billions, and bf16 KV bytes per token.
@@ -35,7 +35,7 @@ PUBLISHED = {
 
 def step_ops(name, quant=Quant.BF16, tokens=64, **layout):
     model = load_model(name)
-    stage = Stage(model, Rank(model.hidden, quant, **layout))
+    stage = Stage(model, Shard(model.hidden, quant, **layout))
     return [*stage.token_calls(tokens), *stage.expert_calls(tokens)]
 
 
@@ -53,8 +53,8 @@ def test_sizes_match_the_published_models(name):
 )
 def test_hybrids_hold_a_fixed_state(name, state_bytes):
     model = load_model(name)
-    rank = Rank(model.hidden, Quant.BF16)
-    assert sum(block.count * block.state_bytes(rank) for block in model.blocks) == state_bytes
+    shard = Shard(model.hidden, Quant.BF16)
+    assert sum(block.count * block.state_bytes(shard) for block in model.blocks) == state_bytes
 
 
 def test_a_spec_is_named_after_its_file():
@@ -73,12 +73,12 @@ def test_ranks_together_do_the_arithmetic_of_one(name, tp, data):
 @pytest.mark.parametrize(("tp", "bytes_per_layer"), [(1, 2048), (4, 512), (8, 512)])
 def test_kv_heads_split_down_to_one_and_are_then_copied(tp, bytes_per_layer):
     attention = load_model("qwen3-235b-a22b").blocks[0]
-    assert attention.kv_bytes(Rank(4096, Quant.BF16, tp=tp)) == bytes_per_layer
+    assert attention.kv_bytes(Shard(4096, Quant.BF16, tp=tp)) == bytes_per_layer
 
 
 def test_every_rank_holds_the_whole_latent_cache():
     attention = load_model("deepseek-r1").blocks[0]
-    assert attention.kv_bytes(Rank(7168, Quant.BF16, kv=Quant.FP8, tp=8)) == 576
+    assert attention.kv_bytes(Shard(7168, Quant.BF16, kv=Quant.FP8, tp=8)) == 576
 
 
 @pytest.mark.parametrize(

@@ -33,9 +33,9 @@ def total_ps(server, step):
 def test_times_add_up_to_the_steps_of_a_simulated_request(name):
     server = Server(**SERVERS[name])
     run = simulate(server, Traffic(input_len="3000", output_len="2", num_requests=1))
-    prefill = (run.records.prefill or run.records.pool).stretches[0]
+    prefill = run.records.pools[0].batches[0]
     assert prefill["first_ps"] == total_ps(server, Step(prompt_len=3000))
-    decode = run.records.pool.stretches[0 if run.records.prefill else 1]
+    decode = run.records.pools[-1].batches[0 if run.cluster.link else 1]
     step = Step(decodes=1, context_len=int(decode["context"]))
     assert decode["first_ps"] == total_ps(server, step)
 
@@ -43,11 +43,13 @@ def test_times_add_up_to_the_steps_of_a_simulated_request(name):
 @pytest.mark.parametrize("name", ["dense", "dp", "window"])
 def test_times_add_up_to_a_simulated_batch_of_decodes(name):
     server = Server(**SERVERS[name])
-    stretches = simulate(
-        server, Traffic(input_len="100", output_len="900", num_requests=6)
-    ).records.pool.stretches
-    mean_context = stretches["context"] / 6
-    step = stretches[(stretches["decodes"] == 6) & (mean_context > 200)][0]
+    batches = (
+        simulate(server, Traffic(input_len="100", output_len="900", num_requests=6))
+        .records.pools[-1]
+        .batches
+    )
+    mean_context = batches["context"] / 6
+    step = batches[(batches["decodes"] == 6) & (mean_context > 200)][0]
     # Requests start a step or so apart, so the mean context may lie between two whole numbers.
     contexts = np.floor(step["context"] / 6) + np.array([-1, 2])
     low, high = (explain(server, Step(decodes=6, context_len=int(c))).step_ms for c in contexts)
@@ -60,8 +62,8 @@ def test_times_add_up_to_a_simulated_step_of_a_decode_and_a_cached_prompt():
     workload = Workload(
         np.array([0, 1.0]), np.array([1100, 3000]), np.array([900, 1]), prefixes=prefixes
     )
-    ran = simulate(Server(**DENSE), workload).records.pool
-    mixed = ran.stretches[ran.chunks["stretch"][1]]
+    ran = simulate(Server(**DENSE), workload).records.pools[0]
+    mixed = ran.batches[ran.chunks["batch"][1]]
     step = Step(decodes=1, context_len=int(mixed["context"]), prompt_len=3000, cached_len=1024)
     assert mixed["first_ps"] == total_ps(Server(**DENSE), step)
 

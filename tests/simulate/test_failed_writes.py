@@ -137,11 +137,11 @@ def test_worker_processes_end_with_the_command(folder, stop, whole_group):
         "import os, time\ndef wait(_):\n    os.write(1, b'\\n')\n    time.sleep(60)\n"
     )
     script = (
-        "import tasks; from servesim.analysis.executor import run_tasks\n"
-        "from servesim.cli.main import app\n"
-        "app.command('wait')(lambda: run_tasks(tasks.wait, [1, 2, 3], workers=2)); app()"
+        "import tasks; from servesim.executor.tasks import run_tasks\n"
+        "from servesim.cli import listing, main\n"
+        "listing.gpus = lambda: run_tasks(tasks.wait, [1, 2, 3], workers=2); main.app()"
     )
-    with start(script, "wait", start_new_session=True) as process:
+    with start(script, "list gpus", start_new_session=True) as process:
         process.stdout.read(2)
         (os.killpg if whole_group else os.kill)(process.pid, stop)
         # The workers hold the pipes open for as long as they live.

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,9 @@ import pytest
 
 import servesim
 from servesim import Server, Traffic, simulate
-from servesim.analysis import stretches
-from servesim.cli.terminal import figure
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
+from servesim.reports.text import figure
+from servesim.results import batches
 
 SIMULATE = "simulate --model llama-3.1-8b --gpu h100"
 LOAD = "--input-len 100:900 --output-len 2:40 --num-requests 40 --request-rate 50"
@@ -85,8 +86,8 @@ def test_a_long_run_read_in_slices_and_samples_gives_the_same_figures(monkeypatc
     server = Server(model="llama-3.1-8b", gpu="h100", replicas=2, prefill_replicas=1)
     traffic = Traffic(input_len="100:3000", output_len="2:200", num_requests=500, request_rate=30)
     whole = simulate(server, traffic).to_dict()
-    monkeypatch.setattr(stretches, "ROWS_AT_A_TIME", 77)
-    monkeypatch.setattr(stretches, "SAMPLED_STRETCHES", 500)
+    monkeypatch.setattr(batches, "ROWS_AT_A_TIME", 77)
+    monkeypatch.setattr(batches, "SAMPLED_BATCHES", 500)
     sliced = simulate(server, traffic).to_dict()
     assert sliced["mean_tpot_ms"] == whole["mean_tpot_ms"]
     assert sliced["ttft_split_ms"] == pytest.approx(whole["ttft_split_ms"])
@@ -146,7 +147,7 @@ def test_no_output_replaces_an_input(refused, trace, folder, flag, victim):
     ],
 )
 def test_a_path_that_cannot_be_written_fails_before_the_run(refused, monkeypatch, flags, cause):
-    monkeypatch.setattr("servesim.analysis.simulation.simulate", None)
+    monkeypatch.setattr("servesim.results.simulation.simulate", None)
     assert cause in refused(f"{SIMULATE} {LOAD} {flags}")
 
 
@@ -162,9 +163,9 @@ def test_a_failed_write_leaves_the_old_file(refused, folder, monkeypatch):
 
 
 def test_measure_simulates_from_the_tables_that_it_makes(run, monkeypatch, slow_tables):
-    def measured(server, workload, progress):
+    def measured(spec, workload, progress):
         assert len(workload) == 40
-        return Server(**server.given(), tables=(slow_tables,))
+        return replace(spec, options=replace(spec.options, tables=(slow_tables,)))
 
     monkeypatch.setattr("servesim.deployment.measuring.measured", measured)
     assert run(f"{LOAD} --measure").json == run(f"{LOAD} --tables {slow_tables}").json

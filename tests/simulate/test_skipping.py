@@ -25,7 +25,7 @@ ENGINES = ("vllm", "sglang", "trtllm")
 def blocks_for_two(server):
     """A pool in which two prompts fit, but often not their replies."""
     shortest, longest = map(int, MODELS[server.model].split(":"))
-    rule = BlockRule(Deployment(server).pool.settings())
+    rule = BlockRule(Deployment(server).pools[-1].settings())
     blocks = max(rule.blocks(shortest) + rule.blocks(longest + 30), rule.blocks(longest + 240))
     return -(-blocks // rule.groups)
 
@@ -65,6 +65,6 @@ def test_skipping_equals_stepping(seed):
     stepped = run(skipped.cluster, skipped.workload, skip_steps=False)
     assert skipped.metrics["completed"] == 20
     np.testing.assert_array_equal(skipped.records.requests, stepped.requests)
-    assert len(stepped.pool.stretches) > len(skipped.records.pool.stretches)
+    assert len(stepped.pools[-1].batches) > len(skipped.records.pools[-1].batches)
     gaps_s, counts = token_gaps(skipped.cluster, skipped.workload, stepped)
     assert skipped.metrics["mean_itl_ms"] == pytest.approx(1e3 * np.average(gaps_s, weights=counts))

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from servesim.analysis import timeline
+from servesim.reports import timeline
 
 BURST = "--input-len 1000:2000 --output-len 40:80 --num-requests 100"
 STREAM = "--input-len 200:600 --output-len 100:300 --num-requests 100 --request-rate 20"
@@ -140,7 +140,7 @@ def test_the_timeline_holds_every_step_and_request(run, folder, layout, processe
 def test_a_long_timeline_keeps_the_slowest_request_and_says_what_it_left_out(
     run, folder, monkeypatch
 ):
-    monkeypatch.setattr(timeline, "MOST_STRETCHES", 50)
+    monkeypatch.setattr(timeline, "MOST_BATCHES", 50)
     monkeypatch.setattr(timeline, "MOST_REQUESTS", 10)
     out = run(f"{STREAM} --max-model-len 800 --timeline line.json")
     slices, requests, notes = read_timeline(folder / "line.json")

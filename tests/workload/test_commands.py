@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from servesim.analysis.trace_plot import plot_trace
 from servesim.analysis.trace_summary import summarize_trace
-from servesim.cli.trace import app
+from servesim.cli.main import app
 from servesim.files.bundled import TRACES
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_workload
@@ -23,7 +23,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def run(line):
-    return CliRunner().invoke(app, shlex.split(line))
+    return CliRunner().invoke(app, ["trace", *shlex.split(line)])
 
 
 def test_summary_figures():

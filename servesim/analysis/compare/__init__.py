@@ -1,1 +1,0 @@
-"""The search for the best deployment. `search.compare` is the way in."""

@@ -1,1 +1,0 @@
-"""Fits the physical constants to measured runs: the shipped ones, and users' profiles."""

@@ -1,0 +1,1 @@
+"""Checks predictions against measured runs, and fits the constants to them."""

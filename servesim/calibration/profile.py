@@ -1,0 +1,234 @@
+"""Fits the constants to a few runs of one user's server."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from servesim.calibration.runs import MeasuredRun, read_runs
+from servesim.calibration.validation import mean_latencies_ms
+from servesim.cost.constants import SPECS, Constants, Profile, load_constants
+from servesim.deployment.deployment import Deployment
+from servesim.errors import InputError
+from servesim.executor.tasks import open_executor
+from servesim.files.output import write_text
+from servesim.hardware.gpu import Gpu, load_gpu
+from servesim.options.fitting import Benchmarked
+from servesim.results.simulation import RunResult, simulate
+from servesim.units import Progress
+from servesim.workload.requests import Floats
+
+# It loads SciPy, for which other users of the Python API should not wait.
+if TYPE_CHECKING:
+    from servesim.calibration.linear import Linearised
+
+MAX_ROUNDS = 4
+FEW_RUNS = 4
+"""Among so few, one run moves the point at which all are linearised, so each refit starts anew."""
+OWN_NOISE = np.array([0.12, 0.08])
+"""Beyond these errors of ln(TTFT) and ln(TPOT), a run counts for less and less."""
+OWN_WEIGHT = 8.0
+"""Against the pull to the shipped values: one server's runs agree better than those of many."""
+
+_SETTLED = 0.01
+"""A round that would move no latency by more than this share is not run."""
+_SLOWER = 0.1
+_SPREADS = np.array([spec.metadata["spread"] for spec in SPECS.values()], dtype=float)
+
+_Task = tuple[MeasuredRun, Floats]
+_Each = Callable[[Callable[[_Task], Floats], Sequence[_Task]], Floats]
+"""Applies a function to each pair of a run and values of the constants."""
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileFit:
+    """Errors are predicted / measured − 1, as [run, (TTFT, TPOT)], and all are simulated."""
+
+    profile: Profile
+    runs: Sequence[MeasuredRun]
+    before: Floats
+    after: Floats
+    left_out: Floats
+    """Of each run, with the constants fitted to the others. NaN if there are no others."""
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """A row for each measured statistic of each run."""
+        frame = pd.DataFrame(
+            {
+                "run": [run.name for run in self.runs for _ in run.statistics],
+                "statistic": np.ravel([run.statistics for run in self.runs]),
+                "measured_ms": np.ravel([run.measured_ms for run in self.runs]),
+                **{name: getattr(self, name).ravel() for name in ("before", "after", "left_out")},
+            }
+        )
+        return frame.dropna(subset="measured_ms").reset_index(drop=True)
+
+    @property
+    def constants(self) -> pd.DataFrame:
+        """`shipped`, `fitted`, and the `shift` between them in spreads, the largest first."""
+        shipped = _shipped_values(*_engine_and_gpu(self.runs))
+        fitted = np.array([self.profile.constants[name] for name in SPECS])
+        columns = {"shipped": shipped, "fitted": fitted, "shift": (fitted - shipped) / _SPREADS}
+        return pd.DataFrame(columns, [*SPECS]).sort_values("shift", key=abs, ascending=False)
+
+    def save(self, path: Path | str) -> None:
+        write_text(Path(path), yaml.safe_dump(self.profile.model_dump(), sort_keys=False))
+
+
+def fit(
+    results: Sequence[Path | str] | Path | str,
+    benchmarked: Benchmarked | None = None,
+    progress: Progress | None = None,
+) -> ProfileFit:
+    """Fit a profile to benchmark result files. `benchmarked` supplies what they do not say."""
+    flags = benchmarked or Benchmarked()
+    paths = [results] if isinstance(results, Path | str) else results
+    return fit_profile(read_runs([*map(Path, paths)], flags), flags.workers, progress)
+
+
+def fit_profile(
+    runs: Sequence[MeasuredRun], workers: int | None = None, progress: Progress | None = None
+) -> ProfileFit:
+    engine, gpu = _engine_and_gpu(runs)
+    prior, done = _shipped_values(engine, gpu), count(1)
+    few = len(runs) <= FEW_RUNS
+    with open_executor(1 if len(runs) == 1 else workers) as execute:
+
+        def each(function: Callable[[_Task], Floats], tasks: Sequence[_Task]) -> Floats:
+            rows = {}
+            for index, row in execute(function, tasks):
+                rows[index] = row
+                if progress:
+                    progress(next(done), (MAX_ROUNDS + 2) * len(runs) * (len(runs) if few else 1))
+            return np.array([rows[index] for index in range(len(tasks))])
+
+        def without(index: int) -> Floats:
+            kept = [other for other in range(len(runs)) if other != index]
+            if not few:
+                return solve_own(best.of_runs(kept), prior)
+            linearise = partial(_linearise, each, [runs[other] for other in kept])
+            return _descend(linearise, first.of_runs(kept)).at
+
+        first = _linearise(each, runs, prior)
+        best = _descend(partial(_linearise, each, runs), first)
+        left_out = np.full_like(first.errors, np.nan)
+        if len(runs) > 1:
+            left_out = each(_errors, [(run, without(index)) for index, run in enumerate(runs)])
+    # A single run cannot be left out. The error on others lies between that with and without it.
+    unseen = left_out if len(runs) > 1 else (np.abs(first.errors) + np.abs(best.errors)) / 2
+    profile = Profile.model_validate(
+        {
+            "engine": engine,
+            "gpu": gpu.name,
+            "constants": dict(zip(SPECS, best.at.tolist(), strict=True)),
+            "errors": _typical(unseen),
+        }
+    )
+    return ProfileFit(profile, runs, *np.expm1([first.errors, best.errors, left_out]))
+
+
+def solve_own(runs: "Linearised", shipped_values: Floats) -> Floats:
+    values = runs.solve(shipped_values, OWN_WEIGHT, OWN_NOISE)
+    return np.array([float(f"{round(value, 4):.4g}") for value in values])
+
+
+def _descend(linearise: Callable[[Floats], "Linearised"], shipped: "Linearised") -> "Linearised":
+    """Take each step only if simulation bears it out. If not, try one half as long."""
+
+    def cost(runs: "Linearised") -> float:
+        pull = (((runs.at - shipped.at) / _SPREADS) ** 2).sum()
+        return float(pull + OWN_WEIGHT * np.nansum(np.log1p((runs.errors / OWN_NOISE) ** 2)))
+
+    best, values = shipped, solve_own(shipped, shipped.at)
+    for _ in range(MAX_ROUNDS):
+        if cost(tried := linearise(values)) < cost(best):
+            best, values = tried, solve_own(tried, shipped.at)
+        else:
+            values = ((best.at + values) / 2).round(4)
+        if np.nanmax(np.abs(best.errors_at(values) - best.errors)) < _SETTLED:
+            break
+    return best
+
+
+def _engine_and_gpu(runs: Sequence[MeasuredRun]) -> tuple[str, Gpu]:
+    servers = {
+        (run.server.engine, load_gpu(name))
+        for run in runs
+        for name in (run.server.gpu, run.server.prefill_gpu)
+        if name
+    }
+    if not servers:
+        raise InputError("Give at least one benchmark result.")
+    if len(servers) > 1:
+        found = ", ".join(sorted(f"{engine} on {gpu.name}" for engine, gpu in servers))
+        raise InputError(f"A profile is for one engine and GPU, but the runs have {found}.")
+    return servers.pop()
+
+
+def _shipped_values(engine: str, gpu: Gpu) -> Floats:
+    return np.array(list(vars(load_constants(engine, gpu)).values()), dtype=float)
+
+
+def _typical(errors: Floats) -> dict[str, float]:
+    return {
+        name: round(float(np.nanmedian(np.abs(column))), 4)
+        for name, column in zip(("ttft", "tpot"), errors.T, strict=True)
+        if not np.isnan(column).all()
+    }
+
+
+def _linearise(each: _Each, runs: Sequence[MeasuredRun], values: Floats) -> "Linearised":
+    from servesim.calibration.linear import Linearised
+
+    rows = each(_errors_and_slopes, [(run, values) for run in runs])
+    return Linearised([*SPECS], values, rows[..., 0], rows[..., 1:])
+
+
+def _errors(task: _Task) -> Floats:
+    run, values = task
+    return _log_errors(run, _simulate(run, Constants(*values.tolist())))
+
+
+def _errors_and_slopes(task: _Task) -> Floats:
+    """[latency, the error and then its slope with each constant]."""
+    from servesim.calibration.linear import slopes_of
+
+    run, constants = task[0], Constants(*task[1].tolist())
+    simulated = _simulate(run, constants)
+    errors, slopes = _log_errors(run, simulated), np.nan_to_num(slopes_of(simulated))
+    if run.statistics[1] == "mean_e2el_ms":
+        share = simulated.metrics["mean_ttft_ms"] / simulated.metrics["mean_e2el_ms"]
+        slopes[1] = share * slopes[0] + (1 - share) * slopes[1]
+    if run.workload.span_s or any(key.startswith("median") for key in run.statistics):
+        # The slopes are those of means, with the schedule held. But under timed arrivals, slower
+        # steps make larger batches and longer queues. One slower run says by how much.
+        slower = replace(constants, kernel_scale=constants.kernel_scale + _SLOWER)
+        moved = np.nan_to_num(_log_errors(run, _simulate(run, slower)) - errors)
+        held = slopes[:, [*SPECS].index("kernel_scale")] * _SLOWER
+        if held[1] > 0:
+            slopes += np.outer(np.maximum(moved - held, -held / 2) / held[1], slopes[1])
+    return np.column_stack([errors, slopes])
+
+
+def _simulate(run: MeasuredRun, constants: Constants) -> RunResult:
+    try:
+        simulated = simulate(Deployment(run.server, constants), run.workload)
+        mean_latencies_ms(simulated)  # Refuses a run in which requests were rejected.
+    except InputError as error:
+        raise InputError(f"{run.name}: {error}") from None
+    return simulated
+
+
+def _log_errors(run: MeasuredRun, simulated: RunResult) -> Floats:
+    predicted_ms = np.array([simulated.metrics[key] for key in run.statistics], dtype=float)
+    errors: Floats = np.log(predicted_ms / run.measured_ms)
+    if np.isnan(errors).all():
+        raise InputError(f"{run.name} has only a TPOT, but its replies are one token long.")
+    return errors

@@ -1,0 +1,1 @@
+"""Readers of benchmark clients' result files."""

@@ -1,0 +1,127 @@
+"""The few physical constants that are fitted to real runs, and users' profiles of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat
+
+from servesim.errors import InputError, unknown
+from servesim.files.documents import Spec, SpecFile, read_spec
+from servesim.hardware.gpu import Gpu
+
+SHIPPED = Path(__file__).with_name("constants.yaml")
+
+Owner = Literal["engine", "generation", "all"]
+
+
+def _constant(owner: Owner, prior: float, spread: float, low: float, high: float) -> Any:
+    """`prior` is the value before any run is seen, and `spread` how far off that may well be."""
+    return field(default=prior, metadata={"owner": owner, "spread": spread, "bounds": (low, high)})
+
+
+@dataclass(frozen=True)
+class Constants:
+    """For one engine on one GPU generation. docs/accuracy.md explains each."""
+
+    collective_scale: float = _constant("engine", 1, 0.3, 0.5, 3)
+    small_kernel_us: float = _constant("engine", 2, 1, 0.3, 6)
+    launch_us: float = _constant("engine", 40, 20, 3, 150)
+    launch_exposed: float = _constant("engine", 0.3, 0.3, 0, 1)
+    draft_request_us: float = _constant("engine", 10, 30, 0, 300)
+    front_end_ms: float = _constant("engine", 15, 15, 1, 200)
+
+    throttle: float = _constant("generation", 1, 0.1, 0.8, 1.6)
+
+    kernel_scale: float = _constant("all", 1, 0.1, 0.6, 2)
+    step_gap_us: float = _constant("all", 200, 200, 0, 5000)
+    request_gap_us: float = _constant("all", 2, 3, 0, 100)
+    host_step_us: float = _constant("all", 1500, 1000, 200, 20000)
+    host_request_us: float = _constant("all", 10, 10, 0, 200)
+    front_end_request_us: float = _constant("all", 300, 300, 0, 10000)
+    front_end_token_us: float = _constant("all", 2, 2, 0, 30)
+    handoff_ms: float = _constant("all", 100, 100, 0, 1000)
+    acceptance_rate: float = _constant("all", 0.7, 0.1, 0.3, 0.98)
+
+    attention_launch_us: float = _constant("all", 3, 2, 0, 8)
+    decode_attention_scale: float = _constant("all", 1, 0.15, 0.7, 1.8)
+    sparse_prefill_scale: float = _constant("all", 1, 0.5, 0.5, 4)
+    top_k_us: float = _constant("all", 10, 10, 0, 60)
+    mla_launches: float = _constant("all", 5, 8, 0, 60)
+    recurrent_launches: float = _constant("all", 5, 8, 0, 60)
+    quantize_scale: float = _constant("all", 1, 0.3, 0.2, 1.5)
+    block_scale_us: float = _constant("all", 1, 2, 0, 8)
+    moe_scale: float = _constant("all", 1, 0.1, 0.6, 1.8)
+    moe_scatter_passes: float = _constant("all", 0.5, 1, 0, 6)
+    expert_evenness: float = _constant("all", 0.3, 0.5, 0, 1)
+    all_to_all_scale: float = _constant("all", 1, 0.4, 0.2, 2)
+    side_stream_share: float = _constant("all", 0.5, 0.3, 0.05, 1)
+
+
+SPECS = {spec.name: spec for spec in fields(Constants)}
+
+
+class Band(Spec):
+    """How far an interval reaches to each side, in ln(time), for each unit of each risk."""
+
+    width: dict[str, float]
+    with_profile: float
+    """The share of that which remains once a profile is fitted."""
+
+
+class Shipped(SpecFile):
+    """`values` are by owner: an engine, a GPU generation, or `all`. `bands` are by latency."""
+
+    values: dict[str, dict[str, float]]
+    bands: dict[str, Band] = Field(default_factory=dict)
+
+
+class Profile(SpecFile):
+    """Constants fitted to one user's server."""
+
+    engine: str
+    gpu: str
+    constants: dict[str, float]
+    errors: dict[Literal["ttft", "tpot"], NonNegativeFloat] = Field(default_factory=dict)
+    """The median of |ln(predicted / measured)| over its runs, each left out of the fit in turn."""
+
+
+def owner_of(name: str, engine: str, gpu: Gpu) -> str:
+    generation = "blackwell" if gpu.sm >= 100 else "hopper" if gpu.sm else "cpu"
+    return {"engine": engine, "generation": generation}.get(SPECS[name].metadata["owner"], "all")
+
+
+def resolve(values: Mapping[str, Mapping[str, float]], engine: str, gpu: Gpu) -> Constants:
+    owned = {name: values.get(owner_of(name, engine, gpu), {}) for name in SPECS}
+    return Constants(**{name: found[name] for name, found in owned.items() if name in found})
+
+
+@cache
+def shipped() -> Shipped:
+    return read_spec(Shipped, SHIPPED)
+
+
+def read_profile(path: Path) -> Profile:
+    profile = read_spec(Profile, path)
+    for name, value in profile.constants.items():
+        if name not in SPECS:
+            raise unknown(f"constant in {path}:", name, SPECS)
+        low, high = SPECS[name].metadata["bounds"]
+        if not low <= value <= high:
+            raise InputError(f"{path}: {name} is {value}, outside {low} to {high}.")
+    return profile
+
+
+def load_constants(engine: str, gpu: Gpu, profile_path: Path | None = None) -> Constants:
+    constants = resolve(shipped().values, engine, gpu)
+    if profile_path is None:
+        return constants
+    profile = read_profile(profile_path)
+    if (profile.engine, profile.gpu.lower()) != (engine, gpu.name.lower()):
+        raise InputError(
+            f"{profile_path} was fitted for {profile.engine} on {profile.gpu}, not {engine} on "
+            f"{gpu.name}. Fit a profile on that server, or leave --profile out."
+        )
+    return replace(constants, **profile.constants)

@@ -1,0 +1,129 @@
+"""The GPU work of one pipeline stage, in parts that each follow one measure of the batch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from servesim.frameworks.base import PoolSpec
+from servesim.model.block import AttentionWindow, Block
+from servesim.model.shard import Shard
+from servesim.model.spec import ModelSpec
+from servesim.ops import Op, Quant, Send
+
+
+class Call(NamedTuple):
+    """An op, and how many times a step runs it."""
+
+    block: str
+    op: Op
+    times: float
+    side_stream: bool = False
+
+
+class Layers(NamedTuple):
+    """The layers of a stage that have one block."""
+
+    name: str
+    block: Block
+    shard: Shard
+    count_: float
+
+    def calls(self, ops: Iterable[Op], passes: int = 1) -> Iterator[Call]:
+        if passes:
+            yield from (
+                Call(self.name, op, self.count_ * passes, self.block.side_stream) for op in ops
+            )
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Stage `index` of `stages`. The last also samples and drafts.
+
+    Drafting takes one pass of the draft layer over all of the step's tokens, and then a pass over
+    one token of each request for every further draft.
+    """
+
+    model: ModelSpec
+    shard: Shard
+    draft_tokens: int = 0
+    index: int = 0
+    stages: int = 1
+
+    @cached_property
+    def drafter(self) -> list[Layers]:
+        if not (self.draft_tokens and self._is_last):
+            return []
+        in_bf16 = self.shard.quant in self.model.bf16_draft
+        shard = replace(self.shard, quant=Quant.BF16) if in_bf16 else self.shard
+        return [Layers(f"draft {b.type}", b, shard, b.count) for b in self.model.draft_blocks]
+
+    @cached_property
+    def body(self) -> list[Layers]:
+        """Its share of every block, with the first draft pass."""
+        layers = self.model.layers
+        share = len(range(self.index, layers, self.stages)) / layers
+        own = [Layers(b.type, b, self.shard, b.count * share) for b in self.model.blocks]
+        return own + self.drafter
+
+    @cached_property
+    def ends(self) -> list[Layers]:
+        has: list[Block] = [self.model.embedding] if self.index == 0 else []
+        has += [self.model.head] if self._is_last else []
+        return [Layers(block.type, block, self.shard, 1) for block in has]
+
+    def token_calls(self, tokens: int) -> Iterator[Call]:
+        for layers in self.ends[: self.index == 0] + self.body:
+            yield from layers.calls(layers.block.ops(tokens, layers.shard))
+        if not self._is_last:
+            # Each TP rank sends its slice of the hidden state and of the residual.
+            size_bytes = 4 * tokens * self.shard.hidden // self.shard.tp
+            yield Call("pipeline", Send(size_bytes, self.shard.stage_gpus * self.stages), 1)
+
+    def expert_calls(self, tokens: int) -> Iterator[Call]:
+        for layers in self.body:
+            yield from layers.calls(layers.block.expert_ops(tokens, layers.shard))
+
+    def sampling_calls(self, requests: int) -> Iterator[Call]:
+        if not self._is_last:
+            return
+        head, drafts = self.ends[-1], self.draft_tokens
+        yield from head.calls(head.block.ops(requests * (1 + drafts), self.shard))
+        yield from head._replace(name="draft head").calls(
+            head.block.ops(requests, self.shard), drafts
+        )
+        for layers in self.drafter:
+            block, shard = layers.block, layers.shard
+            yield from layers.calls(block.ops(requests, shard), drafts - 1)
+            yield from layers.calls(
+                block.expert_ops(requests * shard.attention_dp, shard), drafts - 1
+            )
+
+    def decode_calls(
+        self, window: AttentionWindow | None, batch: int, length: int
+    ) -> Iterator[Call]:
+        first = [(layers, 1 + self.draft_tokens, 1) for layers in self.body]
+        further = [(layers, 1, self.draft_tokens - 1) for layers in self.drafter]
+        for layers, queries, passes in first + further:
+            # What does not follow the context is costed along with what follows all of it.
+            if (layers.block.attention_window or AttentionWindow()) == window:
+                ops = layers.block.decode_ops(batch, length, queries, layers.shard)
+                yield from layers.calls(ops, passes)
+
+    def prefill_calls(
+        self, window: AttentionWindow | None, batch: int, length: int
+    ) -> Iterator[Call]:
+        for layers in self.body:
+            if layers.block.attention_window == window:
+                yield from layers.calls(layers.block.prefill_ops(batch, length, layers.shard))
+
+    @property
+    def _is_last(self) -> bool:
+        return self.index == self.stages - 1
+
+
+def stages_of(pool: PoolSpec) -> tuple[Stage, ...]:
+    model, layout = pool.model, pool.layout
+    sizes = layout.tp, layout.attention_dp, layout.ep
+    shard = Shard(model.hidden, pool.quant, pool.kv_dtype, model.dynamic_scales, *sizes)
+    return tuple(Stage(model, shard, pool.draft_tokens, at, layout.pp) for at in range(layout.pp))

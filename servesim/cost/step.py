@@ -1,0 +1,263 @@
+"""The time of a step: a few look-ups, whatever the number of layers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
+from math import floor
+from typing import NamedTuple
+
+from servesim.cost.constants import Constants
+from servesim.cost.curves import Curve, DecodeCurve, Line, Memo, PrefillCurve
+from servesim.cost.stage import Call, Stage
+from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
+from servesim.frameworks.graphs import Graphs, Launch
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.roofline import roofline
+from servesim.kernels.timing import Source, Timer
+from servesim.model.block import AttentionWindow
+from servesim.ops import Kind, Op
+
+_CALLS_PER_PIECE = 3
+"""The graph before an attention call, the cache write, and the call itself."""
+
+Launched = tuple[int, int, int]
+"""(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps)."""
+
+
+class Item(NamedTuple):
+    """One op of a step. `seconds` is for all `times` calls together."""
+
+    block: str
+    op: Op
+    times: float
+    seconds: float
+    source: Source
+    kernel: str
+
+
+class StageCost:
+    """One stage's time for a batch on each attention-DP rank.
+
+    Ranks meet at every layer, so the fullest sets the pace. The GPU runs the kernels and idles
+    for a short gap; the host launches them and keeps its books. With overlap, the step takes
+    little more than the longer of the two.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        gpu: Gpu,
+        timer: Timer,
+        constants: Constants,
+        graphs: Graphs,
+        overlap: bool,
+        acceptance_length: float,
+    ) -> None:
+        self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
+        self._graphs, self._overlap = graphs, overlap
+        self._queries, self._ranks = 1 + stage.draft_tokens, stage.shard.attention_dp
+        request_gap_us = constants.request_gap_us
+        request_gap_us += constants.draft_request_us if stage.drafter else 0
+        self._exposed = constants.launch_exposed
+        self._gap_ps = round(constants.step_gap_us * PS_PER_US)
+        self._request_gap_ps = round(request_gap_us * PS_PER_US)
+        self._host_ps = round(constants.host_step_us * PS_PER_US)
+        self._host_request_ps = round(constants.host_request_us * PS_PER_US)
+
+        windows = list(dict.fromkeys(layers.block.attention_window for layers in stage.body))
+        limited = [window for window in windows if window and window.tokens]
+        self.spans = [Span("chunked" if r.chunked else "capped", r.tokens) for r in limited]
+        self._decodes = [
+            DecodeCurve(partial(stage.decode_calls, window), self._price, acceptance_length, span)
+            for span, window in ((None, AttentionWindow()), *enumerate(limited))
+        ]
+        self._attention_line = self._summed_lines if limited else self._decodes[0].line
+        self._prefills = [
+            PrefillCurve(window, partial(stage.prefill_calls, window), self._price)
+            for window in windows
+            if window or any(stage.prefill_calls(window, 1, 1))
+        ]
+        self._tokens, self._experts, self._sampling = (
+            Curve(lambda count, calls=calls: self._price(calls(count)))  # type: ignore[misc]
+            for calls in (stage.token_calls, stage.expert_calls, stage.sampling_calls)
+        )
+        self._launch_ps = self._launch_times()
+        self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
+        self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
+
+    def step_ps(self, batches: Sequence[Batch], /) -> int:
+        # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
+        tokens = total = requests = samples = attention_ps = 0
+        for batch in batches:
+            decodes, chunks = batch.decodes, batch.chunks
+            if not (decodes or chunks):
+                continue
+            own = decodes * self._queries
+            for new, _ in chunks:
+                own += new
+            total += own
+            if own > tokens:
+                tokens = own
+            if (own := decodes + len(chunks)) > requests:
+                requests = own
+            if (own := decodes + batch.prefills_done) > samples:
+                samples = own
+            if (own := self._attention_ps(batch)) > attention_ps:
+                attention_ps = own
+        ps, floor_ps = self._terms(self._mixed_launches[tokens], total, requests, samples)
+        ps += attention_ps
+        return ps if ps > floor_ps else floor_ps
+
+    def decode_line(self, batches: Sequence[Batch], /) -> Line:
+        if self._ranks == 1:
+            (batch,) = batches
+            most = total = batch.decodes
+            ps, growth, steps = self._attention_line(batch)
+        else:
+            counts = [batch.decodes for batch in batches]
+            most, total = max(counts), sum(counts)
+            ps, growth, steps = _highest([self._attention_line(b) for b in batches if b.decodes])
+        gpu_ps, floor_ps = self._decode_terms[most][total]
+        ps += gpu_ps
+        if ps > floor_ps and growth >= 0:
+            return ps, growth, steps
+        return _highest([(ps, growth, steps), (floor_ps, 0, FOREVER)])
+
+    def itemise(self, batches: Sequence[Batch]) -> Iterator[Item]:
+        """The kernels of a step. What the step takes beyond their sum is the host's."""
+        counts = [b.decodes * self._queries + sum(new for new, _ in b.chunks) for b in batches]
+        launch, tokens = self._graphs.launch(max(counts), not any(b.chunks for b in batches))
+        total = sum(counts) if launch is Launch.EAGER else tokens * self._ranks
+        samples = max(batch.decodes + batch.prefills_done for batch in batches)
+        yield from self._items(self.stage.token_calls(tokens), self._tokens[tokens])
+        yield from self._items(self.stage.expert_calls(total), self._experts[total])
+        slowest = max(batches, key=self._attention_ps)
+        if count := slowest.decodes:
+            contexts = (slowest.context, *slowest.span_context)
+            for curve, context in zip(self._decodes, contexts, strict=True):
+                calls = curve.calls(count, max(1, round(context / count)))
+                yield from self._items(calls, curve.line(slowest)[0])
+        for prefill in self._prefills if slowest.chunks else ():
+            calls = prefill.calls(*prefill.equivalent(slowest.chunks))
+            yield from self._items(calls, prefill.ps(slowest.chunks))
+        if samples:
+            yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
+
+    def _terms(self, launch: Launched, total: int, requests: int, samples: int) -> tuple[int, int]:
+        """The step takes the larger of: the first of these plus attention, and the second."""
+        gpu_ps, padded_total, launch_ps = launch
+        gpu_ps += self._experts[padded_total or total] + self._sampling[samples]
+        gpu_ps += self._request_gap_ps * requests
+        host_ps = self._host_ps + self._host_request_ps * requests
+        if not self._overlap:
+            gpu_ps += host_ps
+        # Host and GPU wait for each other now and then, so the shorter is not wholly hidden.
+        exposed_ps = floor(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
+        return gpu_ps + exposed_ps, host_ps + launch_ps + exposed_ps
+
+    def _launch(self, tokens: int, decodes_only: bool) -> Launched:
+        launch, tokens = self._graphs.launch(tokens, decodes_only)
+        padded_total = 0 if launch is Launch.EAGER else tokens * self._ranks
+        return self._tokens[tokens] + self._gap_ps, padded_total, self._launch_ps[launch]
+
+    def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
+        launch = self._launch(most * self._queries, decodes_only=True)
+        return self._terms(launch, total * self._queries, most, most)
+
+    def _summed_lines(self, batch: Batch) -> Line:
+        total_ps, total_growth, least_steps = 0, 0, FOREVER
+        for curve in self._decodes:
+            ps, growth, steps = curve.line(batch)
+            total_ps += ps
+            total_growth += growth
+            if steps < least_steps:
+                least_steps = steps
+        return total_ps, total_growth, least_steps
+
+    def _attention_ps(self, batch: Batch) -> int:
+        ps = self._attention_line(batch)[0] if batch.decodes else 0
+        if batch.chunks:
+            for prefill in self._prefills:
+                ps += prefill.ps(batch.chunks)
+        return ps
+
+    def _launch_times(self) -> dict[Launch, int]:
+        stage, constants = self.stage, self._constants
+        attention = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
+        rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
+        # Fused when captured, these take many more calls when run eagerly.
+        unfused = {"mla": constants.mla_launches}
+        unfused |= dict.fromkeys(("gated_delta", "mamba2"), constants.recurrent_launches)
+        further = sum(unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body)
+        launches = {
+            Launch.GRAPH: 0,
+            Launch.PIECEWISE: _CALLS_PER_PIECE * attention,
+            Launch.EAGER: attention + further + sum(call.times for call in rest),
+        }
+        return {mode: round(n * constants.launch_us * PS_PER_US) for mode, n in launches.items()}
+
+    def _price(self, calls: Iterable[Call]) -> int:
+        return round(sum(map(self._seconds, calls)) * PS_PER_S)
+
+    def _seconds(self, call: Call) -> float:
+        constants, seconds = self._constants, self._timer(call.op).seconds
+        if call.op.kind is Kind.COLLECTIVE:
+            return seconds * call.times
+        # The share of the op that keeps the tensor cores busy draws the power that lowers clocks,
+        # and leaves no room for a second stream.
+        busy = min(1.0, 2 * roofline(call.op, self._gpu).compute / seconds)
+        scale = constants.kernel_scale * (1 + busy * (constants.throttle - 1))
+        if call.side_stream:
+            scale *= busy + (1 - busy) * constants.side_stream_share
+        return seconds * call.times * scale
+
+    def _items(self, calls: Iterable[Call], compiled_ps: int) -> Iterator[Item]:
+        """Between knots the curve is a line, so its value is shared out by each op's own time."""
+        priced = [(call, self._seconds(call)) for call in calls]
+        total_s = sum(seconds for _, seconds in priced)
+        for call, seconds in priced:
+            _, source, kernel = self._timer(call.op)
+            seconds *= compiled_ps / PS_PER_S / total_s
+            yield Item(call.block, call.op, call.times, seconds, source, kernel)
+
+
+class ReplicaCost:
+    """The engine's `StepCost`, over one or more stages."""
+
+    def __init__(self, stages: Sequence[StageCost]) -> None:
+        # Middle stages with as many layers take as long, so the first stands for them all.
+        alike = groupby(stages, key=lambda cost: (cost.stage.body, cost.stage.ends))
+        self._runs = [(next(run), 1 + len([*run])) for _, run in alike]
+        self.spans = stages[0].spans
+        self.step_ps, self.decode_line = stages[0].step_ps, stages[0].decode_line
+
+    def stage_lines(self, batches: Sequence[Batch], /) -> tuple[Sequence[int], Sequence[int], int]:
+        prefills = any(batch.chunks for batch in batches)
+        times, growths, steps = [], [], FOREVER
+        for cost, count in self._runs:
+            ps, growth, holds = (
+                (cost.step_ps(batches), 0, 1) if prefills else cost.decode_line(batches)
+            )
+            times += [ps] * count
+            growths += [growth] * count
+            if holds < steps:
+                steps = holds
+        return times, growths, steps
+
+    def seconds(self, batches: Sequence[Batch]) -> float:
+        """From the first stage to the end of the last."""
+        return sum(self.stage_lines(batches)[0]) / PS_PER_S
+
+    def itemise(self, batches: Sequence[Batch]) -> list[Item]:
+        return [item for cost, count in self._runs for item in [*cost.itemise(batches)] * count]
+
+
+def _highest(lines: list[Line]) -> Line:
+    """The line that is on top now, for as long as it stays so and all of them hold."""
+    top_ps, top_growth, steps = max(lines)
+    for ps, growth, own_steps in lines:
+        if own_steps < steps:
+            steps = own_steps
+        if growth > top_growth and (lead := (top_ps - ps) // (growth - top_growth)) < steps:
+            steps = lead + 1
+    return top_ps, top_growth, steps

@@ -1,0 +1,104 @@
+"""The timings that a deployment uses: bundled, corrected to a real server, then the user's."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+from servesim.cost.constants import Constants
+from servesim.hardware.gpu import Gpu
+from servesim.kernels.cpu_timer import CpuTimer
+from servesim.kernels.library import Library
+from servesim.kernels.overlay import user_tables, with_user_tables
+from servesim.kernels.roofline import LAUNCH_S, roofline
+from servesim.kernels.store import table_files, version_of
+from servesim.kernels.timing import Source, Timer, Timing, weakest
+from servesim.measure.logbook import check_cpu_tables
+from servesim.ops import (
+    AllToAll,
+    Collective,
+    ComputeScale,
+    DecodeAttention,
+    IndexScores,
+    MlaDecode,
+    Moe,
+    Op,
+    Pointwise,
+    PrefillAttention,
+    Quant,
+    Quantize,
+    SparsePrefill,
+)
+
+US = 1e-6
+_REMEMBERED_OPS = 2**16
+
+
+def timer_for(
+    gpu: Gpu,
+    engine: str,
+    constants: Constants,
+    tables: tuple[Path, ...] = (),
+    other_gpus: tuple[Gpu, ...] = (),
+) -> Timer:
+    """The same arguments give the same timer, so that costs compiled with it are reused."""
+    edition = tuple((file, version_of(file)) for file in table_files(tables))
+    return _timer(gpu, engine, constants, tables, other_gpus, edition)
+
+
+@lru_cache(maxsize=64)
+def _timer(
+    gpu: Gpu,
+    engine: str,
+    constants: Constants,
+    tables: tuple[Path, ...],
+    other_gpus: tuple[Gpu, ...],
+    _edition: object,
+) -> Timer:
+    timer: Timer
+    if gpu.sm:
+        corrected = partial(_in_a_server, _library(gpu, engine), gpu, constants)
+        timer = with_user_tables(corrected, gpu, tables, other_gpus)
+    else:
+        check_cpu_tables(gpu, tables)
+        timer = CpuTimer(gpu, user_tables(gpu, tables, other_gpus))
+    return lru_cache(_REMEMBERED_OPS)(timer)
+
+
+@lru_cache(maxsize=32)
+def _library(gpu: Gpu, engine: str) -> Timer:
+    return lru_cache(_REMEMBERED_OPS)(Library(gpu, engine))
+
+
+def _in_a_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
+    """Undo the ways in which timing a kernel alone differs from running it in a model."""
+    seconds, source, kernel = library(op)
+    match op:
+        case PrefillAttention():
+            seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
+        case DecodeAttention() | MlaDecode():
+            seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
+            seconds *= constants.decode_attention_scale
+        case SparsePrefill():
+            seconds *= constants.sparse_prefill_scale
+        case IndexScores():
+            seconds += constants.top_k_us * US
+        case Quantize(quant=quant) if quant != Quant.FP8:
+            seconds = seconds * constants.quantize_scale + constants.block_scale_us * US
+        case Quantize() | ComputeScale():
+            seconds *= constants.quantize_scale
+        case Pointwise():
+            seconds += constants.small_kernel_us * US - LAUNCH_S
+        case AllToAll():
+            seconds *= constants.all_to_all_scale
+        case Collective():
+            seconds *= constants.collective_scale
+        case Moe():
+            if op.ep > 1:
+                # The tables crowd tokens onto the timed rank more than trained routers do. With
+                # every rank equally loaded, the work is that of splitting each expert instead.
+                even = library(replace(op, ep=1, width=max(1, op.width // op.ep)))
+                seconds *= (even.seconds / seconds) ** constants.expert_evenness
+                source = weakest(source, Source.INTERPOLATED)
+            routed_s = 4 * op.tokens * op.top_k / op.ep * op.hidden / (gpu.memory_gb_s * 1e9)
+            seconds = seconds * constants.moe_scale + routed_s * constants.moe_scatter_passes
+    return Timing(max(seconds, *roofline(op, gpu)), source, kernel)

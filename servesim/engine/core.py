@@ -1,0 +1,300 @@
+"""The engine loop of one replica: schedule a step, run it, and update the requests."""
+
+from bisect import insort
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+
+from servesim.engine.clock import LAST_PS, NEVER_PS, STEP_END, WAKE, Clock, too_long
+from servesim.engine.cluster import Pool
+from servesim.engine.cost import FOREVER
+from servesim.engine.log import Log
+from servesim.engine.rank import RankSetup, RankState
+from servesim.engine.request import Arrival, Event, RequestState, TransferEnd
+from servesim.engine.skipping import Microbatch, Runner, repeats_that_fit, steps_unchanged
+from servesim.engine.views import NOT_YET, Replica, Request
+
+
+@dataclass(frozen=True)
+class CoreSetup:
+    """What the replicas of one pool share."""
+
+    pool: Pool
+    clock: Clock
+    log: Log
+    skip_steps: bool
+    first_order: int
+    """Replicas act in a fixed order at ties, numbered from this."""
+    on_done: Callable[[RequestState, int], None]
+    """Takes a request that has done its work in this pool, and the time."""
+    make_rank: Callable[[int, RankSetup], RankState]
+    tokens_per_id: int | None
+
+
+class EngineCore(Replica):
+    """After a step, it reads the events that were due strictly before the step's end. With a
+    microbatch free, it also wakes as an event falls due, after everything else at that instant."""
+
+    __slots__ = (
+        "_alarm", "_cancelled", "_free", "_inbox", "_last_prefill_step", "_next_ps", "_overlaps",
+        "_policy_steps", "_queues", "_runner", "_setup", "_skips", "_slots", "_wakes",
+        "front_end_ps", "ranks", "scheduler",
+    )  # fmt: skip
+
+    def __init__(self, index: int, setup: CoreSetup) -> None:
+        pool, settings = setup.pool, setup.pool.settings
+        self.index, self.load, self.tokens_per_id = index, 0, setup.tokens_per_id
+        self.front_end_ps = 0
+        """When its front end is next free."""
+        self.scheduler = scheduler = pool.scheduler(settings)
+        shared = RankSetup(pool, scheduler, setup.tokens_per_id, self._leave, setup.log.odd_gap)
+        self.ranks = [setup.make_rank(rank, shared) for rank in range(pool.ranks)]
+        self._setup = setup
+        self._runner = Runner(pool.cost, pool.stages)
+        self._free = [
+            Microbatch(at, [rank.batches[at] for rank in self.ranks]) for at in range(pool.stages)
+        ]
+        self._slots = 0
+        """A microbatch's share of the slots, in a pipeline."""
+        if pool.stages > 1:
+            self._slots = min(-(-settings.max_seqs // pool.stages), scheduler.max_batch)
+        self._overlaps = settings.overlap and pool.stages == 1
+        self._skips = setup.skip_steps and bool(vars(type(scheduler)).get("allows_skipping"))
+        self._inbox: deque[Event] = deque()
+        self._cancelled: list[RequestState] = []
+        self._last_prefill_step = 0
+        self._policy_steps = FOREVER  # how long the policy's latest decision stands
+        self._queues: list[tuple[int, int, int]] = []  # as the policy last saw them
+        self._alarm: object = None
+        self._next_ps, self._wakes = NEVER_PS, True
+
+    def _step(self, now_ps: int) -> None:
+        """One turn of the loop, at the end of a step or on waking."""
+        runner, inbox, free = self._runner, self._inbox, self._free
+        if self._slots and not self._catch_up(now_ps):
+            return
+        if self._wakes:
+            read_before_ps = now_ps + 1
+            self._last_prefill_step = runner.steps
+        else:
+            done = runner.finish()
+            self._update(done, now_ps)
+            free.append(done)
+            # With overlap, the next step was scheduled as this one started.
+            read_before_ps = now_ps - done.step_ps if self._overlaps else now_ps
+        if inbox and inbox[0].due_ps < read_before_ps and not self._steps_until_read(0):
+            self._read(read_before_ps)
+        if self._cancelled:
+            self._cancel(now_ps)
+        # Only the microbatch that has just ended holds decodes, so if it has no work none has.
+        while free and self._schedule(free[-1], now_ps):
+            free.pop()
+        if self._slots:
+            self._limit_repeats()
+
+    def _schedule(self, work: Microbatch, now_ps: int) -> bool:
+        """Fill a microbatch and start it, if there is work for it."""
+        pending = prefills = False
+        for rank in self.ranks:
+            if self._slots:
+                rank.share_slots(work.index, self._slots)
+            if rank.start_batch(work.index, now_ps):
+                pending = True
+        runner, steps, wait_ps = self._runner, FOREVER, 0
+        self._policy_steps = self.scheduler.plan(self.ranks, runner.steps) if pending else FOREVER
+        for rank in self.ranks:
+            batch = rank.finish_batch(work.index)
+            if batch.chunks:
+                prefills, steps = True, 1
+                wait_ps, rank.kv_pool.load_ps = max(wait_ps, rank.kv_pool.load_ps), 0
+            elif batch.decodes and (unchanged := steps_unchanged(batch, rank.kv_pool)) < steps:
+                steps = unchanged
+        if steps == FOREVER:
+            return False
+        if self._policy_steps < steps:
+            steps = self._policy_steps
+        runner.start(work, now_ps, wait_ps, prefills, steps if self._skips else 1)
+        if prefills:
+            self._last_prefill_step = runner.steps
+        return True
+
+    def _update(self, work: Microbatch, end_ps: int) -> None:
+        """Record the microbatch's steps that have ended, and hand out their tokens."""
+        start_ps, first_ps, growth_ps, steps = (
+            work.start_ps,
+            work.first_ps,
+            work.growth_ps,
+            work.ended,
+        )
+        if self._slots:  # Waits for a stage make a pipeline's steps uneven.
+            first_ps, growth_ps = (end_ps - start_ps) // steps, 0
+        self._setup.log.add(
+            self.index, self.ranks, work.index, start_ps, steps, first_ps, growth_ps
+        )
+        for rank in self.ranks:
+            rank.update(work.index, start_ps, first_ps, steps, end_ps)
+
+    def _catch_up(self, now_ps: int) -> bool:
+        """Tell the ranks of a pipeline's repeats so far, unless the loop has nothing to do yet."""
+        self._runner.skip_to(now_ps if self._wakes else now_ps - 1)
+        if not (self._free if self._wakes else self._runner.in_flight[0].end_ps == now_ps):
+            return False
+        for work in self._runner.in_flight:
+            if work.ended:
+                self._update(work, work.step_start_ps)
+                work.start_ps, work.ended = work.step_start_ps, 0
+                for rank in self.ranks:
+                    rank.kv_pool.grow(rank.batches[work.index].decoding)
+                    rank.finish_batch(work.index)
+        return True
+
+    def _limit_repeats(self) -> None:
+        """A pipeline's microbatches share the queue and the blocks, and so limit each other."""
+        queues = [(rank.placed, rank.running, rank.kv.releases) for rank in self.ranks]
+        unsettled = queues != self._queues or self._policy_steps < FOREVER
+        self._queues, most = queues, 0 if self._cancelled else FOREVER
+        for rank in self.ranks:
+            if rank.prefilling or (unsettled and rank.placed > rank.running):
+                most = 0
+            most = min(most, repeats_that_fit(rank, self._setup.pool.settings.acceptance_length))
+        for work in self._runner.in_flight:
+            # A newcomer's first gap needs its step's own time, which repeats do not keep.
+            if any(batch.decoding.newcomers for batch in work.batches):
+                work.repeats = 0
+            elif work.repeats > most:
+                work.repeats = most
+
+    def _read(self, before_ps: int) -> None:
+        inbox, ranks, arrivals = self._inbox, self.ranks, []
+        while inbox and inbox[0].due_ps < before_ps:
+            event = inbox.popleft()
+            request = event.request
+            if request.ended:
+                continue
+            if isinstance(event, Arrival):
+                if len(ranks) == 1:
+                    ranks[0].enqueue(request)
+                else:
+                    arrivals.append(request)
+            elif isinstance(event, TransferEnd):
+                ranks[request.rank].transferred(request)
+            else:
+                self._cancelled.append(request)
+        if arrivals:
+            self.scheduler.place(arrivals, ranks)
+        if self._slots:
+            self._queues = []
+
+    def _cancel(self, now_ps: int) -> None:
+        """A request in a microbatch that is in flight stays until that step ends."""
+        in_flight = [work.index for work in self._runner.in_flight]
+        requests, self._cancelled = self._cancelled, []
+        for request in requests:
+            if request.ended:
+                continue
+            if request.rank < 0:  # It has not arrived, and now never will.
+                request.ended = True
+                self._leave(request, now_ps)
+            elif not self.ranks[request.rank].cancel(request, now_ps, in_flight):
+                self._cancelled.append(request)
+
+    def _leave(self, request: RequestState, now_ps: int) -> None:
+        self.load -= 1
+        if not request.cancelled:
+            self._setup.on_done(request, now_ps)
+        elif request.prefilled_ps == NOT_YET:
+            request.prefilled_ps = now_ps  # It has no prefill left to do.
+
+    def post(self, event: Event) -> None:
+        """Tell the replica of an event, which may be due later."""
+        inbox, due_ps = self._inbox, event.due_ps
+        if inbox and inbox[-1].due_ps > due_ps:
+            insort(inbox, event, key=attrgetter("due_ps"))
+        else:
+            inbox.append(event)
+        if due_ps < self._next_ps and inbox[0] is event:
+            planned_ps = self._next_ps
+            self._plan_turn(due_ps)
+            if self._next_ps != planned_ps:
+                self._set_alarm()
+
+    def _plan_turn(self, now_ps: int) -> None:
+        """Find when the loop must next turn: as repeats run out, or to read an event."""
+        runner, inbox = self._runner, self._inbox
+        self._next_ps = stop_ps = runner.next_stop_ps()
+        self._wakes = False
+        if not inbox or (due_ps := inbox[0].due_ps) >= stop_ps:
+            return
+        if self._free or (self._slots and due_ps >= runner.in_flight[0].end_ps):
+            self._next_ps, self._wakes = max(now_ps, due_ps), True
+            return
+        work = runner.in_flight[0]
+        if work.repeats:
+            repeats = work.steps_ended_by(due_ps)
+            if self._overlaps and due_ps >= work.end_ps - work.step_ps:
+                repeats += 1
+            repeats += self._steps_until_read(repeats)
+            if repeats < work.repeats:
+                work.repeats, self._next_ps = repeats, work.end_after_ps(repeats)
+        elif self._slots:
+            self._next_ps = work.end_ps
+
+    def _steps_until_read(self, repeats: int) -> int:
+        if self._slots:
+            return 0
+        decode_steps = self._runner.steps + repeats - self._last_prefill_step
+        return self.scheduler.steps_until_read(decode_steps)
+
+    def _set_alarm(self) -> None:
+        order = (WAKE if self._wakes else STEP_END) + self._setup.first_order + self.index
+        self._alarm = self._setup.clock.call_at(self._next_ps, order, self._work)
+
+    def _work(self, alarm: object) -> None:
+        """Turn the loop, ahead of the clock, until something else is due."""
+        if alarm is not self._alarm:
+            return
+        clock, now_ps = self._setup.clock, self._next_ps
+        independent_ps, peek = clock.independent_until_ps, clock.peek
+        while now_ps < LAST_PS:
+            self._step(now_ps)
+            self._plan_turn(now_ps)
+            now_ps = self._next_ps
+            if now_ps >= independent_ps and now_ps >= peek() and now_ps != NEVER_PS:
+                self._set_alarm()
+                return
+        if now_ps != NEVER_PS:
+            raise too_long()
+
+    @property
+    def waiting(self) -> int:
+        return self.load - sum([rank.running for rank in self.ranks])
+
+    def kv_use(self) -> float:
+        free = sum([self._free_blocks(rank) for rank in self.ranks])
+        return 1 - free / (self._setup.pool.settings.num_blocks * len(self.ranks))
+
+    def cached_tokens(self, request: Request) -> int:
+        assert isinstance(request, RequestState)
+        tokens = 0
+        for rank in self.ranks:
+            if cache := rank.kv_pool.cache:
+                cache.idle.trim(self._free_blocks(rank))
+                tokens = max(tokens, cache.match(request)[1])
+        return tokens
+
+    def may_cache(self, request: Request, tokens: int) -> bool:
+        for rank in self.ranks:
+            if rank.kv_pool.cache and rank.kv_pool.cache.holds(request, tokens):
+                return True
+        return tokens <= 0
+
+    def _free_blocks(self, rank: RankState) -> int:
+        """As of now, counting the repeats that the rank has not heard of."""
+        self._runner.skip_to(int(self._setup.clock.now))
+        free = rank.kv.free
+        for work in self._runner.in_flight:
+            if work.ended:
+                decoding = rank.batches[work.index].decoding
+                free -= decoding.blocks_at(work.ended) - decoding.blocks
+        return free

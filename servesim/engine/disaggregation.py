@@ -1,0 +1,199 @@
+"""Prefill/decode disaggregation: the ranks of the two pools, and KV moving between them.
+
+A request is in both pools at once, as twins. The prefill pool's twin has one token of output.
+"""
+
+from collections import deque
+
+from servesim.engine.cluster import Link
+from servesim.engine.core import EngineCore
+from servesim.engine.cost import PS_PER_S
+from servesim.engine.decodes import RankBatch
+from servesim.engine.rank import RankSetup, RankState
+from servesim.engine.records import Limit
+from servesim.engine.request import Arrival, RequestState, TransferEnd
+from servesim.engine.views import NOT_YET, Request
+
+
+def prefill_twin(request: RequestState) -> RequestState:
+    """The twin takes over the request's prefix, as the decode pool keeps no prefix cache."""
+    twin = RequestState.of(request.index, request.prompt, 1, request.sent_ps)
+    twin.prefix_ids, request.prefix_ids = request.prefix_ids, ()
+    twin.computed, request.computed = request.computed, 0
+    twin.hit_tokens = request.hit_tokens
+    twin.twin, request.twin = request, twin
+    return twin
+
+
+def _twin(request: RequestState) -> RequestState:
+    assert request.twin
+    return request.twin
+
+
+class Transfers:
+    """Each rank has a port that serves in order, so a transfer's end is known as it starts."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.prefill_replicas: list[EngineCore] = []
+        self.decode_replicas: list[EngineCore] = []
+
+    def prefilled(self, source: RequestState, now_ps: int) -> None:
+        request = _twin(source)
+        request.scheduled_ps, request.prefilled_ps = source.scheduled_ps, now_ps
+        request.hit_tokens = source.hit_tokens
+        request.offload_hit_tokens = source.offload_hit_tokens
+        if request.blocks:
+            self.move(request, request.prompt, now_ps)
+        else:
+            self.decode_replicas[request.replica].post(Arrival(now_ps, request))
+
+    def reserved(self, request: RequestState, now_ps: int) -> None:
+        """The decode pool has set blocks aside, before the prefill or after it."""
+        if request.prefilled_ps == NOT_YET:
+            self.prefill_replicas[request.prefill_replica].post(Arrival(now_ps, _twin(request)))
+        else:
+            self.move(request, request.prompt, now_ps)
+
+    def move(self, request: RequestState, tokens: int, now_ps: int) -> None:
+        """Move the request's KV up to `tokens`."""
+        link, source = self.link, _twin(request)
+        prefill, decode = (
+            self.prefill_replicas[source.replica],
+            self.decode_replicas[request.replica],
+        )
+        sender, receiver = prefill.ranks[source.rank], decode.ranks[request.rank]
+        assert isinstance(sender, PrefillRank)
+        assert isinstance(receiver, DecodeRank)
+        whole, stored = tokens == request.prompt, receiver.kv.rule.stored_tokens
+        size = (stored(tokens) - stored(request.computed)) * link.bytes_per_token
+        size += link.bytes_per_request if whole else 0
+        request.computed = tokens
+        send_ps = round(size / link.send_bytes_per_s * PS_PER_S)
+        receive_ps = round(size / link.receive_bytes_per_s * PS_PER_S)
+        sender.port_free_ps = max(sender.port_free_ps, now_ps) + send_ps
+        receiver.port_free_ps = max(receiver.port_free_ps, now_ps) + receive_ps
+        if whole:
+            end_ps = max(sender.port_free_ps, receiver.port_free_ps) + link.latency_ps
+            request.transferred_ps = end_ps
+            prefill.post(TransferEnd(end_ps, source))
+            decode.post(TransferEnd(end_ps, request))
+            source.twin = None  # The pair is a cycle, and a replay pauses the garbage collector.
+
+
+class PrefillRank(RankState):
+    """Holds a prompt's KV until it has been transferred."""
+
+    def __init__(self, transfers: Transfers, index: int, setup: RankSetup) -> None:
+        super().__init__(index, setup)
+        self.port_free_ps = 0
+        self._transfers = transfers
+        self._pushing: dict[int, list[tuple[RequestState, int]]] = {}
+        """For each microbatch, the prompts whose chunks go as soon as they are computed."""
+        self._pushed: list[tuple[RequestState, int]] = []
+
+    def prefill(self, request: Request, most_tokens: int) -> int:
+        assert isinstance(request, RequestState)
+        tokens = super().prefill(request, most_tokens)
+        if _twin(request).blocks and request.computed < request.tokens:
+            self._pushed.append((_twin(request), request.computed))
+        return tokens
+
+    def finish_batch(self, microbatch: int) -> RankBatch:
+        if self._pushed:
+            self._pushing[microbatch], self._pushed = self._pushed, []
+        if self.limit == Limit.KV_POOL and self.port_free_ps > self.now_ps:
+            self.limit = Limit.LINK
+        return super().finish_batch(microbatch)
+
+    def update(
+        self, microbatch: int, start_ps: int, first_ps: int, steps: int, now_ps: int
+    ) -> None:
+        for request, tokens in self._pushing.pop(microbatch, []):
+            self._transfers.move(request, tokens, now_ps)
+        super().update(microbatch, start_ps, first_ps, steps, now_ps)
+
+    def _prefilled(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
+        self.running -= 1
+        self.transferring += 1
+        request.prefilled_ps = now_ps
+        self._leave(request, now_ps)
+        request.ended = False
+
+    def transferred(self, request: RequestState) -> None:
+        self.transferring -= 1
+        self.kv_pool.release(request, request.prompt)
+        request.ended = True
+
+    def cancel(self, request: RequestState, now_ps: int, in_flight: list[int]) -> bool:
+        if request.prefilled_ps == NOT_YET:
+            return super().cancel(request, now_ps, in_flight)
+        self.transferred(request)
+        return True
+
+
+class DecodeRank(RankState):
+    """Sets blocks aside for a request, waits for its KV, then gives it a slot.
+
+    `waiting` holds only preempted requests, which recompute here and go before newcomers.
+    """
+
+    def __init__(self, transfers: Transfers, index: int, setup: RankSetup) -> None:
+        super().__init__(index, setup)
+        self.port_free_ps = 0
+        self._transfers = transfers
+        self._incoming: deque[RequestState] = deque()
+        self._receiving: set[RequestState] = set()
+        self._received: deque[RequestState] = deque()
+
+    def enqueue(self, request: Request) -> None:
+        assert isinstance(request, RequestState)
+        super().enqueue(request)
+        self.waiting.pop()
+        self._incoming.append(request)
+
+    def transferred(self, request: RequestState) -> None:
+        self._received.append(request)
+
+    def start_batch(self, microbatch: int, now_ps: int) -> bool:
+        pending = super().start_batch(microbatch, now_ps)
+        while self._received and self.running < self.max_running:
+            self._start(self._received.popleft(), self.batches[microbatch], now_ps)
+            pending = super().start_batch(microbatch, now_ps)
+        if self._received:
+            self.limit = Limit.REQUEST_SLOTS
+        elif self.port_free_ps > now_ps:
+            self.limit = Limit.LINK
+        while self._incoming and not self.waiting:
+            if limit := self.scheduler.refuses_transfer(self, self._incoming[0]):
+                self.limit = limit
+                break
+            request = self._incoming.popleft()
+            self.kv_pool.reserve(request)
+            self.transferring += 1
+            self._receiving.add(request)
+            self._transfers.reserved(request, now_ps)
+        return pending
+
+    def _start(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
+        self._receiving.remove(request)
+        self.transferring -= 1
+        self.running += 1
+        if not self.scheduler.samples_first_token:
+            request.first_token_ps = request.token_ps = now_ps
+            request.tokens += 1
+        self._join(request, batch, now_ps)
+
+    def cancel(self, request: RequestState, now_ps: int, in_flight: list[int]) -> bool:
+        if request in self._receiving:
+            self._receiving.remove(request)
+            self.transferring -= 1
+            self.kv_pool.release(request, 0)
+            if request in self._received:
+                self._received.remove(request)
+        elif request in self._incoming:
+            self._incoming.remove(request)
+        else:
+            return super().cancel(request, now_ps, in_flight)
+        self._leave(request, now_ps)
+        return True

@@ -1,0 +1,96 @@
+"""What a scheduling policy decides, and the policy that a pool has unless it is given another."""
+
+from collections.abc import Sequence
+
+from servesim.engine.cost import FOREVER
+from servesim.engine.records import Limit
+from servesim.engine.settings import Settings
+from servesim.engine.views import Rank, Request
+
+
+class Scheduler:
+    """One replica's policy. Only `schedule` must be written.
+
+    Decodes run in every step unless paused, and are given their blocks first. The policy is asked
+    about prompts in every step in which some are pending.
+    """
+
+    allows_skipping = False
+    """A promise that the policy's answers change only when a request arrives, finishes or is
+    preempted, or after the steps that `plan` returns. A subclass must make it again."""
+    caches_preempted_output = True
+    """Whether a preempted request's output stays in the prefix cache, as its prompt does."""
+    pushes_kv = False
+    """As a decode pool: reserve blocks before prefill starts, and take KV after each chunk."""
+    samples_first_token = True
+    """As a decode pool: run the last prompt token again, instead of using the prefill's token."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.decode_tokens = 1 + settings.draft_tokens
+        self.max_batch = settings.token_budget // self.decode_tokens
+        """The most decodes that a step can carry."""
+
+    def schedule(self, rank: Rank) -> Limit | None:
+        """Choose the step's prompts by calling `rank.prefill`. Return what held others back."""
+        raise NotImplementedError
+
+    def plan(self, ranks: Sequence[Rank], step: int) -> int:
+        """Schedule every rank. Returns after how many steps to be asked again regardless."""
+        for rank in ranks:
+            if rank.waiting or rank.prefilling:
+                rank.limit = self.schedule(rank) or rank.limit
+        return FOREVER
+
+    def budget_for_prompts(self, rank: Rank) -> int:
+        """The step's tokens that the decodes leave."""
+        return self.settings.token_budget - len(rank.decoding()) * self.decode_tokens
+
+    def steps_until_read(self, decode_steps: int) -> int:
+        """How many more steps pass before new requests are read, after so many of decodes alone."""
+        return 0
+
+    def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
+        """Share new requests among attention-DP ranks by calling `rank.enqueue`."""
+        for request in arrivals:
+            loads = [4 * (rank.placed - rank.running) + rank.running for rank in ranks]
+            ranks[loads.index(min(loads))].enqueue(request)
+
+    def victim(self, rank: Rank) -> Request:
+        """The decoding or prefilling request to preempt when the decodes lack blocks."""
+        return rank.prefilling[-1] if rank.prefilling else next(reversed(rank.decoding()))  # type: ignore[call-overload]
+
+    def requeue(self, rank: Rank, request: Request) -> None:
+        """Put a preempted request back among the waiting."""
+        rank.waiting.appendleft(request)
+
+    def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:
+        """As a decode pool: why blocks cannot be set aside yet for a request's KV."""
+        if rank.running >= rank.max_running:
+            return Limit.REQUEST_SLOTS
+        return Limit.KV_POOL if rank.kv.quote(request)[1] > rank.kv.free else None
+
+
+class DecodeFirst(Scheduler):
+    """Decodes, and then prompts in order of arrival, share one token budget."""
+
+    allows_skipping = True
+
+    def schedule(self, rank: Rank) -> Limit | None:
+        budget = self.budget_for_prompts(rank)
+        if rank.prefilling and budget > 0:
+            budget -= rank.prefill(rank.prefilling[0], budget)
+        while rank.waiting:
+            if budget <= 0:
+                return Limit.TOKEN_BUDGET
+            if rank.running >= rank.max_running:
+                return Limit.REQUEST_SLOTS
+            request = rank.waiting[0]
+            tokens, blocks = rank.kv.quote(request)
+            if blocks > rank.kv.free:  # the whole prompt must fit, not only this chunk
+                return Limit.KV_POOL
+            # A recompute may outgrow the budget, so it is chunked whatever the setting.
+            if tokens > budget and not (self.settings.chunked_prefill or request.preemptions):
+                return Limit.TOKEN_BUDGET
+            budget -= rank.prefill(request, budget)
+        return None

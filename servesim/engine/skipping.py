@@ -1,0 +1,155 @@
+"""Runs microbatches through a replica's stages, and skips the steps in which nothing happens.
+
+A batch of decodes repeats unchanged until a request finishes, the KV pool fills, a context reaches
+the edge of a window, the cost's line ends or the policy wants a say. Each repeat takes a little
+longer than the last, by a fixed amount. The `Runner` carries out those repeats by itself, and the
+engine loop hears of them together. The result is exactly that of taking each step in turn.
+"""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Sequence
+from math import ceil, floor, sqrt
+
+from servesim.engine.clock import NEVER_PS
+from servesim.engine.cost import FOREVER, StepCost
+from servesim.engine.decodes import RankBatch
+from servesim.engine.views import Kv, Rank
+
+
+def steps_unchanged(batch: RankBatch, kv: Kv) -> int:
+    """For how many steps a rank's batch of decodes stays as it is."""
+    decoding = batch.decoding
+    steps, rate = decoding.endings[0][0] - decoding.step, decoding.rate
+    if batch.tokens_to_edge < steps * rate:
+        steps = ceil(batch.tokens_to_edge / rate)
+    if steps * rate > (kv.free // (decoding.count * kv.rule.groups) - 1) * kv.block_size:
+        return bisect_right(range(steps), decoding.blocks + kv.free, key=decoding.blocks_at)
+    return steps
+
+
+def repeats_that_fit(rank: Rank, rate: float) -> int:
+    """How often every microbatch of a pipeline can surely repeat before the blocks run out."""
+    if not rank.running:
+        return FOREVER
+    blocks_each = rank.kv.free / (rank.running * rank.kv.rule.groups) - 1
+    return max(0, int(blocks_each * rank.kv.block_size / rate))
+
+
+class Microbatch:
+    """A batch for each rank, which step together. Without pipeline stages a replica has one."""
+
+    __slots__ = (
+        "batches", "end_ps", "ended", "first_ps", "growth_ps", "index", "repeats",
+        "stage_growth_ps", "stage_ps", "start_ps", "step_ps", "step_start_ps",
+    )  # fmt: skip
+
+    def __init__(self, index: int, batches: list[RankBatch]) -> None:
+        self.index, self.batches = index, batches
+        self.start_ps = self.first_ps = self.ended = 0
+        """The steps that have ended unheard of: the first one's start and time, and their count."""
+        self.step_start_ps = self.end_ps = self.step_ps = 0
+        """The step in progress. `step_ps` leaves out waits for a busy stage."""
+        self.repeats = self.growth_ps = 0
+        """How many more steps may follow that one, and how much longer each takes."""
+        self.stage_ps: list[int] = []
+        self.stage_growth_ps: Sequence[int] = ()
+
+    def end_after_ps(self, repeats: int) -> int:
+        """When so many more steps would end, if no other microbatch held them up."""
+        return (
+            self.end_ps + repeats * self.step_ps + (repeats * (repeats + 1) >> 1) * self.growth_ps
+        )
+
+    def steps_ended_by(self, at_ps: int) -> int:
+        """How many steps end at or before a time, from the one in progress on, likewise."""
+        elapsed = at_ps - self.end_ps + 0.5
+        if elapsed < 0.0:
+            return 0
+        # The quadratic's root in its stable form. Near a step's edge, integers decide.
+        slope = self.step_ps + 0.5 * self.growth_ps
+        root = 2.0 * elapsed / (slope + sqrt(slope * slope + 2.0 * elapsed * self.growth_ps))
+        repeats = floor(root + 0.001)
+        if root - repeats < 0.001 and self.end_after_ps(repeats) > at_ps:
+            repeats -= 1
+        return repeats + 1
+
+
+class Runner:
+    """The GPUs of one replica. Microbatches wait for a busy stage, and never overtake."""
+
+    __slots__ = ("_cost", "_stage_free_ps", "in_flight", "steps")
+
+    def __init__(self, cost: StepCost, stages: int) -> None:
+        self._cost = cost
+        self._stage_free_ps = [0] * stages if stages > 1 else []
+        self.in_flight: deque[Microbatch] = deque()
+        """In the order in which their steps end."""
+        self.steps = 0
+        """How many have started."""
+
+    def start(
+        self, work: Microbatch, now_ps: int, wait_ps: int, prefills: bool, steps: int
+    ) -> None:
+        """Start a step after `wait_ps`, and repeat it up to `steps` in all."""
+        if self._stage_free_ps:
+            stage_ps, work.stage_growth_ps, linear = self._cost.stage_lines(work.batches)
+            work.stage_ps = list(stage_ps)
+            work.step_ps, work.growth_ps = sum(stage_ps), sum(work.stage_growth_ps)
+            self._pass_stages(work, now_ps + wait_ps, 0)
+        else:
+            if prefills:
+                work.step_ps = self._cost.step_ps(work.batches) + wait_ps
+                work.growth_ps, linear = 0, 1
+            else:
+                work.step_ps, work.growth_ps, linear = self._cost.decode_line(work.batches)
+            work.end_ps = now_ps + work.step_ps
+        work.start_ps, work.first_ps, work.ended = now_ps, work.step_ps, 0
+        work.repeats = (steps if steps < linear else linear) - 1
+        self.in_flight.append(work)
+        self.steps += 1
+
+    def next_stop_ps(self) -> int:
+        """No microbatch runs out of repeats before then. For a lone one, the time is exact."""
+        stop_ps = NEVER_PS
+        for work in self.in_flight:
+            end_ps = work.end_after_ps(work.repeats) if work.repeats else work.end_ps
+            if end_ps < stop_ps:
+                stop_ps = end_ps
+        return stop_ps
+
+    def finish(self) -> Microbatch:
+        """Take the first microbatch at its stop. In a pipeline, call `skip_to` first."""
+        work = self.in_flight.popleft()
+        repeats = 0 if self._stage_free_ps else work.repeats
+        self.steps += repeats
+        work.ended += repeats + 1
+        work.step_ps += repeats * work.growth_ps
+        return work
+
+    def skip_to(self, now_ps: int) -> None:
+        """Repeat every step that ends at or before a time."""
+        in_flight = self.in_flight
+        while in_flight and in_flight[0].end_ps <= now_ps:
+            work = in_flight[0]
+            # A lone microbatch never waits, so its steps have a closed form.
+            steps = work.steps_ended_by(now_ps) if len(in_flight) == 1 else 1
+            work.step_start_ps = work.end_after_ps(steps - 1) if steps > 1 else work.end_ps
+            work.step_ps += steps * work.growth_ps
+            work.ended += steps
+            work.repeats -= steps
+            self.steps += steps
+            if self._stage_free_ps:
+                self._pass_stages(work, work.step_start_ps, steps)
+                in_flight.rotate(-1)
+            else:
+                work.end_ps = work.step_start_ps + work.step_ps
+
+    def _pass_stages(self, work: Microbatch, at_ps: int, steps_grown: int) -> None:
+        free_ps, stage_ps, growth_ps = self._stage_free_ps, work.stage_ps, work.stage_growth_ps
+        for stage in range(len(free_ps)):
+            if free_ps[stage] > at_ps:
+                at_ps = free_ps[stage]
+            stage_ps[stage] = own_ps = stage_ps[stage] + steps_grown * growth_ps[stage]
+            free_ps[stage] = at_ps = at_ps + own_ps
+        work.end_ps = at_ps

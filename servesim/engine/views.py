@@ -1,0 +1,141 @@
+"""All that schedulers and routers see. They read the attributes, and act through the methods."""
+
+from collections import deque
+from collections.abc import Sequence, ValuesView
+from dataclasses import dataclass
+
+from servesim.engine.blocks import BlockRule
+
+NOT_YET = -1
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    index: int
+    """Unique in a run. In a replay, its row in the workload."""
+    prompt: int
+    max_tokens: int
+    """The limit on its output. The reply may end sooner."""
+    tokens: int
+    """Its prompt and output so far. While it decodes, ask `Rank.context` instead."""
+    sent_ps: int
+    computed: int = 0
+    """Tokens whose KV exists, while it waits or prefills."""
+    prefix_ids: Sequence[int] = ()
+    preemptions: int = 0
+    prefilled_ps: int = NOT_YET
+
+
+class Kv:
+    """A rank's KV blocks."""
+
+    __slots__ = ("block_size", "caches", "free", "releases", "rule", "unpromised")
+
+    block_size: int
+    rule: BlockRule
+    free: int
+    """Blocks that no request holds, cached ones included."""
+    unpromised: int
+    """What would be free if every holder had reached its `max_tokens`. It may be negative."""
+    releases: int
+    """How often a request has given its blocks back."""
+    caches: bool
+    """Whether anything may be cached, in which case a quote can change in any step."""
+
+    def quote(self, request: Request) -> tuple[int, int]:
+        """For a waiting request: (tokens left to compute, free blocks that it would take)."""
+        raise NotImplementedError
+
+    def growth(self, request: Request) -> int:
+        """The further blocks that a waiting request may take as it decodes."""
+        final_blocks = self.rule.blocks(request.prompt + request.max_tokens - 1)
+        return final_blocks - self.rule.blocks(request.tokens)
+
+
+class Rank:
+    """One attention-DP rank, as its next batch is being scheduled."""
+
+    __slots__ = (
+        "dp_size", "kv", "limit", "max_running", "now_ps", "placed", "prefilling", "prompt_tokens",
+        "running", "transferring", "waiting",
+    )  # fmt: skip
+
+    dp_size: int
+    now_ps: int
+    kv: Kv
+    waiting: deque[Request]
+    prefilling: list[Request]
+    """Admitted, with part of the prompt still to run."""
+    running: int
+    """Requests that hold a slot: prefilling or decoding."""
+    max_running: int
+    placed: int
+    """Requests that have been given to this rank and have not left it."""
+    prompt_tokens: int
+    """Summed over those."""
+    transferring: int
+    """Requests that hold blocks for a KV transfer."""
+    limit: int
+    """The `Limit` that held requests back from this batch. `Scheduler.plan` sets it."""
+
+    def enqueue(self, request: Request) -> None:
+        """Give a new request to this rank."""
+        raise NotImplementedError
+
+    def prefill(self, request: Request, most_tokens: int) -> int:
+        """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
+        raise NotImplementedError
+
+    def pause_decodes(self) -> None:
+        """Leave the decodes out of this step, if it has a prefill."""
+        raise NotImplementedError
+
+    def decoding(self) -> ValuesView[Request]:
+        """The requests that decode in this batch, in the order in which they joined it."""
+        raise NotImplementedError
+
+    def context(self, request: Request) -> float:
+        """The prompt and output so far of one of those. Speculation makes it a fraction."""
+        raise NotImplementedError
+
+    def decode_steps(self) -> int:
+        """How many steps with decodes this rank has run."""
+        raise NotImplementedError
+
+    def output_left_beyond(self, tokens: int) -> float:
+        """What decodes may yet produce, not counting the next `tokens` of each."""
+        raise NotImplementedError
+
+    def first_to_finish(self, tokens: float) -> list[tuple[float, Request]]:
+        """(output left, request) for at least the running requests that will free the first
+        `tokens` of KV, if each reaches its `max_tokens`."""
+        raise NotImplementedError
+
+
+class Replica:
+    """One replica, at the instant at which a request is sent."""
+
+    __slots__ = ("index", "load", "tokens_per_id")
+
+    index: int
+    load: int
+    """Requests routed here that have not left."""
+    tokens_per_id: int | None
+    """What each of a request's `prefix_ids` stands for, if it keeps a prefix cache."""
+
+    @property
+    def waiting(self) -> int:
+        """Requests routed here that are not running yet."""
+        raise NotImplementedError
+
+    def kv_use(self) -> float:
+        """The share of KV blocks that requests hold."""
+        raise NotImplementedError
+
+    def cached_tokens(self, request: Request) -> int:
+        """How much of the request's prompt is cached here, on the rank that has most."""
+        raise NotImplementedError
+
+    def may_cache(self, request: Request, tokens: int) -> bool:
+        """A quick test, false only if `cached_tokens` is less than `tokens`."""
+        raise NotImplementedError

@@ -1,0 +1,257 @@
+"""One pool of a deployment, and what its serving framework makes of the user's settings."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+from servesim.engine import DecodeFirst, Role, Scheduler, Settings
+from servesim.errors import InputError
+from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.layout import Layout
+from servesim.hardware.gpu import Gpu
+from servesim.model.spec import ModelSpec
+from servesim.ops import Quant
+from servesim.options.server import RELEASE, EngineOptions, FrameworkOptions
+
+FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
+
+
+class Defaults(NamedTuple):
+    token_budget: int
+    max_seqs: int
+    block_size: int
+    chunked_prefill: bool = True
+    overlap: bool = True
+    prefix_caching: bool = True
+    memory_fraction: float = 0.9
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolSpec:
+    """Like replicas. Each setting is a property: what was given, or else the framework's default.
+
+    A framework is a subclass, as in `class Mine(PoolSpec, name="mine")`. It must have `defaults`
+    and `command`, and overrides whatever else it does in its own way.
+    """
+
+    model: ModelSpec = field(repr=False)
+    gpu: Gpu = field(repr=False)
+    gpu_source: str
+    """The GPU as the user named it."""
+    role: Role = Role.SERVER
+    layout: Layout = Layout()
+    replicas: int = 1
+    given_quant: Quant | None = None
+    given: EngineOptions
+
+    framework: ClassVar[str]
+    default_version: ClassVar[tuple[int, ...]] = (0, 0, 0)
+    flags: ClassVar[Mapping[str, str]] = {}
+    """For each option that the framework takes as it is, its name at launch. Of the options that
+    only some frameworks have, these are the ones that it accepts and gives to its scheduler."""
+    scheduler: ClassVar[Callable[..., Scheduler]] = DecodeFirst
+    frees_windows: ClassVar[bool] = True
+    """Whether KV that falls out of a layer's window returns to the pool."""
+    mixes_tp_and_dp: ClassVar[bool] = True
+    """Whether an attention-DP rank may have several GPUs."""
+
+    def __init_subclass__(cls, name: str) -> None:
+        cls.framework = name
+        FRAMEWORKS[name] = cls
+
+    @property
+    def defaults(self) -> Defaults:
+        raise NotImplementedError
+
+    def command(self, checkpoint: str) -> str:
+        """The shell text that starts one replica. `checkpoint` is already quoted."""
+        raise NotImplementedError
+
+    def caveats(self) -> Iterator[str]:
+        """How a server started by `command` would differ from this pool."""
+        return iter(())
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        """What goes to the KV pool on one GPU."""
+        return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
+
+    @property
+    def graphs(self) -> Graphs:
+        return Graphs(self.decode_graphs([1, 2, 4, *range(8, self.max_seqs, 8)], self.max_seqs))
+
+    @classmethod
+    def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:
+        """The EP sizes that it can run on a stage."""
+        gpus = tp * attention_dp
+        return [ep for ep in range(1, gpus + 1) if ep in (1, gpus) or (gpus == tp and tp % ep == 0)]
+
+    def inapplicable(self) -> dict[str, str]:
+        """The options that would have no effect on this pool, each with the reason."""
+        reasons = {
+            name: f"without --engine {' or '.join(owners)}"
+            for name in (spec.name for spec in fields(FrameworkOptions))
+            if name not in self.flags
+            for owners in [[key for key, other in FRAMEWORKS.items() if name in other.flags]]
+        }
+        if self.layout.pp > 1:
+            reasons["async_scheduling"] = "with pipeline stages"
+        if not self.prefix_caching:
+            reasons["kv_offload_gib"] = "without prefix caching"
+        return reasons
+
+    def check(self) -> None:
+        """Refuse a pool that cannot run."""
+        gpu, layout, model, quant = self.gpu, self.layout, self.model, self.quant
+        if not gpu.supports(quant.precision):
+            usable = (q for q in Quant if gpu.supports(q.precision) and q != Quant.INT4_FP8)
+            raise InputError(
+                f"{gpu.name} has no {quant.precision} arithmetic for {quant}. "
+                f"For --quant use {', '.join(usable)}."
+            )
+        for flag, size in (("--ep", layout.ep), ("--attention-dp", layout.attention_dp)):
+            if size > 1 and not model.has_experts:
+                raise InputError(f"{flag} does not apply to {model.name}, which has no experts.")
+        if layout.stage_gpus % layout.ep:
+            raise InputError(
+                f"--ep {layout.ep} must divide the {layout.stage_gpus} GPUs of a stage "
+                "(--tp × --attention-dp). Raise one of those, or lower --ep."
+            )
+        if layout.pp > model.layers:
+            raise InputError(
+                f"--pp {layout.pp} exceeds the model's {model.layers} layers. Lower it."
+            )
+
+    def tuned(self, **options: Any) -> Self:
+        """With other values for some of `given`."""
+        return replace(self, given=replace(self.given, **options)) if options else self
+
+    def without_inapplicable(self) -> Self:
+        return self.tuned(**dict.fromkeys(self.inapplicable().keys() & self.given.given()))
+
+    def make_scheduler(self, settings: Settings) -> Scheduler:
+        own = {spec.name for spec in fields(FrameworkOptions)}
+        options = {name: value for name, value in self.given.given().items() if name in own}
+        return type(self).scheduler(settings, **options)
+
+    @property
+    def gpus(self) -> int:
+        return self.layout.gpus * self.replicas
+
+    @property
+    def title(self) -> str:
+        replicas = f"{self.replicas} replicas of " if self.replicas > 1 else ""
+        layout = f" {self.layout.label}" if self.layout.gpus > 1 else ""
+        return f"{replicas}{self.layout.gpus} × {self.gpu.name}{layout}"
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        release = RELEASE.match(self.given.engine_version or "")
+        return tuple(map(int, release.groups("0"))) if release else self.default_version
+
+    @property
+    def quant(self) -> Quant:
+        return self.given_quant or self.model.quant
+
+    @property
+    def kv_dtype(self) -> Quant:
+        given = self.given.kv_cache_dtype
+        return self.default_kv_dtype if given in (None, "auto") else Quant(str(given))
+
+    @property
+    def default_kv_dtype(self) -> Quant:
+        return Quant(self.model.kv) if self.quant == self.model.quant else Quant.BF16
+
+    @property
+    def limit_shares(self) -> int:
+        """Among how many ranks the framework divides the token budget and the slots."""
+        return 1
+
+    @property
+    def max_num_batched_tokens(self) -> int:
+        return self.given.max_num_batched_tokens or self.defaults.token_budget
+
+    @property
+    def max_num_seqs(self) -> int:
+        return self.given.max_num_seqs or self.defaults.max_seqs
+
+    @property
+    def token_budget(self) -> int:
+        """For one attention-DP rank."""
+        return max(1, self.max_num_batched_tokens // self.limit_shares)
+
+    @property
+    def max_seqs(self) -> int:
+        """For one attention-DP rank."""
+        return max(1, self.max_num_seqs // self.limit_shares)
+
+    @property
+    def max_model_len(self) -> int:
+        return self.given.max_model_len or self.model.context
+
+    @property
+    def block_size(self) -> int:
+        return self.given.block_size or self.defaults.block_size
+
+    @property
+    def chunked_prefill(self) -> bool:
+        return _either(self.given.enable_chunked_prefill, self.defaults.chunked_prefill)
+
+    @property
+    def prefix_caching(self) -> bool:
+        return _either(self.given.enable_prefix_caching, self.defaults.prefix_caching)
+
+    @property
+    def states_at_forks(self) -> bool:
+        """Whether a hybrid model's state is cached where prompts fork."""
+        return True
+
+    @property
+    def overlap(self) -> bool:
+        return self.layout.pp == 1 and _either(self.given.async_scheduling, self.defaults.overlap)
+
+    @property
+    def memory_fraction(self) -> float:
+        return self.given.gpu_memory_utilization or self.defaults.memory_fraction
+
+    @property
+    def draft_tokens(self) -> int:
+        return self.given.draft_tokens or 0
+
+    @property
+    def batch_wait_option(self) -> str | None:
+        """The option, if any, that makes its prefills wait for others."""
+        return None
+
+    def decode_graphs(self, sizes: list[int], default_cap: int) -> tuple[int, ...]:
+        """From sizes in requests to sizes in tokens. The cap is always captured."""
+        given = self.given.graph_max_batch
+        cap = min(default_cap if given is None else given, self.max_seqs)
+        queries = 1 + self.draft_tokens
+        return tuple(size * queries for size in (*(s for s in sizes if s < cap), cap) if size)
+
+    def given_flags(self) -> dict[str, Any]:
+        """The options that were given and are in `flags`, by their names at launch."""
+        given = self.given.given()
+        return {flag: given[name] for name, flag in self.flags.items() if name in given}
+
+    def resolved(self) -> dict[str, Any]:
+        """The options whose default depends on the model, the GPU or the framework."""
+        return {
+            "quant": self.quant.value,
+            "kv_cache_dtype": self.kv_dtype.value,
+            "max_num_batched_tokens": self.max_num_batched_tokens,
+            "max_num_seqs": self.max_num_seqs,
+            "max_model_len": self.max_model_len,
+            "gpu_memory_utilization": self.memory_fraction,
+            "block_size": self.block_size,
+            "enable_prefix_caching": self.prefix_caching,
+            "enable_chunked_prefill": self.chunked_prefill,
+            "async_scheduling": self.overlap,
+            "graph_max_batch": max(self.graphs.whole, default=0) // (1 + self.draft_tokens),
+            "stream_interval": self.given.stream_interval or 1,
+            "draft_tokens": self.draft_tokens,
+        }
+
+
+def _either(given: bool | None, default: bool) -> bool:
+    return default if given is None else given

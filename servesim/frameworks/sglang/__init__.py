@@ -1,0 +1,5 @@
+"""SGLang."""
+
+from servesim.frameworks.sglang.pool import Sglang
+
+__all__ = ["Sglang"]

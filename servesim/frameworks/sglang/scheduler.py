@@ -1,0 +1,152 @@
+"""SGLang's scheduler: prompts first, in steps of their own, admitted on an estimate of output."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from servesim.engine import FOREVER, Limit, Rank, Request, Scheduler, Settings
+
+OUTPUT_CLIP = 4096  # no more of a request's output is planned for
+FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
+DP_CONSERVATIVENESS = 0.3
+RETRACTION_STEPS = 20
+SPARE_DECODE_TOKENS = 512
+
+
+@dataclass(slots=True)
+class _Estimate:
+    """The share of running requests' remaining output that a rank plans for."""
+
+    ratio: float = FIRST_RATIO
+    since_step: int = 0
+    refused_at_release: int = -1
+
+
+class SglangScheduler(Scheduler):
+    allows_skipping = True
+    caches_preempted_output = False
+    pushes_kv = True
+    samples_first_token = False
+
+    def __init__(
+        self, settings: Settings, recv_interval: int = 1, max_prefill_tokens: int = 16384
+    ) -> None:
+        """`max_prefill_tokens` is a second budget, which a batch's first request may exceed."""
+        super().__init__(settings)
+        self._recv_interval, self._max_prefill_tokens = recv_interval, max_prefill_tokens
+        self.max_batch = FOREVER  # decodes draw on no budget
+        self._chunk_tokens = settings.token_budget if settings.chunked_prefill else FOREVER
+        self._estimates: defaultdict[Rank, _Estimate] = defaultdict(_Estimate)
+        self._placed = 0
+
+    def schedule(self, rank: Rank) -> Limit | None:
+        limit = self._fill(rank)
+        rank.pause_decodes()
+        return limit
+
+    def steps_until_read(self, decode_steps: int) -> int:
+        return -decode_steps % self._recv_interval
+
+    def _fill(self, rank: Rank) -> Limit | None:
+        kv, estimate = rank.kv, self._estimates[rank]
+        used = (
+            self._pages(rank.prefill(rank.prefilling[0], self._chunk_tokens))
+            if rank.prefilling
+            else 0
+        )
+        if not rank.waiting:
+            return None
+        if rank.running >= rank.max_running:
+            return Limit.REQUEST_SLOTS
+        if estimate.refused_at_release == kv.releases:  # no retry until the batch shrinks
+            return Limit.KV_POOL
+        room = kv.free * kv.block_size - self._planned_tokens(rank, estimate)
+        while rank.waiting:
+            request = rank.waiting[0]
+            tokens, blocks = kv.quote(request)
+            over = used and used + self._pages(tokens) >= self._max_prefill_tokens
+            if over or used >= self._chunk_tokens:
+                return Limit.TOKEN_BUDGET
+            if rank.running >= rank.max_running:
+                return Limit.REQUEST_SLOTS
+            if not self._fits(rank, request, blocks, room):
+                estimate.refused_at_release = kv.releases
+                return Limit.KV_POOL
+            room -= blocks * kv.block_size + _planned_output(rank, request)
+            used += self._pages(rank.prefill(request, self._chunk_tokens - used))
+        return None
+
+    def _pages(self, tokens: int) -> int:
+        return tokens + -tokens % self.settings.block_size
+
+    def _planned_tokens(self, rank: Rank, estimate: _Estimate) -> float:
+        """What the running requests are expected to take yet."""
+        kv, step = rank.kv, rank.decode_steps()
+        scale = DP_CONSERVATIVENESS if rank.dp_size > 1 else 1
+        if not rank.running:
+            estimate.ratio, estimate.since_step = FIRST_RATIO * scale, step
+        decay = (FIRST_RATIO - LAST_RATIO) * scale * (step - estimate.since_step) / DECAY_STEPS
+        left: float = (kv.free - kv.unpromised) * kv.block_size
+        left -= rank.output_left_beyond(OUTPUT_CLIP) * kv.rule.full_groups
+        return max(estimate.ratio - decay, LAST_RATIO * scale) * max(left, 0)
+
+    def _fits(self, rank: Rank, request: Request, blocks: int, room: float) -> bool:
+        kv = rank.kv
+        if not (rank.running or rank.transferring):
+            return True  # else a request near the pool's size would wait for ever
+        if self.settings.prefix_caching:
+            return blocks * kv.block_size + _planned_output(rank, request) < room
+        return blocks * kv.block_size <= room and _all_can_finish(rank, request, blocks)
+
+    def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
+        for request in arrivals:
+            ranks[self._placed % len(ranks)].enqueue(request)
+            self._placed += 1
+
+    def victim(self, rank: Rank) -> Request:
+        """The decode with the least output, then the longest prompt."""
+        return min(rank.decoding(), key=lambda r: (rank.context(r) - r.prompt, -r.prompt))
+
+    def requeue(self, rank: Rank, request: Request) -> None:
+        rank.waiting.append(request)
+        decoding, estimate = rank.decoding(), self._estimates[rank]
+        soon = sum(rank.context(each) - each.prompt + RETRACTION_STEPS for each in decoding)
+        estimate.ratio = min(1, soon / (sum(each.max_tokens for each in decoding) + 1))
+        estimate.since_step = rank.decode_steps()
+
+    def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:
+        kv, holders = rank.kv, rank.running + rank.transferring
+        spare_tokens = (kv.free - kv.quote(request)[1]) * kv.block_size / kv.rule.groups
+        short = holders and spare_tokens < SPARE_DECODE_TOKENS * (holders + 1)
+        return Limit.KV_POOL if short else None
+
+
+def _planned_output(rank: Rank, request: Request) -> float:
+    """In tokens of one group of layers, as the room is."""
+    rule, now = rank.kv.rule, request.tokens
+    end = min(request.prompt + request.max_tokens, now + OUTPUT_CLIP)
+    return (rule.stored_tokens(end) - rule.stored_tokens(now)) * rule.groups
+
+
+def _all_can_finish(rank: Rank, candidate: Request, blocks: int) -> bool:
+    """SGLang's exact test for forced lengths: at each request's end, there is room to spare."""
+    kv, survivors = rank.kv, rank.running + 1
+    block_tokens = kv.block_size / kv.rule.groups
+    # Once this many tokens have been given back, the rest fit even at their final lengths.
+    shortfall = survivors - (kv.unpromised - blocks - kv.growth(candidate)) * block_tokens
+    if shortfall < 0:
+        return True
+    free = (kv.free - blocks) * block_tokens
+    own_left = candidate.prompt + candidate.max_tokens - candidate.tokens
+    ends = [
+        (left, kv.rule.stored_tokens(request.prompt + request.max_tokens))
+        for left, request in (*rank.first_to_finish(shortfall), (own_left, candidate))
+    ]
+    for left, total in sorted(ends):
+        if free <= (left + 1) * survivors:
+            return False
+        if (shortfall := shortfall - total) < 0:
+            break
+        free += total - left
+        survivors -= 1
+    return True

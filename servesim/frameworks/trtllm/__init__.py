@@ -1,0 +1,5 @@
+"""TensorRT-LLM."""
+
+from servesim.frameworks.trtllm.pool import TrtLlm
+
+__all__ = ["TrtLlm"]

@@ -1,0 +1,124 @@
+"""TensorRT-LLM's defaults, memory rule, graphs and launch command."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from servesim.engine import Role
+from servesim.errors import InputError
+from servesim.frameworks.base import Defaults, PoolSpec
+from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.shell import above_one, words
+from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
+
+_BATCH_WAIT = ("batch_wait_steps", "batch_wait_ratio")
+_DP_BALANCE = ("dp_balance_timeout", "dp_balance_wait")
+
+
+class TrtLlm(PoolSpec, name="trtllm"):
+    default_version = (1, 2, 0)
+    scheduler = TrtLlmScheduler
+    frees_windows = False
+    mixes_tp_and_dp = False
+    # A name without dashes is a key of its YAML file.
+    flags = {
+        "max_num_batched_tokens": "--max_num_tokens",
+        "max_num_seqs": "--max_batch_size",
+        "max_model_len": "--max_seq_len",
+        "gpu_memory_utilization": "kv_cache_config.free_gpu_memory_fraction",
+        "block_size": "kv_cache_config.tokens_per_block",
+        "enable_chunked_prefill": "enable_chunked_prefill",
+        "stream_interval": "stream_interval",
+        "batch_wait_steps": "batch_wait_timeout_iters",
+        "batch_wait_ratio": "batch_wait_max_tokens_ratio",
+        "dp_balance_timeout": "attention_dp_config.timeout_iters",
+        "dp_balance_wait": "attention_dp_config.batching_wait_iters",
+    }
+
+    @property
+    def defaults(self) -> Defaults:
+        caches = not self.model.has_state
+        return Defaults(8192, 2048, block_size=32, chunked_prefill=False, prefix_caching=caches)
+
+    @property
+    def max_seqs(self) -> int:
+        return self.max_num_seqs * self.layout.pp
+
+    @property
+    def batch_wait_option(self) -> str | None:
+        return "batch_wait_steps" if self.given.batch_wait_steps else "dp_balance_timeout"
+
+    def inapplicable(self) -> dict[str, str]:
+        reasons = super().inapplicable()
+        if self.role is Role.PREFILL:
+            reasons |= dict.fromkeys(_BATCH_WAIT, "to a prefill pool")
+        if self.layout.attention_dp > 1:
+            return reasons | dict.fromkeys(_BATCH_WAIT, "with --attention-dp")
+        return reasons | dict.fromkeys(_DP_BALANCE, "without --attention-dp")
+
+    def check(self) -> None:
+        super().check()
+        if self.given.dp_balance_timeout is None:
+            self.given.refuse("dp_balance_wait", because="without --dp-balance-timeout")
+        if (self.given.batch_wait_steps is None) != (self.given.batch_wait_ratio is None):
+            raise InputError("--batch-wait-steps and --batch-wait-ratio work only together.")
+        if self.model.has_state and self.prefix_caching:
+            raise InputError(
+                "TensorRT-LLM cannot reuse the blocks of a hybrid model. "
+                "Leave out --enable-prefix-caching."
+            )
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        return self.memory_fraction * (self.gpu.memory_bytes - weights - activations - runtime)
+
+    @property
+    def graphs(self) -> Graphs:
+        if self.given.graph_max_batch is None:
+            return Graphs(self.decode_graphs([*range(1, 33), 64], 128), pads=False)
+        sizes = [1, 2, 4, *range(8, 128, 8), *(1 << power for power in range(7, 17))]
+        return Graphs(self.decode_graphs(sizes, 128))
+
+    def command(self, checkpoint: str) -> str:
+        layout, file, options = self.layout, f"{self.role}.yaml", self._file_options()
+        flags = {
+            "--tp_size": layout.stage_gpus,
+            "--pp_size": above_one(layout.pp),
+            "--ep_size": self.model.has_experts and layout.ep,
+            **{name: value for name, value in self.given_flags().items() if name.startswith("-")},
+            "--extra_llm_api_options": options and file,
+        }
+        # JSON is YAML, and fits on one line.
+        write = f"echo {shlex.quote(json.dumps(options))} > {file}\n" if options else ""
+        return f"{write}trtllm-serve {checkpoint} {words(flags)}"
+
+    def _file_options(self) -> dict[str, Any]:
+        given = self.given
+        keys = {name: value for name, value in self.given_flags().items() if name[0] != "-"}
+        switches = {
+            "enable_attention_dp": self.layout.attention_dp > 1,
+            "attention_dp_config.enable_balance": given.dp_balance_timeout is not None,
+            "disable_overlap_scheduler": given.async_scheduling is False,
+            "kv_cache_config.max_tokens": (given.num_gpu_blocks_override or 0) * self.block_size,
+            "kv_cache_config.dtype": given.kv_cache_dtype == "fp8" and "fp8",
+            "speculative_config.decoding_type": self.draft_tokens and "MTP",
+            "speculative_config.num_nextn_predict_layers": self.draft_tokens,
+            "cache_transceiver_config.backend": self.role is not Role.SERVER and "DEFAULT",
+        }
+        keys |= {key: value for key, value in switches.items() if value}
+        if not self.prefix_caching:
+            keys["kv_cache_config.enable_block_reuse"] = False
+        if (cap := given.graph_max_batch) is not None:
+            keys["cuda_graph_config"] = (
+                {"max_batch_size": cap, "enable_padding": True} if cap else None
+            )
+        nested: dict[str, Any] = {}
+        for key, value in keys.items():
+            section, _, name = key.rpartition(".")
+            (nested.setdefault(section, {}) if section else nested)[name] = value
+        return nested
+
+    def caveats(self) -> Iterator[str]:
+        if self.layout.tp > 1 and self.layout.attention_dp > 1:
+            gpus = self.layout.stage_gpus
+            yield f"TensorRT-LLM has no TP within attention DP: this runs as DP{gpus}."

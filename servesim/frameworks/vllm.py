@@ -1,0 +1,69 @@
+"""vLLM. Its scheduler is the engine's `DecodeFirst`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from servesim.engine import Role
+from servesim.frameworks.base import Defaults, PoolSpec
+from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.shell import above_one, words
+from servesim.options.base import flag
+
+_SAME_NAME = (
+    *("max_num_batched_tokens", "max_num_seqs", "max_model_len", "gpu_memory_utilization"),
+    *("block_size", "num_gpu_blocks_override", "stream_interval"),
+    *("enable_prefix_caching", "enable_chunked_prefill", "async_scheduling"),
+)
+
+
+class Vllm(PoolSpec, name="vllm"):
+    default_version = (0, 19, 0)
+    flags = {name: flag(name) for name in _SAME_NAME}
+
+    @property
+    def defaults(self) -> Defaults:
+        is_large = self.gpu.memory_gib >= 70 and self.gpu.sm > 80
+        tokens, seqs = (8192, 1024) if is_large else (2048, 256)
+        caches = not self.model.has_state or self.version >= (0, 28)
+        return Defaults(tokens, seqs, 16, overlap=self.version >= (0, 14), prefix_caching=caches)
+
+    @property
+    def graphs(self) -> Graphs:
+        if self.given.graph_max_batch == 0:
+            return Graphs()
+        queries = 1 + self.draft_tokens
+        cap = min(2 * self.max_seqs * queries, 512, self.token_budget)
+        sizes = [1, 2, 4, *range(8, 256, 8), *range(256, self.max_seqs * 2 + 512, 16)]
+        whole = self.decode_graphs(sizes, cap // queries) if self.version >= (0, 11) else ()
+        return Graphs(whole, piecewise=tuple(size for size in sizes if size <= cap))
+
+    @classmethod
+    def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:
+        """It splits experts over all of a stage or not at all."""
+        return sorted({1, tp * attention_dp})
+
+    def command(self, checkpoint: str) -> str:
+        layout, graphs = self.layout, self.given.graph_max_batch
+        flags: dict[str, Any] = {
+            "--tensor-parallel-size": layout.tp,
+            "--pipeline-parallel-size": above_one(layout.pp),
+            "--data-parallel-size": above_one(layout.attention_dp),
+            "--enable-expert-parallel": layout.ep > 1,
+            "--kv-cache-dtype": {"bf16": "bfloat16", "fp8": "fp8"}.get(
+                str(self.given.kv_cache_dtype)
+            ),
+            "--enforce-eager": graphs == 0,
+            "--max-cudagraph-capture-size": graphs and graphs * (1 + self.draft_tokens),
+        }
+        for name, value in self.given_flags().items():
+            flags |= {f"--no-{name[2:]}": True} if value is False else {name: value}
+        if self.draft_tokens:
+            drafts = {"method": "mtp", "num_speculative_tokens": self.draft_tokens}
+            flags["--speculative-config"] = drafts
+        if self.role is not Role.SERVER:
+            flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
+        return f"vllm serve {checkpoint} {words(flags)}"
+
+    def caveats(self) -> Iterator[str]:
+        if (ep := self.layout.ep) not in (1, gpus := self.layout.stage_gpus):
+            yield f"vLLM has no flag for EP{ep}: this runs as EP{gpus}."

@@ -1,0 +1,1 @@
+"""Metrics, bottleneck and intervals, from the engine's records."""

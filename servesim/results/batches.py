@@ -1,0 +1,66 @@
+"""Reading a run's records in little memory. A week of traffic has some 70 million batches."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from servesim.engine import PoolRecords
+from servesim.engine.records import Rows, duration_ps
+from servesim.workload.requests import Floats, Ints
+
+ROWS_AT_A_TIME = 1 << 19
+SAMPLED_BATCHES = 1 << 17
+
+
+def slices(rows: int) -> Iterator[slice]:
+    return (slice(at, at + ROWS_AT_A_TIME) for at in range(0, rows, ROWS_AT_A_TIME))
+
+
+class TimedBatches(NamedTuple):
+    """Some batches, with times that do not overlap on one replica, as they do in a pipeline."""
+
+    rows: Rows
+    busy_ps: Floats
+    held_ps: Floats
+    """How long each one's queue and KV use lasted, which is longer if the replica then stalled."""
+
+    @classmethod
+    def of(cls, rows: Rows) -> "TimedBatches":
+        own_ps = duration_ps(rows).astype(np.float64)
+        order = np.lexsort((rows["start_ps"], rows["replica"]))
+        followed = np.diff(rows["replica"][order]) == 0
+        until_next_ps = own_ps.copy()
+        until_next_ps[order[:-1][followed]] = np.diff(rows["start_ps"][order])[followed]
+        busy_ps = np.minimum(own_ps, until_next_ps)
+        return cls(rows, busy_ps, np.where(rows["waiting"] > 0, until_next_ps, busy_ps))
+
+
+def in_slices(ran: PoolRecords) -> Iterator[TimedBatches]:
+    return (TimedBatches.of(ran.batches[some]) for some in slices(len(ran.batches)))
+
+
+def thinned(ran: PoolRecords) -> tuple[PoolRecords, float]:
+    """A seeded sample of a long run's batches, and how many each of them stands for."""
+    count = len(ran.batches)
+    if count <= SAMPLED_BATCHES:
+        return ran, 1.0
+    kept = np.unique(np.random.default_rng(0).integers(count, size=SAMPLED_BATCHES))
+    return take(ran, kept), count / len(kept)
+
+
+def take(ran: PoolRecords, kept: Ints) -> PoolRecords:
+    """The batches at these ascending places, with their chunks."""
+    owners = np.ascontiguousarray(ran.chunks["batch"])
+    first, last = np.searchsorted(owners, np.array([kept, kept + 1], owners.dtype))
+    counts = last - first
+    chunks = ran.chunks[np.repeat(last - counts.cumsum(), counts) + np.arange(counts.sum())]
+    chunks["batch"] = np.repeat(np.arange(len(kept)), counts)
+    return PoolRecords(
+        batches=ran.batches[kept],
+        chunks=chunks,
+        busiest=None if ran.busiest is None else ran.busiest[kept],
+        span_context=ran.span_context[kept],
+        span_growth=ran.span_growth[kept],
+        odd_gaps=ran.odd_gaps[:0],
+    )

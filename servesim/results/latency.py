@@ -1,0 +1,88 @@
+"""Latencies and their statistics, as `vllm bench serve` defines them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from servesim.engine.cost import PS_PER_MS
+from servesim.engine.records import Rows
+from servesim.results.batches import slices
+from servesim.workload.requests import Floats, Ints
+from servesim.workload.trace import Measured
+
+PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
+
+
+@dataclass(frozen=True, eq=False)
+class Latencies:
+    """One value for each request. NaN for a rejected one, and for the TPOT of a single token."""
+
+    ttft_ms: Floats
+    tpot_ms: Floats
+    e2e_ms: Floats
+
+    @classmethod
+    def of(cls, requests: Rows, output_tokens: Ints) -> "Latencies":
+        ttft_ms, tpot_ms, e2e_ms = np.empty((3, len(requests)))
+        for some in slices(len(requests)):
+            rows, outputs = requests[some], output_tokens[some]
+            served = np.where(rows["rejection"] == 0, 1 / PS_PER_MS, np.nan)
+            gaps = np.where(outputs > 1, outputs - 1, np.nan)
+            sent, first, finish = (rows[f"{at}_ps"] for at in ("sent", "first_token", "finish"))
+            ttft_ms[some] = (first - sent) * served
+            tpot_ms[some] = (finish - first) * served / gaps
+            e2e_ms[some] = (finish - sent) * served
+        return cls(ttft_ms, tpot_ms, e2e_ms)
+
+
+def statistics(values: Floats, weights: Floats | Ints | None = None) -> dict[str, float]:
+    """The mean and `PERCENTILES` of the values that are present. Empty if none is."""
+    present = ~np.isnan(values)
+    if not present.any():
+        return {}
+    if weights is None:
+        values = values[present]
+        mean = values.mean()
+        quantiles = np.percentile(values, list(PERCENTILES.values()), overwrite_input=True)
+    else:
+        quantiles = np.percentile(
+            values, list(PERCENTILES.values()), weights=weights, method="inverted_cdf"
+        )
+        mean = np.average(values, weights=weights)
+    return {"mean": float(mean)} | dict(zip(PERCENTILES, quantiles.tolist(), strict=True))
+
+
+def ttft_split_ms(requests: Rows) -> dict[str, float]:
+    """The parts of the mean TTFT. Empty if no request completed.
+
+    `transfer` lasts from the end of the prefill until the decode pool gives the first token.
+    """
+    marks = ("sent_ps", "seen_ps", "scheduled_ps", "prefilled_ps", "first_token_ps")
+    total_ps, completed = np.zeros(4), 0
+    for some in slices(len(requests)):
+        rows = requests[some]
+        total_ps += [(rows[end] - rows[start]).sum(dtype=float) for start, end in pairwise(marks)]
+        completed += int((rows["rejection"] == 0).sum())
+    if not completed:
+        return {}
+    mean_ps = total_ps / completed
+    parts = ("front_end", "queue", "prefill", "transfer")
+    return dict(zip(parts, (mean_ps / PS_PER_MS).tolist(), strict=True))
+
+
+def versus_measured(predicted: Latencies, measured: Measured) -> pd.DataFrame:
+    """A row for each statistic, over the requests that have both a prediction and a measurement."""
+    pairs = {
+        "ttft": (predicted.ttft_ms, measured.ttft_s * 1e3),
+        "tpot": (predicted.tpot_ms, measured.tpot_s * 1e3),
+        "e2el": (predicted.e2e_ms, measured.e2e_s * 1e3),
+    }
+    rows: dict[str, tuple[float, float]] = {}
+    for name, pair in pairs.items():
+        both = ~np.isnan(pair).any(axis=0)
+        ours, theirs = (statistics(values[both]) for values in pair)
+        rows |= {f"{key}_{name}_ms": (ours[key], theirs[key]) for key in ours}
+    frame = pd.DataFrame([*rows.values()], [*rows], ["predicted", "measured"], dtype=float)
+    return frame.assign(error=frame["predicted"] / frame["measured"].replace(0, np.nan) - 1)

@@ -1,0 +1,180 @@
+"""The figures of one run, from the engine's records."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from servesim.cost.memory import Memory
+from servesim.deployment.deployment import Deployment
+from servesim.deployment.pool import CompiledPool
+from servesim.engine import (
+    PS_PER_S,
+    Cluster,
+    Pool,
+    PoolRecords,
+    Records,
+    Rejection,
+    Role,
+    token_gaps,
+)
+from servesim.results.breakdown import Breakdown, break_down
+from servesim.results.latency import (
+    PERCENTILES,
+    Latencies,
+    statistics,
+    ttft_split_ms,
+    versus_measured,
+)
+from servesim.results.replicas import replica_frame
+from servesim.workload.requests import Workload
+from servesim.workload.trace import Measured, Trace
+
+STATUS = {
+    Rejection.NONE: "completed",
+    Rejection.NO_INPUT: "rejected: no input tokens",
+    Rejection.NO_OUTPUT: "rejected: no output tokens",
+    Rejection.CONTEXT_LIMIT: "rejected: over the context limit (--max-model-len)",
+    Rejection.KV_POOL: "rejected: larger than the KV pool",
+    Rejection.TOKEN_BUDGET: "rejected: over the token budget, without --enable-chunked-prefill",
+}
+
+
+class PoolRun(NamedTuple):
+    """One pool of a run: as compiled, as the engine was given it, and what it ran."""
+
+    compiled: CompiledPool
+    engine: Pool
+    records: PoolRecords
+
+
+@dataclass(frozen=True, eq=False)
+class RunMetrics:
+    """A finished run. Everything beyond its fields is worked out when first read."""
+
+    deployment: Deployment
+    cluster: Cluster
+    trace: Trace
+    records: Records
+
+    @property
+    def memory(self) -> Memory:
+        """Of the pool that decodes."""
+        return self.deployment.pools[-1].memory
+
+    @cached_property
+    def pools(self) -> dict[Role, PoolRun]:
+        parts = zip(self.deployment.pools, self.cluster.pools, self.records.pools, strict=True)
+        return {pool.role: PoolRun(compiled, pool, ran) for compiled, pool, ran in parts}
+
+    @property
+    def workload(self) -> Workload:
+        return self.trace.workload
+
+    @property
+    def measured(self) -> Measured | None:
+        """What a real server did, where the trace is a benchmark's result."""
+        return self.trace.measured
+
+    @cached_property
+    def latencies(self) -> Latencies:
+        return Latencies.of(self.records.requests, self.workload.output_tokens)
+
+    @cached_property
+    def served(self) -> NDArray[np.bool_]:
+        return ~self.records.requests["rejection"].astype(np.bool_)
+
+    @cached_property
+    def duration_s(self) -> float:
+        """From the first request sent to the last token received."""
+        return (
+            float(self.records.requests["finish_ps"].max(initial=0, where=self.served)) / PS_PER_S
+        )
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return break_down((pool.compiled, pool.records) for pool in self.pools.values())
+
+    @cached_property
+    def ttft_split_ms(self) -> dict[str, float]:
+        """`front_end`, `queue`, `prefill` and `transfer`, which add up to the mean TTFT."""
+        return ttft_split_ms(self.records.requests)
+
+    @cached_property
+    def versus_measured(self) -> pd.DataFrame | None:
+        """`predicted`, `measured` and `error` by statistic, where the trace has measurements."""
+        return versus_measured(self.latencies, self.measured) if self.measured else None
+
+    @cached_property
+    def rejections(self) -> Counter[str]:
+        reasons = self.records.requests["rejection"][~self.served]
+        counts = np.bincount(reasons, minlength=len(Rejection))
+        return +Counter({STATUS[why]: int(counts[why]) for why in Rejection if why})
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        """A row for each request, rejected ones included. As a trace, it gives this load again."""
+        from servesim.workload.export import optional_columns
+
+        rows = self.records.requests
+        columns: dict[str, Any] = {
+            "arrival_s": rows["sent_ps"] / PS_PER_S,
+            "input_tokens": self.workload.input_tokens,
+            "output_tokens": self.workload.output_tokens,
+            **vars(self.latencies),
+            "status": pd.Categorical.from_codes(rows["rejection"], pd.Index(STATUS.values())),
+            "replica": rows["replica"],
+            "prefix_hit_tokens": rows["hit_tokens"],
+            "preemptions": rows["preemptions"],
+        }
+        if self.workload.concurrency or self.workload.turns:  # Then the run decides when to send.
+            columns["ready_s"] = self.workload.arrival_s
+        return pd.DataFrame(columns | optional_columns(self.workload), copy=False)
+
+    @cached_property
+    def replicas(self) -> pd.DataFrame:
+        """A row for each replica of each pool."""
+        return replica_frame(self.cluster, self.workload, self.records, self.duration_s)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The counts, rates and latencies of a `vllm bench serve` result. None where undefined."""
+        rows, served = self.records.requests, self.served
+        completed = int(served.sum())
+        inputs = int(self.workload.input_tokens.sum(where=served))
+        outputs = int(self.workload.output_tokens.sum(where=served))
+        per_s = 1 / self.duration_s if completed else 0.0
+        gaps_s, gap_counts = token_gaps(self.cluster, self.workload, self.records)
+        latencies = {
+            "ttft": statistics(self.latencies.ttft_ms),
+            "tpot": statistics(self.latencies.tpot_ms),
+            "itl": statistics(gaps_s * 1e3, gap_counts),
+            "e2el": statistics(self.latencies.e2e_ms),
+        }
+        return {
+            "completed": completed,
+            "failed": len(rows) - completed,
+            "duration": self.duration_s,
+            "total_input_tokens": inputs,
+            "total_output_tokens": outputs,
+            "request_throughput": completed * per_s,
+            "output_throughput": outputs * per_s,
+            "total_token_throughput": (inputs + outputs) * per_s,
+            **{
+                f"{statistic}_{name}_ms": values.get(statistic)
+                for name, values in latencies.items()
+                for statistic in ("mean", *PERCENTILES)
+            },
+            "kv_capacity_tokens": self.kv_capacity_tokens,
+            "preemptions": int(rows["preemptions"].sum()),
+            "prefix_hit_tokens": int(rows["hit_tokens"].sum()),
+        }
+
+    @property
+    def kv_capacity_tokens(self) -> int:
+        """Of one replica, over all its attention-DP ranks."""
+        return self.deployment.pools[-1].kv_capacity_tokens

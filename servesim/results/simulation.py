@@ -1,0 +1,83 @@
+"""Runs one deployment under one load."""
+
+import json
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
+from servesim.deployment.spec import DeploymentSpec, resolve
+from servesim.engine import run
+from servesim.errors import InputError
+from servesim.options.server import Server
+from servesim.options.traffic import Traffic
+from servesim.results.bottleneck import Bottleneck, find_bottleneck
+from servesim.results.intervals import intervals
+from servesim.results.metrics import RunMetrics
+from servesim.units import Progress
+from servesim.workload.load import build_trace
+from servesim.workload.requests import Workload
+from servesim.workload.trace import Trace
+
+
+class RunResult(RunMetrics):
+    """A run's figures, how far to trust them, and what held it back."""
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """Where a real server's mean TTFT, mean TPOT and throughput fall, four times in five."""
+        return intervals(self)
+
+    @cached_property
+    def bottleneck(self) -> Bottleneck | None:
+        """The limit for which requests waited longest. None if they hardly waited."""
+        return find_bottleneck(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` writes."""
+        versus = self.versus_measured
+        return self.metrics | {
+            "trace": self.trace.to_dict(),
+            "intervals": {name: list(ends) for name, ends in self.intervals.items()},
+            "rejections": dict(self.rejections),
+            "ttft_split_ms": self.ttft_split_ms,
+            "bottleneck": self.bottleneck and vars(self.bottleneck),
+            "versus_measured": None
+            if versus is None
+            else json.loads(versus.to_json(orient="index")),
+            "timing_sources": self.breakdown.by_source,
+            "time_by_op": self.breakdown.by_op,
+            "memory_bytes": vars(self.memory) | {"unused": self.memory.unused},
+            "settings": self.deployment.settings(),
+            "replicas": self.replicas.to_dict("records"),
+        }
+
+
+def simulate(
+    server: Server | DeploymentSpec | Deployment,
+    traffic: Traffic | Trace | Workload,
+    *,
+    router: MakeRouter | None = None,
+    scheduler: MakeScheduler | None = None,
+    measure: bool = False,
+    progress: Progress | None = None,
+) -> RunResult:
+    """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones.
+
+    With `measure`, the kernels that the run needs are first timed on this machine's device.
+    """
+    source = resolve(server) if isinstance(server, Server) else server
+    given = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
+    trace = given if isinstance(given, Trace) else Trace(given, "Workload")
+    workload = trace.workload.from_zero()
+    if measure:
+        from servesim.deployment.measuring import measured
+
+        if isinstance(source, Deployment):
+            raise InputError("A Deployment already has its timings. To measure, give its Server.")
+        source = measured(source, workload, progress)
+    deployment = source if isinstance(source, Deployment) else Deployment(source)
+    cluster = deployment.cluster(router, scheduler)
+    report = (lambda done: progress(done, len(workload))) if progress else None
+    records = run(cluster, workload, progress=report)
+    return RunResult(deployment, cluster, replace(trace, workload=workload), records)

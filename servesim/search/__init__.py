@@ -1,0 +1,1 @@
+"""Finds the best deployment for a load."""
