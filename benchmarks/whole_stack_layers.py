@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from servesim.measure.bench import Bench, serve
+from servesim.measure.harness import Harness, serve
 from servesim.measure.runner import PROBLEMS, runners_for
-from servesim.measure.stopwatch import samples_s
 from servesim.measure.tensors import noise, weights
+from servesim.measure.timing import samples_s
 from servesim.measure.torch_runners.pointwise import add_norm, draw, rotate, silu_and_mul
 from servesim.model import attention, feedforward
 from servesim.model.spec import ModelSpec
@@ -21,7 +21,7 @@ ROUNDS = 5
 Layer = Callable[[Tensor], Tensor]
 
 
-class StackBench(Bench):
+class StackHarness(Harness):
     def replay_s(self, calls: list[tuple[Op, str, int]]) -> float:
         """`calls` holds each op with its kernel and the number of layers that run it."""
         layers = max(count for _, _, count in calls)
@@ -32,7 +32,7 @@ class StackBench(Bench):
     def forward_s(self, model: ModelSpec, requests: int, new: int, context: int) -> float:
         cpu, (mixer, feed) = self.where, model.blocks
         assert isinstance(mixer, attention.Gqa)
-        assert isinstance(feed, feedforward.Mlp | feedforward.Moe)
+        assert isinstance(feed, feedforward.Mlp | feedforward.RoutedExperts)
         layers: list[tuple[Tensor, Layer]] = []
         for _ in range(model.layers):
             pair = (
@@ -76,7 +76,7 @@ def _gqa(block: attention.Gqa, hidden: int, requests: int, new: int, context: in
     return layer
 
 
-def _feed(block: feedforward.Mlp | feedforward.Moe, hidden: int, tokens: int) -> Layer:
+def _feed(block: feedforward.Mlp | feedforward.RoutedExperts, hidden: int, tokens: int) -> Layer:
     cpu = torch.device("cpu")
     if isinstance(block, feedforward.Mlp):
         up, down = weights(cpu, 2 * block.width, hidden), weights(cpu, hidden, block.width)
@@ -95,4 +95,4 @@ def _feed(block: feedforward.Mlp | feedforward.Moe, hidden: int, tokens: int) ->
 
 
 if __name__ == "__main__":
-    serve(StackBench)
+    serve(StackHarness)

@@ -19,8 +19,8 @@ from example_ops import EXAMPLES
 
 from servesim.deployment.measuring import measure
 from servesim.errors import InputError
-from servesim.measure.lab import Lab, OutOfTimeError
-from servesim.measure.records import LOST_IN_NOISE, UNSUPPORTED, Result
+from servesim.measure.profiler import OutOfTimeError, Profiler
+from servesim.measure.records import LOST_IN_NOISE, UNSUPPORTED, KernelResult
 from servesim.ops import Op
 from servesim.options.measuring import Measuring
 
@@ -37,8 +37,10 @@ def kernels(arguments: argparse.Namespace) -> bool:
         todo.put(op)
 
     def work(_job: int) -> list[str]:
-        with Lab(arguments.device) as lab:
-            return [each for op in iter(todo.get, None) for each in _verdicts(lab, op, deadline)]
+        with Profiler(arguments.device) as profiler:
+            return [
+                each for op in iter(todo.get, None) for each in _verdicts(profiler, op, deadline)
+            ]
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for found in pool.map(work, range(arguments.jobs)):
@@ -47,10 +49,10 @@ def kernels(arguments: argparse.Namespace) -> bool:
     return verdicts["passed"] > 0 == verdicts["FAILED"]
 
 
-def _verdicts(lab: Lab, op: Op, deadline: float) -> list[str]:
+def _verdicts(profiler: Profiler, op: Op, deadline: float) -> list[str]:
     verdicts = []
     try:
-        for result in lab.run(op, deadline):
+        for result in profiler.run(op, deadline):
             verdicts.append(_verdict(result))
             print(f"{verdicts[-1]:<8}{op}: {result.kernel} {result.failure}".strip(), flush=True)
     except OutOfTimeError:
@@ -59,7 +61,7 @@ def _verdicts(lab: Lab, op: Op, deadline: float) -> list[str]:
     return verdicts
 
 
-def _verdict(result: Result) -> str:
+def _verdict(result: KernelResult) -> str:
     if result.failure in ("", LOST_IN_NOISE):
         return "passed"
     return "skipped" if any(sign in result.failure for sign in CANNOT_RUN) else "FAILED"

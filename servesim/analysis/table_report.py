@@ -11,7 +11,7 @@ import pandas as pd
 from servesim.errors import InputError
 from servesim.files.bundled import KERNEL_TABLES
 from servesim.hardware.gpu import Gpu, bundled_gpus
-from servesim.kernels.importers.intake import has_spec, unknown_gpu
+from servesim.kernels.importers.imported_file import has_spec, unknown_gpu
 from servesim.kernels.library import Library
 from servesim.kernels.locking import read_between_writes
 from servesim.kernels.lookup import Lookup
@@ -94,7 +94,7 @@ def score(table: Table, gpu: Gpu) -> pd.DataFrame:
         "shape_error": _errors(table, gpu, np.where(scored, ranks % SHAPE_FOLDS, -1)),
     }
     sample = replace(table, rows=rows.assign(**errors)[scored])
-    return sample.rows.assign(**_yardsticks(sample, gpu))
+    return sample.rows.assign(**_baselines(sample, gpu))
 
 
 def _errors(table: Table, gpu: Gpu, folds: np.ndarray) -> np.ndarray:
@@ -108,7 +108,7 @@ def _errors(table: Table, gpu: Gpu, folds: np.ndarray) -> np.ndarray:
     return np.asarray(predicted_s / table.rows["seconds"].to_numpy() - 1)
 
 
-def _yardsticks(table: Table, gpu: Gpu) -> dict[str, Any]:
+def _baselines(table: Table, gpu: Gpu) -> dict[str, Any]:
     if not has_spec(gpu):
         return {"roofline_s": np.nan, "bundled_s": np.nan, "bundled_source": Source.ESTIMATED}
     ops = list(table.ops())

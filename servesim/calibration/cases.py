@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from servesim.deployment.spec import resolve
 from servesim.files.bundled import TRACES
-from servesim.files.tabular import Table, read_table
+from servesim.files.tabular import InputTable, read_table
 from servesim.options.server import DEFAULT_ENGINE, RELEASE, Server
 from servesim.options.traffic import Traffic
 
@@ -73,13 +73,13 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
     return [Case(*row) for row in zip(*columns, strict=True)]
 
 
-def _measures(table: Table, name: str) -> list[float]:
+def _measures(table: InputTable, name: str) -> list[float]:
     values = table.floats(name, blank=nan)
     table.check(name, values <= 0, "should be above 0, or blank")
     return list(values.tolist())
 
 
-def _servers(table: Table) -> Iterator[dict[str, Any]]:
+def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
     columns = {
         spec.name: _cells(table, name, spec.type)
         for spec in fields(Server)
@@ -94,7 +94,7 @@ def _servers(table: Table) -> Iterator[dict[str, Any]]:
         yield cells
 
 
-def _cells(table: Table, name: str, kind: Any) -> list[Any]:
+def _cells(table: InputTable, name: str, kind: Any) -> list[Any]:
     """None where a cell is blank."""
     texts, kinds = (
         table.texts(name, blank=None if name in _REQUIRED else ""),
@@ -110,7 +110,7 @@ def _cells(table: Table, name: str, kind: Any) -> list[Any]:
     return [value if text else None for text, value in zip(texts, values, strict=True)]
 
 
-def _traffics(table: Table) -> Iterator[dict[str, Any]]:
+def _traffics(table: InputTable) -> Iterator[dict[str, Any]]:
     names = (*_REQUIRED[3:], "concurrency", "num_requests")
     for row in zip(*(table.integers(name, low=1).tolist() for name in names), strict=True):
         yield {

@@ -10,7 +10,7 @@ from servesim.reports.text import console, figure
 from servesim.units import Progress
 
 if TYPE_CHECKING:
-    from servesim.measure.campaign import Outcome
+    from servesim.measure.sweep import SweepOutcome
 
 _LOG_EVERY_S = 10
 
@@ -29,16 +29,16 @@ def measure(options: Measuring) -> None:
 def _print_plan(options: Measuring) -> None:
     from servesim.deployment.measuring import planned
 
-    gpu, spans = planned(options)
+    gpu, ranges = planned(options)
     if options.testlist:
-        total = f"{len(spans)} cases."
+        total = f"{len(ranges)} cases."
     else:
-        loads = sum(len(span.points({}, gpu)) for span in spans)
+        loads = sum(len(load_range.points({}, gpu)) for load_range in ranges)
         total = (
-            f"{len(spans)} shapes on {gpu.name}, at {loads} loads to begin with, "
+            f"{len(ranges)} shapes on {gpu.name}, at {loads} loads to begin with, "
             "and more where interpolation does badly."
         )
-    console().print("\n".join([*map(str, spans), total]), soft_wrap=True)
+    console().print("\n".join([*map(str, ranges), total]), soft_wrap=True)
 
 
 def _log_lines() -> Progress:
@@ -54,7 +54,7 @@ def _log_lines() -> Progress:
     return progress
 
 
-def _print_outcome(outcome: "Outcome") -> None:
+def _print_outcome(outcome: "SweepOutcome") -> None:
     lines = []
     for row in outcome.shapes.to_dict("records"):
         lines.append(row["shape"])

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from servesim.hardware.gpu import Gpu
-    from servesim.kernels.importers.intake import Intake
+    from servesim.kernels.importers.imported_file import ImportedFile
 
 _MAX_NOTES = 50
 _COVERAGE = {
@@ -41,8 +41,8 @@ def import_files(
 ) -> None:
     from servesim.kernels.importers.files import import_timings
 
-    for intake in import_timings(files, output, _gpu(gpu)):
-        _print_intake(intake)
+    for imported in import_timings(files, output, _gpu(gpu)):
+        _print_imported(imported)
     console().print(f"Simulate from them with --tables {output}", soft_wrap=True)
 
 
@@ -106,27 +106,27 @@ def _print_table(title: str, frame: "pd.DataFrame", columns: dict[str, str]) -> 
     console().print(table)
 
 
-def _print_intake(intake: "Intake") -> None:
-    gpus = ", ".join(sorted({table.gpu for table in intake.tables}))
-    ops = ", ".join(sorted({table.op.table for table in intake.tables}))
-    rows = f"{intake.cases:,} cases, {{:,}} results" if intake.cases else "{:,} rows"
+def _print_imported(imported: "ImportedFile") -> None:
+    gpus = ", ".join(sorted({table.gpu for table in imported.tables}))
+    ops = ", ".join(sorted({table.op.table for table in imported.tables}))
+    rows = f"{imported.cases:,} cases, {{:,}} results" if imported.cases else "{:,} rows"
     lines = [
-        f"{intake.path}: {intake.kind}, {rows.format(intake.rows)}",
-        f"  kept    {intake.kept:>7,}" + (f"  for {gpus}: {ops}" if gpus else ""),
+        f"{imported.path}: {imported.kind}, {rows.format(imported.rows)}",
+        f"  kept    {imported.kept:>7,}" + (f"  for {gpus}: {ops}" if gpus else ""),
     ]
-    if intake.eager:
+    if imported.eager:
         lines.append(
-            f"  eager   {intake.eager:>7,}  of those were timed outside a CUDA graph, "
+            f"  eager   {imported.eager:>7,}  of those were timed outside a CUDA graph, "
             "so a simulation takes the launch out of them"
         )
     for verdict, reasons in (
-        ("dropped", intake.ledger.dropped),
-        ("suspect", intake.ledger.suspect),
+        ("dropped", imported.ledger.dropped),
+        ("suspect", imported.ledger.suspect),
     ):
         lines += [f"  {verdict} {count:>7,}  {reason}" for reason, count in reasons.most_common()]
-    lines += [f"  {note}" for note in intake.notes[:_MAX_NOTES]]
-    if len(intake.notes) > _MAX_NOTES:
-        lines.append(f"  And {len(intake.notes) - _MAX_NOTES:,} more such notes.")
+    lines += [f"  {note}" for note in imported.notes[:_MAX_NOTES]]
+    if len(imported.notes) > _MAX_NOTES:
+        lines.append(f"  And {len(imported.notes) - _MAX_NOTES:,} more such notes.")
     console().print("\n".join(lines), soft_wrap=True)
 
 

@@ -5,12 +5,12 @@ from functools import partial
 from math import ceil, floor, sqrt
 from typing import TypeVar
 
-from servesim.cost.stage import Call
+from servesim.cost.stage import OpCall
 from servesim.engine.cost import FOREVER, Batch
 from servesim.model.block import AttentionWindow
 from servesim.ops.attention import causal_pairs
 
-Price = Callable[[Iterable[Call]], int]
+Price = Callable[[Iterable[OpCall]], int]
 """The picoseconds that some calls take together."""
 
 Line = tuple[int, int, int]
@@ -59,7 +59,7 @@ class DecodeCurve:
 
     def __init__(
         self,
-        calls: Callable[[int, int], Iterable[Call]],
+        calls: Callable[[int, int], Iterable[OpCall]],
         price: Price,
         acceptance_length: float,
         span: int | None,
@@ -93,7 +93,7 @@ class PrefillCurve:
     def __init__(
         self,
         window: AttentionWindow | None,
-        calls: Callable[[int, int], Iterable[Call]],
+        calls: Callable[[int, int], Iterable[OpCall]],
         price: Price,
     ) -> None:
         self.calls = calls

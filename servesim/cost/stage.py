@@ -12,7 +12,7 @@ from servesim.model.spec import ModelSpec
 from servesim.ops import Op, Quant, Send
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     """An op, and how many times a step runs it."""
 
     block: str
@@ -29,10 +29,10 @@ class Layers(NamedTuple):
     shard: Shard
     count_: float
 
-    def calls(self, ops: Iterable[Op], passes: int = 1) -> Iterator[Call]:
+    def calls(self, ops: Iterable[Op], passes: int = 1) -> Iterator[OpCall]:
         if passes:
             yield from (
-                Call(self.name, op, self.count_ * passes, self.block.side_stream) for op in ops
+                OpCall(self.name, op, self.count_ * passes, self.block.side_stream) for op in ops
             )
 
 
@@ -72,19 +72,19 @@ class Stage:
         has += [self.model.head] if self._is_last else []
         return [Layers(block.type, block, self.shard, 1) for block in has]
 
-    def token_calls(self, tokens: int) -> Iterator[Call]:
+    def token_calls(self, tokens: int) -> Iterator[OpCall]:
         for layers in self.ends[: self.index == 0] + self.body:
             yield from layers.calls(layers.block.ops(tokens, layers.shard))
         if not self._is_last:
             # Each TP rank sends its slice of the hidden state and of the residual.
             size_bytes = 4 * tokens * self.shard.hidden // self.shard.tp
-            yield Call("pipeline", Send(size_bytes, self.shard.stage_gpus * self.stages), 1)
+            yield OpCall("pipeline", Send(size_bytes, self.shard.stage_gpus * self.stages), 1)
 
-    def expert_calls(self, tokens: int) -> Iterator[Call]:
+    def expert_calls(self, tokens: int) -> Iterator[OpCall]:
         for layers in self.body:
             yield from layers.calls(layers.block.expert_ops(tokens, layers.shard))
 
-    def sampling_calls(self, requests: int) -> Iterator[Call]:
+    def sampling_calls(self, requests: int) -> Iterator[OpCall]:
         if not self._is_last:
             return
         head, drafts = self.ends[-1], self.draft_tokens
@@ -101,7 +101,7 @@ class Stage:
 
     def decode_calls(
         self, window: AttentionWindow | None, batch: int, length: int
-    ) -> Iterator[Call]:
+    ) -> Iterator[OpCall]:
         first = [(layers, 1 + self.draft_tokens, 1) for layers in self.body]
         further = [(layers, 1, self.draft_tokens - 1) for layers in self.drafter]
         for layers, queries, passes in first + further:
@@ -112,7 +112,7 @@ class Stage:
 
     def prefill_calls(
         self, window: AttentionWindow | None, batch: int, length: int
-    ) -> Iterator[Call]:
+    ) -> Iterator[OpCall]:
         for layers in self.body:
             if layers.block.attention_window == window:
                 yield from layers.calls(layers.block.prefill_ops(batch, length, layers.shard))

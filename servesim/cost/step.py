@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from servesim.cost.constants import Constants
 from servesim.cost.curves import Curve, DecodeCurve, Line, Memo, PrefillCurve
-from servesim.cost.stage import Call, Stage
+from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
 from servesim.frameworks.graphs import Graphs, Launch
 from servesim.hardware.gpu import Gpu
@@ -196,10 +196,10 @@ class StageCost:
         }
         return {mode: round(n * constants.launch_us * PS_PER_US) for mode, n in launches.items()}
 
-    def _price(self, calls: Iterable[Call]) -> int:
+    def _price(self, calls: Iterable[OpCall]) -> int:
         return round(sum(map(self._seconds, calls)) * PS_PER_S)
 
-    def _seconds(self, call: Call) -> float:
+    def _seconds(self, call: OpCall) -> float:
         constants, seconds = self._constants, self._timer(call.op).seconds
         if call.op.kind is Kind.COLLECTIVE:
             return seconds * call.times
@@ -211,7 +211,7 @@ class StageCost:
             scale *= busy + (1 - busy) * constants.side_stream_share
         return seconds * call.times * scale
 
-    def _items(self, calls: Iterable[Call], compiled_ps: int) -> Iterator[Item]:
+    def _items(self, calls: Iterable[OpCall], compiled_ps: int) -> Iterator[Item]:
         """Between knots the curve is a line, so its value is shared out by each op's own time."""
         priced = [(call, self._seconds(call)) for call in calls]
         total_s = sum(seconds for _, seconds in priced)

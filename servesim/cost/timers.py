@@ -12,7 +12,7 @@ from servesim.kernels.overlay import user_tables, with_user_tables
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.store import table_files, version_of
 from servesim.kernels.timing import Source, Timer, Timing, weakest
-from servesim.measure.logbook import check_cpu_tables
+from servesim.measure.result_store import check_cpu_tables
 from servesim.ops import (
     AllToAll,
     Collective,
@@ -41,8 +41,8 @@ def timer_for(
     other_gpus: tuple[Gpu, ...] = (),
 ) -> Timer:
     """The same arguments give the same timer, so that costs compiled with it are reused."""
-    edition = tuple((file, version_of(file)) for file in table_files(tables))
-    return _timer(gpu, engine, constants, tables, other_gpus, edition)
+    file_versions = tuple((file, version_of(file)) for file in table_files(tables))
+    return _timer(gpu, engine, constants, tables, other_gpus, file_versions)
 
 
 @lru_cache(maxsize=64)
@@ -52,7 +52,7 @@ def _timer(
     constants: Constants,
     tables: tuple[Path, ...],
     other_gpus: tuple[Gpu, ...],
-    _edition: object,
+    _file_versions: object,
 ) -> Timer:
     timer: Timer
     if gpu.sm:

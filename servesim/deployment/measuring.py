@@ -8,7 +8,7 @@ from math import sqrt
 from pathlib import Path
 
 from servesim.cost.memory import plan_memory
-from servesim.cost.stage import Call, Stage, stages_of
+from servesim.cost.stage import OpCall, Stage, stages_of
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import Role
 from servesim.errors import InputError
@@ -16,10 +16,10 @@ from servesim.files.cache import cache_root
 from servesim.frameworks.base import PoolSpec
 from servesim.hardware.gpu import Gpu, load_gpu
 from servesim.kernels.importers.flashinfer_cases import read_testlist
-from servesim.measure.campaign import Campaign, Outcome
-from servesim.measure.lab import Lab
-from servesim.measure.plan import Span
+from servesim.measure.plan import LoadRange
+from servesim.measure.profiler import Profiler
 from servesim.measure.records import Device
+from servesim.measure.sweep import KernelSweep, SweepOutcome
 from servesim.model.block import AttentionWindow
 from servesim.ops import IndexScores, Op, PrefillAttention, SparsePrefill
 from servesim.options.measuring import Measuring
@@ -33,24 +33,26 @@ LONGEST_NEEDED_CALL_S = 10.0
 _log = logging.getLogger(__name__)
 
 
-def measure(options: Measuring, progress: Progress | None = None) -> Outcome:
+def measure(options: Measuring, progress: Progress | None = None) -> SweepOutcome:
     """Time what `options` name and `options.output` lacks, saving there as it goes."""
     if options.dry_run or options.output is None:
         raise InputError("Measuring needs an output folder. For a dry run, call 'planned'.")
     cases = _cases(options.testlist) if options.testlist else []
-    with Lab(_device_kind(options.gpu, options.device), options.kernel_timeout_s) as lab:
-        gpu = lab.gpu(options.gpu)
-        spans = cases or _spans(resolve(options.server(options.gpu or gpu.name)), lab)
-        campaign = Campaign(lab, gpu, options.output, retry_failed=options.retry_failed)
-        return campaign.run(spans, options.time_budget_s, progress)
+    with Profiler(_device_kind(options.gpu, options.device), options.kernel_timeout_s) as profiler:
+        gpu = profiler.gpu(options.gpu)
+        ranges = cases or _ranges(resolve(options.server(options.gpu or gpu.name)), profiler)
+        sweep = KernelSweep(profiler, gpu, options.output, retry_failed=options.retry_failed)
+        return sweep.run(ranges, options.time_budget_s, progress)
 
 
-def planned(options: Measuring) -> tuple[Gpu, list[Span]]:
+def planned(options: Measuring) -> tuple[Gpu, list[LoadRange]]:
     """The shapes that `measure` would time, found without a device."""
     on_cpu = _device_kind(options.gpu, options.device) == "cpu"
     name = options.gpu or ("cpu" if on_cpu else DRY_RUN_GPU)
-    spans = _cases(options.testlist) if options.testlist else _spans(resolve(options.server(name)))
-    return load_gpu(name), spans
+    ranges = (
+        _cases(options.testlist) if options.testlist else _ranges(resolve(options.server(name)))
+    )
+    return load_gpu(name), ranges
 
 
 def measured(
@@ -58,9 +60,11 @@ def measured(
 ) -> DeploymentSpec:
     """`spec` with this device's own timings, of the loads that `workload` can reach."""
     gpu = spec.pools[-1].gpu_source
-    with Lab(_device_kind(gpu)) as lab:
-        campaign = Campaign(lab, lab.gpu(gpu), cache_folder(lab.device), LONGEST_NEEDED_CALL_S)
-        outcome = campaign.run(_spans(spec, lab, workload), progress=progress)
+    with Profiler(_device_kind(gpu)) as profiler:
+        sweep = KernelSweep(
+            profiler, profiler.gpu(gpu), cache_folder(profiler.device), LONGEST_NEEDED_CALL_S
+        )
+        outcome = sweep.run(_ranges(spec, profiler, workload), progress=progress)
     failed = [row for row in outcome.shapes.to_dict("records") if row["failures"]]
     for row in failed:
         if not (row["loads"] or outcome.gpu.sm):
@@ -91,23 +95,23 @@ def _device_kind(gpu: str | None, device: str | None = None) -> str:
     return kind
 
 
-def _cases(testlist: Path) -> list[Span]:
+def _cases(testlist: Path) -> list[LoadRange]:
     cases, skipped = read_testlist(testlist)
     for reason in skipped:
         _log.warning("Skipped in %s, %s.", testlist, reason)
-    return [Span(case.op, case.op, routine=case.routine) for case in cases]
+    return [LoadRange(case.op, case.op, routine=case.routine) for case in cases]
 
 
-def _spans(
-    spec: DeploymentSpec, lab: Lab | None = None, workload: Workload | None = None
-) -> list[Span]:
-    spans: list[Span] = []
+def _ranges(
+    spec: DeploymentSpec, profiler: Profiler | None = None, workload: Workload | None = None
+) -> list[LoadRange]:
+    ranges: list[LoadRange] = []
     for pool in spec.pools:
         pool.check()
-        if lab and pool.role is Role.PREFILL:
-            lab.gpu(pool.gpu_source)
-        spans += _pool_spans(pool if workload is None else _narrowed(pool, workload))
-    return list(dict.fromkeys(spans))
+        if profiler and pool.role is Role.PREFILL:
+            profiler.gpu(pool.gpu_source)
+        ranges += _pool_ranges(pool if workload is None else _narrowed(pool, workload))
+    return list(dict.fromkeys(ranges))
 
 
 def _narrowed(pool: PoolSpec, workload: Workload) -> PoolSpec:
@@ -122,7 +126,7 @@ def _narrowed(pool: PoolSpec, workload: Workload) -> PoolSpec:
     return pool.tuned(**{name: max(2, min(pool.resolved()[name], most[name])) for name in most})
 
 
-def _pool_spans(pool: PoolSpec) -> Iterator[Span]:
+def _pool_ranges(pool: PoolSpec) -> Iterator[LoadRange]:
     """Each shape of op that a step can run, from its smallest load to its largest."""
     stages = stages_of(pool)
     kv_tokens = plan_memory(stages, pool).blocks * pool.block_size
@@ -135,10 +139,10 @@ def _pool_spans(pool: PoolSpec) -> Iterator[Span]:
     for ops in shapes.values():
         axes = list(zip(*(op.point for op in ops), strict=True))
         low, high = ops[0].at(*map(min, axes)), ops[0].at(*map(max, axes))
-        yield Span(low, high, prefill_tokens if _is_prefill(low) else kv_tokens)
+        yield LoadRange(low, high, prefill_tokens if _is_prefill(low) else kv_tokens)
 
 
-def _extreme_calls(pool: PoolSpec, stage: Stage, longest: int) -> Iterator[Call]:
+def _extreme_calls(pool: PoolSpec, stage: Stage, longest: int) -> Iterator[OpCall]:
     budget = pool.token_budget
     windows = [AttentionWindow(), *(layers.block.attention_window for layers in stage.body)]
     for tokens, requests, length in ((1, 1, 1), (budget, min(pool.max_seqs, budget), longest)):

@@ -17,7 +17,7 @@ _GROUPED_BY_COMMAS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _TRUE, _FALSE = r"(?i)^(true|yes|on|1|1\.0)$", r"(?i)^(false|no|off|0|0\.0)$"
 
 
-class Table:
+class InputTable:
     """Columns are found by name, whatever its letter case, spaces and punctuation.
 
     A blank cell is an error unless `blank` says what it stands for. Then the whole column may be

@@ -10,18 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.columns import Table
+from servesim.files.columns import InputTable
 from servesim.files.delimited import CsvFile
 from servesim.files.records import json_records
 from servesim.files.streams import MAX_BYTES, read_start
 
-__all__ = ["Table", "is_json", "read_table"]
+__all__ = ["InputTable", "is_json", "read_table"]
 
 _RECORDS_PER_BATCH = 2_000
 _MAX_KEYS = 1_000
 
 
-def read_table(path: Path, expected: Collection[str] = (), max_bytes: int = MAX_BYTES) -> Table:
+def read_table(
+    path: Path, expected: Collection[str] = (), max_bytes: int = MAX_BYTES
+) -> InputTable:
     """Read a table of at least one row. Its kind is told from its content.
 
     `expected` names some columns that it may have, which tells a CSV header from a title.
@@ -34,7 +36,7 @@ def read_table(path: Path, expected: Collection[str] = (), max_bytes: int = MAX_
         table = _read_parquet(path, max_bytes)
     else:
         file = CsvFile.find(path, expected)
-        table = Table(path, file.read(), file.locate, file.separator)
+        table = InputTable(path, file.read(), file.locate, file.separator)
     if len(table) == 0:
         raise InputError(f"{path} has no rows.")
     return table
@@ -45,16 +47,16 @@ def is_json(path: Path) -> bool:
     return bool(named or re.match(r"(```.*)?[\s\[]*\{", read_start(path)))
 
 
-def _read_parquet(path: Path, max_bytes: int) -> Table:
+def _read_parquet(path: Path, max_bytes: int) -> InputTable:
     from servesim.files.parquet import read_parquet
 
     try:
-        return Table(path, read_parquet(path, max_bytes), lambda row: f"row {row + 1}")
+        return InputTable(path, read_parquet(path, max_bytes), lambda row: f"row {row + 1}")
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"Cannot read {path} as parquet: {error}") from None
 
 
-def _read_json(path: Path) -> Table:
+def _read_json(path: Path) -> InputTable:
     records = json_records(path, numbers_as_text=True)
     names: dict[str, pa.DataType] = {}
     parts, lines = [], []
@@ -69,7 +71,7 @@ def _read_json(path: Path) -> Table:
         raise InputError(f"{path} is empty.")
     line_of = np.concatenate(lines)
     in_array = len(line_of) > 1 and line_of[0] == line_of[-1]
-    return Table(
+    return InputTable(
         path,
         pa.concat_tables(parts, promote_options="default"),
         lambda row: f"record {row + 1}" if in_array else f"line {line_of[row]}",

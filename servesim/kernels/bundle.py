@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from servesim.hardware.gpu import load_gpu
-from servesim.kernels.cleaning import Ledger, clean
+from servesim.kernels.cleaning import RowFaults, clean
 from servesim.kernels.importers.aiconfigurator import convert
 from servesim.kernels.library import Library
 from servesim.kernels.table import Table, axis_columns, shape_columns, write_table
@@ -43,16 +43,16 @@ def build(wheel: Path, folder: Path) -> None:
         origin = " ".join(wheel.name.split("-")[:2]).replace("_", "-")
         for wanted in PASSES:
             for name, system in GPUS.items():
-                gpu, ledger = load_gpu(name), Ledger()
+                gpu, faults = load_gpu(name), RowFaults()
                 parts: dict[type[Op], list[pd.DataFrame]] = defaultdict(list)
                 for engine, source in _sources(archive, system, wanted):
                     timer = Library(gpu, engine, folder, cap=float("inf"))
-                    for table in convert(source, gpu, timer, origin, ledger):
+                    for table in convert(source, gpu, timer, origin, faults):
                         parts[table.op].append(table.rows)
                 for op, frames in parts.items():
-                    table = clean(Table.of(name, op, pd.concat(frames)), gpu, ledger)
+                    table = clean(Table.of(name, op, pd.concat(frames)), gpu, faults)
                     write_table(_fastest_kernels(table), folder, RESOLUTION)
-                print(name, ledger)
+                print(name, faults)
 
 
 def _sources(archive: ZipFile, system: str, wanted: set[str]) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -14,7 +14,7 @@ SPIKE_RATIO = 2
 
 
 @dataclass
-class Ledger:
+class RowFaults:
     """Rows by reason. A suspect row is kept, with its time corrected."""
 
     dropped: Counter[str] = field(default_factory=Counter)
@@ -25,24 +25,24 @@ class Ledger:
         return rows[~faulty]
 
 
-def clean(table: Table, gpu: Gpu, ledger: Ledger) -> Table:
+def clean(table: Table, gpu: Gpu, faults: RowFaults) -> Table:
     """Leave one sound time for each op, engine and kernel."""
     *outer, inner = axis_columns(table.op)
     curve = [*shape_columns(table.op), "engine", "kernel", "eager", *outer]
-    rows = ledger.drop(table.rows, ~(table.rows["seconds"] > 0), "no positive time")
+    rows = faults.drop(table.rows, ~(table.rows["seconds"] > 0), "no positive time")
 
     medians = rows.groupby([*curve, inner], observed=True)["seconds"].transform("median")
     repeats = rows.duplicated([*curve, inner])
-    rows = ledger.drop(rows.assign(seconds=medians), repeats, "a repeat, merged into the median")
+    rows = faults.drop(rows.assign(seconds=medians), repeats, "a repeat, merged into the median")
 
     # More work never takes half the time, so at the start of a curve the next row alone decides.
     seconds = rows.groupby(curve, observed=True)["seconds"]
     neighbours = np.maximum(seconds.shift(1).fillna(0), seconds.shift(-1))
     spikes = rows["seconds"] > SPIKE_RATIO * neighbours
-    rows = ledger.drop(rows, spikes, "a spike, over twice its neighbours")
+    rows = faults.drop(rows, spikes, "a spike, over twice its neighbours")
 
     floor_s = np.array([max(roofline(op, gpu)) for op in replace(table, rows=rows).ops()])
     too_fast = int((rows["seconds"] < floor_s).sum())
-    ledger.suspect += Counter({"faster than the roofline, raised to it": too_fast})
+    faults.suspect += Counter({"faster than the roofline, raised to it": too_fast})
     rows = rows.assign(seconds=np.maximum(rows["seconds"], floor_s))
     return replace(table, rows=rows.reset_index(drop=True))

@@ -24,7 +24,7 @@ class CpuTimer:
     def __init__(self, gpu: Gpu, tables: Iterable[Table]) -> None:
         self._gpu = gpu
         self._lookups = {
-            t.op: (Lookup(t, gpu), Lookup(t, gpu, yardstick=self._work)) for t in tables
+            t.op: (Lookup(t, gpu), Lookup(t, gpu, baseline=self._work)) for t in tables
         }
 
     def __call__(self, op: Op) -> Timing:
@@ -34,12 +34,12 @@ class CpuTimer:
         if not (times and per_work) or times.neighbourhood(op).octaves:
             raise not_measured(self._gpu, f"has no timing of {op}")
         seconds, source, kernel = times.time(op, self._gpu)
-        reading = per_work.neighbourhood(op).surfaces[0][1].read(op.point)
-        if reading.beyond > NEAR_OCTAVES and seconds < LONG_CALL_S:
+        estimate = per_work.neighbourhood(op).surfaces[0][1].read(op.point)
+        if estimate.outside_octaves > NEAR_OCTAVES and seconds < LONG_CALL_S:
             raise not_measured(self._gpu, f"has no timing near the load of {op}")
-        if reading.beyond:
+        if estimate.outside_octaves:
             # Under the spec's nominal peaks, level efficiency would hardly follow the load.
-            seconds = max(seconds, exp(reading.slowdown) * self._work(op))
+            seconds = max(seconds, exp(estimate.log_ratio) * self._work(op))
         return Timing(seconds, source, USER_KERNEL + kernel)
 
     def _work(self, op: Op) -> float:

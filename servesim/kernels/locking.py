@@ -11,7 +11,7 @@ from servesim.files.output import refusing_os_errors
 LOCK_FILE = ".servesim.lock"
 """It stays in the folder. The system releases the lock on it when its holder ends."""
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def writing(folder: Path) -> Iterator[None]:
         yield
 
 
-def read_between_writes(folder: Path, read: Callable[[], Result]) -> Result:
+def read_between_writes(folder: Path, read: Callable[[], T]) -> T:
     """What `read` gives while no one writes `folder`, which may be one GPU's subfolder.
 
     A reader creates no lock file, as the folder may not be its own.

@@ -10,7 +10,7 @@ import numpy as np
 
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.roofline import Roofline, ideal_s, roofline
-from servesim.kernels.surface import Point, Reading, Surface
+from servesim.kernels.surface import Estimate, Point, Surface
 from servesim.kernels.table import Table, axis_columns, ops_of, shape_columns
 from servesim.kernels.timing import Source, Timing, weakest
 from servesim.ops import Op, Quant
@@ -45,10 +45,10 @@ class Lookup:
         gpu: Gpu,
         engine: str = "",
         cap: float = 1.0,
-        yardstick: Callable[[Op], float] | None = None,
+        baseline: Callable[[Op], float] | None = None,
     ) -> None:
-        """`table` was measured on `gpu`. Its surfaces hold ln(time / `yardstick`'s seconds)."""
-        self._yardstick = yardstick
+        """`table` was measured on `gpu`. Its surfaces hold ln(time / `baseline`'s seconds)."""
+        self._baseline = baseline
         failed = table.rows["seconds"].isna()
         self._table = replace(table, rows=table.rows[~failed]) if failed.any() else table
         self._gpu, self._engine, self._cap = gpu, engine, cap
@@ -61,10 +61,10 @@ class Lookup:
     def time(self, op: Op, gpu: Gpu) -> Timing:
         """The time of `op` on `gpu`, which may borrow another GPU's efficiency."""
         near, point = self.neighbourhood(op), op.point
-        readings = [(weight, surface.read(point)) for weight, surface in near.surfaces]
-        slowdown = sum(weight * reading.slowdown for weight, reading in readings)
-        seconds = max(exp(slowdown) * ideal_s(op, gpu), *roofline(op, gpu))
-        nearest = readings[0][1]
+        estimates = [(weight, surface.read(point)) for weight, surface in near.surfaces]
+        log_ratio = sum(weight * estimate.log_ratio for weight, estimate in estimates)
+        seconds = max(exp(log_ratio) * ideal_s(op, gpu), *roofline(op, gpu))
+        nearest = estimates[0][1]
         source = (
             weakest(near.source, nearest.source)
             if gpu is self._gpu or gpu == self._gpu
@@ -129,28 +129,28 @@ class Lookup:
         return [np.asarray(self._columns[name][rows]).tolist() for name in names]
 
     def _build_surface(self, rows: slice) -> Surface:
-        kind, yardstick = self._table.op, self._yardstick
+        kind, baseline = self._table.op, self._baseline
         axes, first = axis_columns(kind), slice(rows.start, rows.start + 1)
         template = next(ops_of(kind, self._cells(first, *axes, *shape_columns(kind))))
         points = zip(*self._cells(rows, *axes), strict=True)
         timings = zip(*self._cells(rows, "seconds", "kernel", "engine"), strict=True)
-        rivals: dict[Point, list[tuple[float, str, str]]] = {}
+        by_point: dict[Point, list[tuple[float, str, str]]] = {}
         for point, row in zip(points, timings, strict=True):
-            rivals.setdefault(point, []).append(row)
+            by_point.setdefault(point, []).append(row)
 
-        def measured(point: Point) -> Reading:
-            fastest_s, fastest, _ = min(rivals[point])
-            own = (row[:2] for row in rivals[point] if row[2] == self._engine)
+        def measured(point: Point) -> Estimate:
+            fastest_s, fastest, _ = min(by_point[point])
+            own = (row[:2] for row in by_point[point] if row[2] == self._engine)
             seconds, kernel = min(own, default=(fastest_s, fastest))
             seconds, kernel = min((seconds, kernel), (fastest_s * self._cap, fastest))
             op = template.at(*point)
-            slowdown = log(seconds / (yardstick(op) if yardstick else ideal_s(op, self._gpu)))
-            return Reading(slowdown, Source.MEASURED, kernel)
+            log_ratio = log(seconds / (baseline(op) if baseline else ideal_s(op, self._gpu)))
+            return Estimate(log_ratio, Source.MEASURED, kernel)
 
         def limits(point: Point) -> Roofline:
             return roofline(template.at(*point), self._gpu)
 
-        return Surface(list(rivals), measured, None if yardstick else limits)
+        return Surface(list(by_point), measured, None if baseline else limits)
 
 
 def _variant_gap(wanted: str, other: str) -> float:

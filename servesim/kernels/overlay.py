@@ -23,20 +23,20 @@ USER_KERNEL = "user: "
 """Starts the kernel name of a timing that the user's tables gave or corrected."""
 
 
-class Trust(NamedTuple):
+class Influence(NamedTuple):
     """How far the user's rows count, in octaves. The less the base knows, the further."""
 
-    between: float
+    exact_octaves: float
     """Up to this far from rows on both sides, the table alone answers."""
-    reach: float
+    fade_octaves: float
     """This far outside the rows, in load and shape, their correction of the base has ended."""
 
 
-OVER_MEASURED_SHAPE = Trust(between=1, reach=3)
-OVER_ESTIMATED_SHAPE = Trust(between=2, reach=6)
-OVER_NO_TABLE = Trust(between=3, reach=24)
+OVER_MEASURED_SHAPE = Influence(exact_octaves=1, fade_octaves=3)
+OVER_ESTIMATED_SHAPE = Influence(exact_octaves=2, fade_octaves=6)
+OVER_NO_TABLE = Influence(exact_octaves=3, fade_octaves=24)
 
-SLACK = 1.5
+MAX_OVERSHOOT = 1.5
 """How far a corrected time may lie outside the base's and the table's own. Without a bound, the
 huge ratio at one faulty row of the base would multiply its sound neighbours."""
 
@@ -54,7 +54,7 @@ def with_user_tables(
 def user_tables(gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = ()) -> list[Table]:
     """The timed rows of `gpu`, in one table for each type of op. Later folders win.
 
-    Each folder must hold tables of `gpu`, or of one of the deployment's other GPUs, `beside`.
+    Each folder must hold tables of `gpu`, or of one of the deployment's `other_gpus`.
     """
     parts: dict[type[Op], list[Table]] = {}
     for folder in folders:
@@ -94,19 +94,19 @@ class Overlay:
     def __init__(self, base: Timer, gpu: Gpu, table: Table) -> None:
         self._base, self._gpu = base, gpu
         self._own = Lookup(table, gpu)
-        self._ratios = Lookup(table, gpu, yardstick=lambda op: base(op).seconds)
-        self._trusts: dict[Shape, Trust] = {}
+        self._ratios = Lookup(table, gpu, baseline=lambda op: base(op).seconds)
+        self._influences: dict[Shape, Influence] = {}
         self._routings: dict[Shape, Routing] = {}
 
     def __call__(self, op: Op) -> Timing:
-        twin = self._best_covered_routing(op) if isinstance(op, Moe) else op
-        timing = self._time(twin)
+        covered = self._best_covered_routing(op) if isinstance(op, Moe) else op
+        timing = self._time(covered)
         if timing is None:
             return self._base(op)
         seconds, source, kernel = timing
-        if twin != op:
-            seconds *= self._base(op).seconds / self._base(twin).seconds
-        if twin != op or kernel.endswith(LAUNCH_REMOVED):
+        if covered != op:
+            seconds *= self._base(op).seconds / self._base(covered).seconds
+        if covered != op or kernel.endswith(LAUNCH_REMOVED):
             source = weakest(source, Source.INTERPOLATED)
         return Timing(max(seconds, *roofline(op, self._gpu)), source, USER_KERNEL + kernel)
 
@@ -119,41 +119,45 @@ class Overlay:
         return replace(op, routing=self._routings[op.shape])
 
     def _time(self, op: Op) -> Timing | None:
-        """None when `op` is out of the table's reach."""
-        own, trust = self._own.time(op, self._gpu), self._trust(op)
-        share = self._own_share(op, trust)
+        """None when `op` is too far from every row of the table."""
+        own, influence = self._own.time(op, self._gpu), self._influence(op)
+        share = self._own_share(op, influence)
         if share == 1:
             return own
         near = self._ratios.neighbourhood(op)
-        correction = influence = 0.0
+        correction = total_weight = 0.0
         for weight, surface in near.surfaces:
             ratio = surface.read(op.point)
-            pull = weight * _fade((near.octaves + ratio.beyond) / trust.reach)
-            correction += pull * ratio.slowdown
-            influence += pull
-        if not influence:
+            faded = weight * _fade((near.octaves + ratio.outside_octaves) / influence.fade_octaves)
+            correction += faded * ratio.log_ratio
+            total_weight += faded
+        if not total_weight:
             return None
         base = self._base(op)
         low_s, high_s = sorted((own.seconds, base.seconds))
-        corrected_s = min(max(base.seconds * exp(correction), low_s / SLACK), high_s * SLACK)
+        corrected_s = min(
+            max(base.seconds * exp(correction), low_s / MAX_OVERSHOOT), high_s * MAX_OVERSHOOT
+        )
         seconds = own.seconds**share * corrected_s ** (1 - share)
         unsupported = own.source == base.source == Source.ESTIMATED
         return Timing(seconds, Source.ESTIMATED if unsupported else Source.INTERPOLATED, own.kernel)
 
-    def _own_share(self, op: Op, trust: Trust) -> float:
+    def _own_share(self, op: Op, influence: Influence) -> float:
         near = self._own.neighbourhood(op)
         if near.octaves:
             return 0.0
-        reading = near.surfaces[0][1].read(op.point)
-        return _fade(reading.beyond) * _fade(reading.between / trust.between - 1)
+        estimate = near.surfaces[0][1].read(op.point)
+        return _fade(estimate.outside_octaves) * _fade(
+            estimate.gap_octaves / influence.exact_octaves - 1
+        )
 
-    def _trust(self, op: Op) -> Trust:
+    def _influence(self, op: Op) -> Influence:
         """Decided once for a shape, so that it cannot jump along the load."""
-        if op.shape not in self._trusts:
-            self._trusts[op.shape] = self._judge_base(op)
-        return self._trusts[op.shape]
+        if op.shape not in self._influences:
+            self._influences[op.shape] = self._judge_base(op)
+        return self._influences[op.shape]
 
-    def _judge_base(self, op: Op) -> Trust:
+    def _judge_base(self, op: Op) -> Influence:
         points = self._own.neighbourhood(op).surfaces[0][1].points
         probes = (op.at(*points[index]) for index in (0, len(points) // 2, -1))
         if any(self._base(probe).source != Source.ESTIMATED for probe in probes):

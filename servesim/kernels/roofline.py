@@ -33,7 +33,7 @@ def roofline(op: Op, gpu: Gpu) -> Roofline:
 
 
 def ideal_s(op: Op, gpu: Gpu) -> float:
-    """The yardstick for efficiency. Counting the launch keeps the ratio smooth for tiny ops."""
+    """The baseline for efficiency. Counting the launch keeps the ratio smooth for tiny ops."""
     return LAUNCH_S + max(roofline(op, gpu))
 
 

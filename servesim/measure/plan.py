@@ -1,4 +1,4 @@
-"""Which loads of a shape to time: a coarse ladder, then more where interpolation does badly."""
+"""Which loads of a shape to time: powers of 4 first, then more where interpolation does badly."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,24 +8,24 @@ from statistics import fmean
 
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.roofline import ideal_s, roofline
-from servesim.kernels.surface import Point, Reading, Surface
+from servesim.kernels.surface import Estimate, Point, Surface
 from servesim.kernels.timing import Source
 from servesim.ops import Kind, Op
 
 Times = Mapping[Point, float]
 """The best seconds at each load of one shape that was tried. NaN where no kernel worked."""
 
-LADDER = [4**power for power in range(32)]
+COARSE_LOADS = [4**power for power in range(32)]
 TOLERANCE = 0.05
 """How far a load's time may lie from what its neighbours predict."""
 FINEST_RATIO = {1: 1.25, 2: 2.0}
 """By an op's number of axes: how close two loads may get."""
 LINEAR_S = 0.05
-"""A call this long has outgrown tiles and fixed costs, so its neighbours need nothing between."""
+"""The time of a call this long is linear in its load, so no loads are added around it."""
 
 
 @dataclass(frozen=True)
-class Span:
+class LoadRange:
     """One shape of op, from its smallest load to its largest."""
 
     low: Op
@@ -36,26 +36,27 @@ class Span:
     """For a case of a test list, the routine that it names."""
 
     def points(self, times: Times, gpu: Gpu) -> list[Point]:
-        """The loads that `times` call for. Timing them may call for more."""
+        """The loads to time, given the `times` so far. Their results may add more loads."""
         timed = {point: seconds for point, seconds in times.items() if not isnan(seconds)}
-        return list(_Picker(self, timed, gpu).points(()))
+        return list(_LoadPicker(self, timed, gpu).points(()))
 
-    def ladder(self, fixed: Point) -> list[int]:
+    def coarse_loads(self, fixed: Point) -> list[int]:
         """The coarse loads on the axis after `fixed`. Round ends let workloads share timings."""
         low, high = self.low.point[len(fixed)], self.high.point[len(fixed)]
         if low == high:
             return [low]
         if fixed and fixed[0] > 1:
-            # This batch also serves the smaller ones, down to the rung below, and their lengths.
-            below = max(rung for rung in LADDER if rung < fixed[0])
+            # This batch also serves the smaller ones, down to the load below, and their lengths.
+            below = max(load for load in COARSE_LOADS if load < fixed[0])
             high = max(low, int(min(high, self.most_tokens / below)))
         low, high = 1 << low.bit_length() - 1, 1 << (high - 1).bit_length()
-        return sorted({low, high, *(rung for rung in LADDER if low < rung < high)})
+        return sorted({low, high, *(load for load in COARSE_LOADS if low < load < high)})
 
     def __str__(self) -> str:
         low, high = vars(self.low), vars(self.high)
-        ranges = (f"{k}={v}" + f"..{high[k]}" * (v != high[k]) for k, v in low.items())
-        return f"{self.routine}: " * bool(self.routine) + " ".join([self.low.table, *ranges])
+        ranges = (f"{k}={v}" if v == high[k] else f"{k}={v}..{high[k]}" for k, v in low.items())
+        text = " ".join([self.low.table, *ranges])
+        return f"{self.routine}: {text}" if self.routine else text
 
 
 def work(op: Op, gpu: Gpu) -> float:
@@ -64,45 +65,45 @@ def work(op: Op, gpu: Gpu) -> float:
 
 def likely_s(op: Op, times: Times, gpu: Gpu) -> float:
     """A guess from the smaller loads that were timed, or 0 if there are none."""
-    below = (p for p, seconds in times.items() if not isnan(seconds) and reaches(op.point, p))
+    below = (p for p, seconds in times.items() if not isnan(seconds) and is_at_least(op.point, p))
     guesses = (times[p] * work(op, gpu) / (work(op.at(*p), gpu) or inf) for p in below)
     return min(guesses, default=0.0)
 
 
-def reaches(point: Point, other: Point) -> bool:
+def is_at_least(point: Point, other: Point) -> bool:
     """Whether `point` is at least `other` on every axis."""
     return all(mine >= theirs for mine, theirs in zip(point, other, strict=True))
 
 
 @dataclass(frozen=True)
-class _Picker:
+class _LoadPicker:
     """Picks from the times alone, so that a run which resumes makes the same choices."""
 
-    span: Span
+    load_range: LoadRange
     times: Times
     gpu: Gpu
 
     def points(self, fixed: Point) -> Iterator[Point]:
-        if len(fixed) == self.span.low.axes:
+        if len(fixed) == self.load_range.low.axes:
             yield fixed
             return
-        rungs = self.span.ladder(fixed)
-        trios = list(zip(rungs, rungs[1:], rungs[2:], strict=False))
-        rough = {trio[1] for trio in trios if self._mispredicted(fixed, *trio)}
-        loads = list(rungs)
-        for low, high in pairwise(rungs):
-            if {low, high} & rough or not trios or self._is_tiled:
+        coarse = self.load_range.coarse_loads(fixed)
+        triples = list(zip(coarse, coarse[1:], coarse[2:], strict=False))
+        rough = {triple[1] for triple in triples if self._mispredicted(fixed, *triple)}
+        loads = list(coarse)
+        for low, high in pairwise(coarse):
+            if {low, high} & rough or not triples or self._is_tiled:
                 loads += self._between(fixed, low, high)
         for load in loads:
             yield from self.points((*fixed, load))
 
     @property
     def _is_tiled(self) -> bool:
-        """A product's time climbs in steps of a tile, which the rungs all fill and so hide."""
-        return self.span.low.kind in (Kind.GEMM, Kind.MOE)
+        """A matmul's time climbs in steps of a tile, which the coarse loads fill and so hide."""
+        return self.load_range.low.kind in (Kind.GEMM, Kind.MOE)
 
     def _between(self, fixed: Point, low: int, high: int) -> Iterator[int]:
-        close = high <= max(low + 1, low * FINEST_RATIO[self.span.low.axes])
+        close = high <= max(low + 1, low * FINEST_RATIO[self.load_range.low.axes])
         if close or self.times.get((*fixed, low), 0) > LINEAR_S:
             return
         off_tile = self._is_tiled and high == 4 * low
@@ -117,14 +118,18 @@ class _Picker:
         sides, targets = self._under((*fixed, low)) + self._under((*fixed, high)), (*fixed, middle)
         if not sides:
             return False
-        surface = Surface(sides, self._reading, lambda p: roofline(self.span.low.at(*p), self.gpu))
-        readings = ((surface.read(p), self._reading(p)) for p in self._under(targets))
-        errors = [abs(a.slowdown - b.slowdown) for a, b in readings if a.source != Source.ESTIMATED]
+        surface = Surface(
+            sides, self._estimate, lambda p: roofline(self.load_range.low.at(*p), self.gpu)
+        )
+        estimates = ((surface.read(p), self._estimate(p)) for p in self._under(targets))
+        errors = [
+            abs(a.log_ratio - b.log_ratio) for a, b in estimates if a.source != Source.ESTIMATED
+        ]
         return bool(errors) and fmean(errors) > TOLERANCE
 
     def _under(self, prefix: Point) -> list[Point]:
         return [point for point in self.times if point[: len(prefix)] == prefix]
 
-    def _reading(self, point: Point) -> Reading:
-        slowdown = log(self.times[point] / ideal_s(self.span.low.at(*point), self.gpu))
-        return Reading(slowdown, Source.MEASURED, "")
+    def _estimate(self, point: Point) -> Estimate:
+        log_ratio = log(self.times[point] / ideal_s(self.load_range.low.at(*point), self.gpu))
+        return Estimate(log_ratio, Source.MEASURED, "")

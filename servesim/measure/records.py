@@ -20,7 +20,7 @@ class Device(NamedTuple):
     libraries: str
 
 
-class Result(NamedTuple):
+class KernelResult(NamedTuple):
     """One kernel's time for one op, or else why it has none."""
 
     op: Op

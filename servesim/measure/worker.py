@@ -14,7 +14,7 @@ from typing import Any
 
 from servesim.measure.records import Device
 
-BENCH = "servesim.measure.bench"
+HARNESS = "servesim.measure.harness"
 START_S = 300.0
 MESSAGE_CHARACTERS = 300
 
@@ -24,9 +24,9 @@ class WorkerError(Exception):
 
 
 class Worker:
-    """One `Bench` for each rank. All get every request, and the first one's answer counts."""
+    """One `Harness` for each rank. All get every request, and the first one's answer counts."""
 
-    def __init__(self, kind: str, ranks: int = 1, module: str = BENCH) -> None:
+    def __init__(self, kind: str, ranks: int = 1, module: str = HARNESS) -> None:
         self._kind, self._ranks, self._module = kind, ranks, module
         self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
 
@@ -58,8 +58,8 @@ class Worker:
 
     def _spawn(self, rank: int) -> None:
         ours, theirs = Pipe()
-        meeting = Path(self._scratch.name, "meeting")
-        arguments = map(str, (theirs.fileno(), self._kind, rank, self._ranks, meeting))
+        rendezvous = Path(self._scratch.name, "rendezvous")
+        arguments = map(str, (theirs.fileno(), self._kind, rank, self._ranks, rendezvous))
         with theirs, self._log(rank).open("wb") as log:
             self._processes[ours] = subprocess.Popen(
                 [sys.executable, "-P", "-m", self._module, *arguments],
@@ -105,7 +105,7 @@ class Worker:
         return Path(self._scratch.name, f"{rank}.log")
 
 
-def follow_parent() -> None:
+def exit_with_parent() -> None:
     """In a worker: end with the parent, compilers included, even if it is killed."""
 
     def watch() -> None:

@@ -40,7 +40,7 @@ class Mlp(_TwoMatrices):
 
 
 class SharedExpert(_TwoMatrices):
-    """It shares the norm and the all-reduce of its `Moe`."""
+    """It shares the norm and the all-reduce of its `RoutedExperts`."""
 
     side_stream = True
 
@@ -51,7 +51,7 @@ class SharedExpert(_TwoMatrices):
         yield Copy(tokens, shard.hidden)  # Adding to the routed experts' output.
 
 
-class Moe(Block):
+class RoutedExperts(Block):
     """Routed experts. They are split `ep` ways, and then by width over the rest of the stage."""
 
     parts = ("experts",)

@@ -9,13 +9,14 @@ from servesim.files.documents import SpecFile
 from servesim.model.attention import Gqa, Indexer, Mla
 from servesim.model.block import MAX_LAYERS, Block
 from servesim.model.ends import DraftInput, Embedding, Head
-from servesim.model.feedforward import Mlp, Moe, SharedExpert
+from servesim.model.feedforward import Mlp, RoutedExperts, SharedExpert
 from servesim.model.recurrent import Recurrent
 from servesim.model.shard import Linear, Shard
 from servesim.ops import Quant
 
 AnyBlock = Annotated[
-    Gqa | Mla | Indexer | Recurrent | Mlp | Moe | SharedExpert, Field(discriminator="type")
+    Gqa | Mla | Indexer | Recurrent | Mlp | RoutedExperts | SharedExpert,
+    Field(discriminator="type"),
 ]
 
 
@@ -52,7 +53,7 @@ class ModelSpec(SpecFile):
 
     @property
     def has_experts(self) -> bool:
-        return any(isinstance(block, Moe) for block in self.blocks)
+        return any(isinstance(block, RoutedExperts) for block in self.blocks)
 
     @property
     def has_state(self) -> bool:
@@ -87,7 +88,7 @@ class ModelSpec(SpecFile):
         idle = (
             block.count * (block.experts - block.top_k) * (2 + block.gated) * block.width
             for block in self.blocks
-            if isinstance(block, Moe)
+            if isinstance(block, RoutedExperts)
         )
         return self.parameters - self.hidden * sum(idle)
 

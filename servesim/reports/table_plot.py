@@ -20,7 +20,7 @@ MAX_TABLES = 40
 
 
 def plot_tables(reports: Sequence[TableReport]) -> "Figure":
-    """A row for each table: its longest curve, then all rows against each yardstick."""
+    """A row for each table: its longest curve, then all rows against each baseline."""
     reports = [report for report in reports if len(report.scores)]
     if not reports:
         raise InputError("There is nothing to plot: every kernel in these tables failed.")
@@ -55,13 +55,13 @@ def _draw_curve(axes: "Axes", report: TableReport) -> None:
     axes.legend(frameon=True)
 
 
-def _draw_ratios(axes: "Axes", rows: pd.DataFrame, yardstick: str) -> None:
-    ratios = rows["seconds"] / rows[f"{yardstick}_s"]
+def _draw_ratios(axes: "Axes", rows: pd.DataFrame, baseline: str) -> None:
+    ratios = rows["seconds"] / rows[f"{baseline}_s"]
     if ratios.isna().all():
-        axes.text(0.5, 0.5, f"No {yardstick} time to compare with", ha="center", color=GREY)
+        axes.text(0.5, 0.5, f"No {baseline} time to compare with", ha="center", color=GREY)
         axes.set_axis_off()
         return
-    estimated = (rows["bundled_source"] == Source.ESTIMATED) & (yardstick == "bundled")
+    estimated = (rows["bundled_source"] == Source.ESTIMATED) & (baseline == "bundled")
     size, alpha = (2, 0.3) if len(rows) > 1000 else (5, 0.8)
     dots: dict[str, Any] = {"ms": size, "alpha": alpha, "mew": 0, "rasterized": True}
     for chosen, color, marker, label in (
@@ -72,8 +72,8 @@ def _draw_ratios(axes: "Axes", rows: pd.DataFrame, yardstick: str) -> None:
             times_us = rows["seconds"][chosen] * 1e6
             axes.plot(times_us, ratios[chosen], marker, color=color, label=label, **dots)
     axes.axhline(1, color=GREY, linestyle=":")
-    axes.set(title=f"All rows against the {yardstick} time", xlabel="Time (µs)")
-    axes.set_ylabel(f"Time ÷ {yardstick} time")
+    axes.set(title=f"All rows against the {baseline} time", xlabel="Time (µs)")
+    axes.set_ylabel(f"Time ÷ {baseline} time")
     _log_axes(axes)
     if estimated.any():
         axes.legend(markerscale=6 / size, frameon=True)

@@ -15,7 +15,7 @@ from pydantic import ConfigDict, Field
 from servesim.errors import InputError
 from servesim.files.documents import Spec, validated
 from servesim.files.records import json_records
-from servesim.files.tabular import Table, is_json
+from servesim.files.tabular import InputTable, is_json
 from servesim.options.base import MAX_TOKENS
 from servesim.workload.arrivals import at_rate
 from servesim.workload.requests import Floats, Ints, Workload
@@ -81,7 +81,7 @@ def read_vllm_result(path: Path, document: Mapping[str, Any]) -> Trace:
     return _trace(path, "vllm bench serve", workload, ttft_s, ttft_s + decode_s, result.errors)
 
 
-def read_aiperf(table: Table) -> Trace:
+def read_aiperf(table: InputTable) -> Trace:
     """`profile_export.jsonl`. It does not name its concurrency, so its start times are replayed."""
     starts_ns = table.integers("metadata.request_start_ns", low=0)
     errors = table.texts("error.message", blank="")
@@ -102,7 +102,7 @@ def read_aiperf(table: Table) -> Trace:
     return trace.take(timed[np.argsort(starts_ns[timed], kind="stable")])
 
 
-def _aiperf_tokens(table: Table, metric: str, served: NDArray[np.bool_]) -> Ints:
+def _aiperf_tokens(table: InputTable, metric: str, served: NDArray[np.bool_]) -> Ints:
     name = f"metrics.{metric}.value"
     if name not in table and served.any():
         raise table.missing(name)
@@ -111,7 +111,7 @@ def _aiperf_tokens(table: Table, metric: str, served: NDArray[np.bool_]) -> Ints
     return np.nan_to_num(values).astype(np.int64)
 
 
-def _aiperf_seconds(table: Table, metric: str) -> Floats:
+def _aiperf_seconds(table: InputTable, metric: str) -> Floats:
     name = f"metrics.{metric}.unit"
     units = table.texts(name, blank="ms")
     table.check(name, np.array([unit not in PER_SECOND for unit in units]), "is not a unit of time")

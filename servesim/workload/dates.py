@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from servesim.errors import InputError
-from servesim.files.columns import Table, matches
+from servesim.files.columns import InputTable, matches
 from servesim.workload.cells import CUT_BY_SPREADSHEET, has_ties
 from servesim.workload.requests import Ints
 
@@ -34,15 +34,15 @@ _REWRITES = {
 }
 
 
-def holds_dates(table: Table, name: str) -> bool:
+def holds_dates(table: InputTable, name: str) -> bool:
     return bool(re.search(_DATE, table.cell(0, name)))
 
 
-def needs_day_order(table: Table, name: str) -> bool:
+def needs_day_order(table: InputTable, name: str) -> bool:
     return bool(re.match(_DAY_AND_MONTH, table.cell(0, name).lstrip("[")))
 
 
-def dates_ns(table: Table, name: str, day_first: bool | None = None) -> tuple[Ints, str]:
+def dates_ns(table: InputTable, name: str, day_first: bool | None = None) -> tuple[Ints, str]:
     """Nanoseconds since 1970, and what the cells were taken for. Without a zone, that is UTC."""
     # A spreadsheet saves a date and time as minutes and seconds, 30:15.2, or as 1/31/2024 10:30.
     first = table.cell(0, name)
@@ -62,7 +62,7 @@ def dates_ns(table: Table, name: str, day_first: bool | None = None) -> tuple[In
     return _unwrapped(table, name, times, year_ns, "year"), "as dates without a year"
 
 
-def _unwrapped(table: Table, name: str, times: Ints, period: int, lacking: str) -> Ints:
+def _unwrapped(table: InputTable, name: str, times: Ints, period: int, lacking: str) -> Ints:
     """Times that start over each day or year, which only the order of the rows can show."""
     steps, slack = np.diff(times, prepend=times[0]), period // 24
     if (steps >= 0).all():
@@ -75,7 +75,7 @@ def _unwrapped(table: Table, name: str, times: Ints, period: int, lacking: str) 
     return times + period * np.cumsum((steps < -slack).astype(np.int64) - (steps > period - slack))
 
 
-def _instants_ns(table: Table, name: str, day_first: bool | None) -> Ints:
+def _instants_ns(table: InputTable, name: str, day_first: bool | None) -> Ints:
     for zone in (None, "UTC") if "-" in table.cell(0, name) else ():
         if (instants := table.cast(name, pa.timestamp("ns", zone))) is not None:
             return instants

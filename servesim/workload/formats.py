@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.tabular import Table, read_table
+from servesim.files.tabular import InputTable, read_table
 from servesim.options.base import MAX_TOKENS, flag
 from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
@@ -63,7 +63,7 @@ def _refuse_file_flags(traffic: Traffic) -> None:
     traffic.refuse(*flags, because="to a benchmark result")
 
 
-def _read_requests(table: Table, traffic: Traffic) -> Trace:
+def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
     columns = (
         _length_column(table, traffic, "input_column", _INPUT_COLUMNS),
         _length_column(table, traffic, "output_column", _OUTPUT_COLUMNS),
@@ -86,7 +86,7 @@ def _read_requests(table: Table, traffic: Traffic) -> Trace:
     )
 
 
-def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:
+def _length_column(table: InputTable, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:
     given: str | None = getattr(traffic, option)
     if (name := table.find([given] if given else known)) is None:
         what = given or f"of {option.removesuffix('_column')} tokens"
@@ -94,7 +94,7 @@ def _length_column(table: Table, traffic: Traffic, option: str, known: tuple[str
     return name
 
 
-def _refuse_totals(table: Table, inputs: Ints, outputs: Ints) -> None:
+def _refuse_totals(table: InputTable, inputs: Ints, outputs: Ints) -> None:
     """In a very short trace the last row may be such a sum by chance, so there it needs a label."""
     last = len(table) - 1
     if not all(0 < tokens[last] == tokens[:last].sum() for tokens in (inputs, outputs)):
@@ -103,7 +103,7 @@ def _refuse_totals(table: Table, inputs: Ints, outputs: Ints) -> None:
         raise InputError(f"{table.where(last)} holds the totals of the rows above it. Remove it.")
 
 
-def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | None) -> str:
+def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes | None) -> str:
     """Mooncake and Bailian share their keys but not their unit of time, so a doubt is a `table`."""
     if columns != ("input_length", "output_length") or "timestamp" not in table:
         return _LENGTH_COLUMNS.get(columns, "table")
@@ -117,11 +117,11 @@ def _format_name(table: Table, columns: tuple[str, str], prefixes: Prefixes | No
     return "Qwen Bailian" if table.cast("timestamp", pa.int64()) is None else "table"
 
 
-def _has_clients(table: Table) -> bool:
+def _has_clients(table: InputTable) -> bool:
     return "concurrency" in table and "arrival_s" in table
 
 
-def _read_turns(table: Table, arrival_s: Floats) -> Turns | None:
+def _read_turns(table: InputTable, arrival_s: Floats) -> Turns | None:
     """Rows of one `chat` follow each other, in time order. A row without a chat stands alone."""
     if "think_s" not in table:
         return None

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from servesim.errors import InputError
 from servesim.files.columns import matches, to_numpy
-from servesim.files.tabular import Table
+from servesim.files.tabular import InputTable
 from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import Traffic
 from servesim.workload.cells import check_ids, constant
@@ -17,7 +17,9 @@ MOONCAKE_TOKENS_PER_ID = 512
 BAILIAN_TOKENS_PER_ID = 16
 
 
-def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -> Prefixes | None:
+def read_prefixes(
+    table: InputTable, traffic: Traffic, inputs: Ints, outputs: Ints
+) -> Prefixes | None:
     """From `hash_ids`, which cover a prompt, or `prefix_ids`, which go on into its reply."""
     name = table.find(("prefix_ids", "hash_ids"))
     if name is None:
@@ -39,7 +41,7 @@ def read_prefixes(table: Table, traffic: Traffic, inputs: Ints, outputs: Ints) -
     return chain(contents, whole_blocks, size)
 
 
-def _split(table: Table, name: str) -> tuple[Ints, Ints]:
+def _split(table: InputTable, name: str) -> tuple[Ints, Ints]:
     """All the ids in one array, and how many each row has."""
     cells = table.strings(name, optional=True)
     check_ids(table, name, cells)
@@ -61,7 +63,7 @@ def _as_integers(words: pa.ChunkedArray) -> Ints:
         return to_numpy(pa.chunked_array(c.indices for c in words.dictionary_encode().chunks))
 
 
-def _tokens_per_id(table: Table, counts: Ints, covered: Ints) -> int:
+def _tokens_per_id(table: InputTable, counts: Ints, covered: Ints) -> int:
     if "tokens_per_id" in table:
         return constant(table, "tokens_per_id", MAX_TOKENS)
     fitting = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servesim.errors import InputError
-from servesim.files.tabular import Table
+from servesim.files.tabular import InputTable
 from servesim.options.traffic import Traffic
 from servesim.workload.cells import CUT_BY_SPREADSHEET, has_ties
 from servesim.workload.dates import dates_ns, holds_dates, needs_day_order
@@ -33,7 +33,7 @@ _UNIT_IN_NAME = {
 _RECENT_EPOCH_S = (1.42e9, 2.53e9)
 
 
-def time_column(table: Table, traffic: Traffic) -> str | None:
+def time_column(table: InputTable, traffic: Traffic) -> str | None:
     """The column of arrival times, or None for a trace of lengths only."""
     if (name := traffic.time_column) is not None:
         if name not in table and name.lower() != "none":
@@ -53,7 +53,7 @@ def time_column(table: Table, traffic: Traffic) -> str | None:
 
 
 def arrival_seconds(
-    table: Table, name: str, traffic: Traffic, known_unit: str | None
+    table: InputTable, name: str, traffic: Traffic, known_unit: str | None
 ) -> tuple[Floats, str]:
     """Seconds from the earliest row, and what the cells were taken for, as in `in ms`.
 
@@ -80,7 +80,7 @@ def arrival_seconds(
     return np.asarray(times * 86_400.0 if unit == "days" else times / PER_SECOND[unit]), taken
 
 
-def _check_digits(table: Table, name: str, times: NDArray[Any], per_second: int) -> None:
+def _check_digits(table: InputTable, name: str, times: NDArray[Any], per_second: int) -> None:
     """A spreadsheet saves 1700158546680 as 1.70016E+12, and later perhaps as 1700160000000."""
     since_1970 = times.min() / per_second > _RECENT_EPOCH_S[0]
     last = int(times.argmax())
@@ -93,7 +93,9 @@ def _check_digits(table: Table, name: str, times: NDArray[Any], per_second: int)
         table.check(name, np.arange(len(times)) == last, CUT_BY_SPREADSHEET)
 
 
-def _evident_unit(table: Table, name: str, earliest: float, known_unit: str | None) -> str | None:
+def _evident_unit(
+    table: InputTable, name: str, earliest: float, known_unit: str | None
+) -> str | None:
     for unit, spellings in _UNIT_IN_NAME.items():
         if re.search(rf"[\W_]({spellings})\W*$", table.spelling(name).lower()):
             return unit

@@ -100,12 +100,12 @@ def reshape(trace: Trace, traffic: Traffic) -> Trace:
 def select(trace: Trace, traffic: Traffic) -> Trace:
     """Apply the time window, `head`, repeats and the request limit, in turn."""
     trace = head(window(trace, traffic.start_s, traffic.end_s), traffic.head)
-    laps = traffic.repeat
+    repeats = traffic.repeat
     if traffic.num_requests:
-        laps = min(laps, ceil(traffic.num_requests / len(trace.workload)))
-    elif laps * len(trace.workload) > MAX_REQUESTS:
+        repeats = min(repeats, ceil(traffic.num_requests / len(trace.workload)))
+    elif repeats * len(trace.workload) > MAX_REQUESTS:
         raise InputError(f"That is over the limit of {MAX_REQUESTS:,} requests. Lower --repeat.")
-    return head(_with_workload(trace, looped(trace.workload, laps)), traffic.num_requests)
+    return head(_with_workload(trace, looped(trace.workload, repeats)), traffic.num_requests)
 
 
 def window(trace: Trace, start_s: float | None, end_s: float | None) -> Trace:
@@ -127,23 +127,23 @@ def head(trace: Trace, count: int | None) -> Trace:
     return trace.take(np.arange(count)) if count and count < len(trace.workload) else trace
 
 
-def looped(workload: Workload, laps: int) -> Workload:
-    """Laps share no prefix, since a second lap of the same prompts would all be cache hits."""
-    if laps == 1:
+def looped(workload: Workload, repeats: int) -> Workload:
+    """Repeats share no prefix, since sending the same prompts again would give only cache hits."""
+    if repeats == 1:
         return workload
     rate = workload.request_rate or np.inf  # Requests that have no times get none.
     count, prefixes, turns = len(workload), workload.prefixes, workload.turns
-    lap = np.arange(laps)[:, None]
+    repeat = np.arange(repeats)[:, None]
     if prefixes:
-        ids, counts = prefixes.ids + lap * len(prefixes.ids), np.diff(prefixes.offsets)
-        prefixes = numbered(ids.ravel(), np.tile(counts, laps), prefixes.tokens_per_id)
+        ids, counts = prefixes.ids + repeat * len(prefixes.ids), np.diff(prefixes.offsets)
+        prefixes = numbered(ids.ravel(), np.tile(counts, repeats), prefixes.tokens_per_id)
     if turns:
-        previous = np.where(turns.previous < 0, -1, turns.previous + lap * count)
-        turns = Turns(previous.ravel(), np.tile(turns.think_s, laps))
+        previous = np.where(turns.previous < 0, -1, turns.previous + repeat * count)
+        turns = Turns(previous.ravel(), np.tile(turns.think_s, repeats))
     return Workload(
-        (workload.arrival_s + lap * count / rate).ravel(),
-        np.tile(workload.input_tokens, laps),
-        np.tile(workload.output_tokens, laps),
+        (workload.arrival_s + repeat * count / rate).ravel(),
+        np.tile(workload.input_tokens, repeats),
+        np.tile(workload.output_tokens, repeats),
         concurrency=workload.concurrency,
         prefixes=prefixes,
         turns=turns,

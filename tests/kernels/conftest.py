@@ -22,9 +22,9 @@ def read(saved):
     """Import text, and check that each row is accounted for."""
 
     def read_text(text, gpu=None, name="timings.txt"):
-        intake = read_timings(saved(text, name), gpu)
-        assert intake.rows == intake.kept + intake.ledger.dropped.total()
-        return intake
+        imported = read_timings(saved(text, name), gpu)
+        assert imported.rows == imported.kept + imported.ledger.dropped.total()
+        return imported
 
     return read_text
 

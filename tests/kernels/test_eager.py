@@ -83,8 +83,8 @@ def test_a_launch_does_not_slow_a_graphed_step_but_a_slow_link_does(saved, tmp_p
 def test_a_short_eager_flashinfer_row_leaves_the_bundled_time(saved, tmp_path):
     sizes = {"m": 4, "n": 1024, "k": 7168}
     log = log_case("mm_fp4", 2 * 4 * 1024 * 7168, {"cudnn": 0.08}, no_cuda_graph=True, **sizes)
-    (intake,) = import_timings([saved(log)], tmp_path)
-    (op,), base = intake.tables[0].ops(), Library(B200)
+    (imported,) = import_timings([saved(log)], tmp_path)
+    (op,), base = imported.tables[0].ops(), Library(B200)
     timing = with_user_tables(base, B200, [tmp_path])(op)
     assert (timing.seconds, timing.source) == (pytest.approx(base(op).seconds), Source.INTERPOLATED)
 

@@ -6,7 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from servesim.errors import InputError
-from servesim.kernels.importers.flashinfer_cases import Case, arguments_of, op_of, read_testlist
+from servesim.kernels.importers.flashinfer_cases import (
+    ListedCase,
+    arguments_of,
+    op_of,
+    read_testlist,
+)
 from servesim.ops import (
     BatchedGemm,
     DecodeAttention,
@@ -61,10 +66,10 @@ def close_to(times):
     ids=["clean", "windows", "pasted", "enum"],
 )
 def test_a_log_gives_unrounded_times_of_one_ranks_ops(read, text):
-    intake = read(text)
-    assert (intake.cases, intake.rows, intake.kept, intake.notes) == (4, 8, 7, [])
-    assert {table.gpu for table in intake.tables} == {"b200"}
-    assert times_of(*intake.tables) == close_to(LOG_TIMES)
+    imported = read(text)
+    assert (imported.cases, imported.rows, imported.kept, imported.notes) == (4, 8, 7, [])
+    assert {table.gpu for table in imported.tables} == {"b200"}
+    assert times_of(*imported.tables) == close_to(LOG_TIMES)
 
 
 @settings(max_examples=60)
@@ -72,17 +77,17 @@ def test_a_log_gives_unrounded_times_of_one_ranks_ops(read, text):
 def test_a_truncated_log_gives_exactly_its_complete_cases(read, length):
     text = LOG[:length]
     whole = [case for case in LOG_CASES if case.rstrip() in text]
-    intake = read(text)
+    imported = read(text)
     results = sum(case.count("[PERF]") for case in whole)
-    assert times_of(*intake.tables) == close_to(dict(list(LOG_TIMES.items())[:results]))
+    assert times_of(*imported.tables) == close_to(dict(list(LOG_TIMES.items())[:results]))
     if "Namespace(r" in text[len("".join(whole)) :]:
-        assert f"case at line {''.join(whole).count(chr(10)) + 1}" in intake.notes[0]
+        assert f"case at line {''.join(whole).count(chr(10)) + 1}" in imported.notes[0]
 
 
 def test_results_never_go_to_the_case_before_theirs(read):
-    intake = read(LOG_CASES[2] + LOG_CASES[3].partition("\n")[2])
-    assert [op for op, _ in times_of(*intake.tables)] == [MOE]
-    assert "-vv" in intake.notes[0]
+    imported = read(LOG_CASES[2] + LOG_CASES[3].partition("\n")[2])
+    assert [op for op, _ in times_of(*imported.tables)] == [MOE]
+    assert "-vv" in imported.notes[0]
 
 
 def test_random_lengths_that_are_not_printed_follow_from_the_flops(read):
@@ -91,9 +96,9 @@ def test_random_lengths_that_are_not_printed_follow_from_the_flops(read):
 
 
 def test_tflops_that_contradict_the_time_are_not_trusted(read):
-    intake = read(log_case("mm_fp4", 9e9, {"cudnn": 0.0127}, m=4, n=1024, k=7168))
-    assert list(times_of(*intake.tables).values()) == pytest.approx([13e-6])
-    assert intake.ledger.suspect.total() == 1
+    imported = read(log_case("mm_fp4", 9e9, {"cudnn": 0.0127}, m=4, n=1024, k=7168))
+    assert list(times_of(*imported.tables).values()) == pytest.approx([13e-6])
+    assert imported.ledger.suspect.total() == 1
 
 
 @pytest.mark.parametrize(
@@ -105,11 +110,11 @@ def test_tflops_that_contradict_the_time_are_not_trusted(read):
     ],
 )
 def test_the_csv_gives_the_same_ops_as_the_log(read, text):
-    intake = read(text, B200)
-    times = times_of(*intake.tables)
-    assert (intake.rows, len(times)) == (3, 2)
+    imported = read(text, B200)
+    times = times_of(*imported.tables)
+    assert (imported.rows, len(times)) == (3, 2)
     assert times == close_to({key: LOG_TIMES[key] for key in times})
-    assert "rmsnorm" in next(iter(intake.ledger.dropped))
+    assert "rmsnorm" in next(iter(imported.ledger.dropped))
 
 
 def test_the_csv_needs_a_gpu_and_names_a_bad_cell(read):
@@ -120,8 +125,8 @@ def test_the_csv_needs_a_gpu_and_names_a_bad_cell(read):
 
 
 def test_a_cut_off_csv_row_is_named(read):
-    intake = read(FLASHINFER_CSV.partition(",fp8")[0], B200)
-    assert (intake.kept, intake.notes) == (1, ["Left out line 3: it is cut off."])
+    imported = read(FLASHINFER_CSV.partition(",fp8")[0], B200)
+    assert (imported.kept, imported.notes) == (1, ["Left out line 3: it is cut off."])
 
 
 def moe(quant, ep=1):
@@ -173,8 +178,8 @@ def test_prefill_that_is_not_a_whole_causal_prompt_is_not_taken_for_one(argument
 def test_a_test_list_keeps_routines_and_back_ends(saved, text):
     cases, skipped = read_testlist(saved(text))
     assert cases == [
-        Case("bmm_fp8", ("cudnn", "cublas"), BatchedGemm(8, 4096, 1024, Quant.FP8, 4)),
-        Case("BatchMLAPagedAttentionWrapper", (), MlaDecode(16, 1024, Quant.FP8, 128)),
+        ListedCase("bmm_fp8", ("cudnn", "cublas"), BatchedGemm(8, 4096, 1024, Quant.FP8, 4)),
+        ListedCase("BatchMLAPagedAttentionWrapper", (), MlaDecode(16, 1024, Quant.FP8, 128)),
     ]
     assert skipped == ["line 5: servesim has no op for the routine rmsnorm"]
 

@@ -47,9 +47,9 @@ MOE_TIMES = pytest.approx({(MOE.at(n), "flow float16"): ms / 1e3 for n, ms in MO
     ids=["clean", "title", "decimal commas", "letter case"],
 )
 def test_an_aiconfigurator_csv_loses_only_its_spike(read, text):
-    intake = read(text)
-    assert times_of(*intake.tables) == MOE_TIMES
-    assert intake.ledger.dropped == {"a spike, over twice its neighbours": 1}
+    imported = read(text)
+    assert times_of(*imported.tables) == MOE_TIMES
+    assert imported.ledger.dropped == {"a spike, over twice its neighbours": 1}
 
 
 def test_parquet_and_gzip_are_told_by_content(tmp_path):
@@ -61,10 +61,10 @@ def test_parquet_and_gzip_are_told_by_content(tmp_path):
 
 def test_quantisation_is_taken_out_of_gemm_rows(read):
     header = "framework,version,device,op_name,kernel_source,gemm_dtype,m,n,k,latency\n"
-    intake = read(header + "SGLang,0.5,NVIDIA H200,gemm,k,fp8_block,64,4096,4096,0.1\n")
+    imported = read(header + "SGLang,0.5,NVIDIA H200,gemm,k,fp8_block,64,4096,4096,0.1\n")
     quantize_s = Library(H200, "sglang", cap=1e9)(Quantize(64, 4096, Quant.FP8_BLOCK)).seconds
     expected = {(Gemm(64, 4096, 4096, Quant.FP8_BLOCK), "k"): 1e-4 - quantize_s}
-    assert times_of(*intake.tables) == pytest.approx(expected)
+    assert times_of(*imported.tables) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +85,10 @@ def test_a_bad_aiconfigurator_file_names_the_cause(read, good, bad, message):
 
 
 def test_nccl_rows_are_in_bytes_and_seconds(read):
-    intake = read(nccl_output())
+    imported = read(nccl_output())
     expected = {2**20: 40.25e-6, 2**24: 200.5e-6, 2**28: 3e-3}
     times = {(AllReduce(size, 4), "NCCL"): seconds for size, seconds in expected.items()}
-    assert times_of(*intake.tables) == pytest.approx(times)
+    assert times_of(*imported.tables) == pytest.approx(times)
 
 
 @pytest.mark.parametrize(
@@ -125,9 +125,9 @@ def test_a_gather_that_may_be_an_all_to_all_is_not_guessed(read):
 
 
 def test_wrong_and_cut_off_nccl_rows_are_dropped(read):
-    intake = read(nccl_output().replace(" 0 40.25", " 12 40.25")[:-12])
-    assert [op.size_bytes for op, _ in times_of(*intake.tables)] == [2**24]
-    assert intake.notes == ["Left out line 12: it is cut off."]
+    imported = read(nccl_output().replace(" 0 40.25", " 12 40.25")[:-12])
+    assert [op.size_bytes for op, _ in times_of(*imported.tables)] == [2**24]
+    assert imported.notes == ["Left out line 12: it is cut off."]
 
 
 @pytest.mark.parametrize(
@@ -140,8 +140,8 @@ def test_wrong_and_cut_off_nccl_rows_are_dropped(read):
     ],
 )
 def test_rows_go_to_the_gpu_that_ran_them(read, device, given, stored, noted):
-    intake = read(nccl_output(device=device), given and load_gpu(given))
-    assert ([table.gpu for table in intake.tables], bool(intake.notes)) == ([stored], noted)
+    imported = read(nccl_output(device=device), given and load_gpu(given))
+    assert ([table.gpu for table in imported.tables], bool(imported.notes)) == ([stored], noted)
 
 
 @pytest.mark.parametrize("device", ["NVIDIA H200", "NVIDIA GB200", "Tesla K80"])

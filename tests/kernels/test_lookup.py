@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from servesim.files.bundled import KERNEL_TABLES
 from servesim.hardware.gpu import load_gpu
-from servesim.kernels.cleaning import Ledger, clean
+from servesim.kernels.cleaning import RowFaults, clean
 from servesim.kernels.library import Library
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import ideal_s, roofline
@@ -19,10 +19,10 @@ from tests.kernels.makers import GEMM, H200, table_of
 
 
 def cleaned(table):
-    ledger = Ledger()
-    rows = clean(table, H200, ledger).rows
-    assert len(rows) + ledger.dropped.total() == len(table.rows)
-    return dict(zip(rows["m"], rows["seconds"], strict=True)), ledger
+    faults = RowFaults()
+    rows = clean(table, H200, faults).rows
+    assert len(rows) + faults.dropped.total() == len(table.rows)
+    return dict(zip(rows["m"], rows["seconds"], strict=True)), faults
 
 
 def test_cleaning_drops_zeros_and_spikes_but_not_steps():
@@ -37,9 +37,9 @@ def test_cleaning_takes_the_median_of_repeats():
 
 
 def test_cleaning_raises_a_row_to_the_roofline():
-    kept, ledger = cleaned(table_of({GEMM: 1e-9}))
+    kept, faults = cleaned(table_of({GEMM: 1e-9}))
     assert kept == {1: pytest.approx((4096 * 4096 + 2 * 4096) * 2 / 4.8e12)}
-    assert ledger.suspect.total() == 1
+    assert faults.suspect.total() == 1
 
 
 SHAPES = [replace(GEMM, n=n) for n in (2048, 4096)]

@@ -32,9 +32,9 @@ def samples(shared):
     ],
 )
 def test_each_row_is_accounted_for(samples, name, cases, rows, kept):
-    intake = read_timings(samples / name)
-    assert (intake.cases, intake.rows, intake.kept) == (cases, rows, kept)
-    assert (intake.ledger.dropped.total(), intake.ledger.suspect.total()) == (rows - kept, 0)
+    imported = read_timings(samples / name)
+    assert (imported.cases, imported.rows, imported.kept) == (cases, rows, kept)
+    assert (imported.ledger.dropped.total(), imported.ledger.suspect.total()) == (rows - kept, 0)
 
 
 def test_the_log_has_all_routines_at_full_precision(samples):

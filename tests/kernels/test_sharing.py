@@ -14,8 +14,8 @@ from servesim.kernels.locking import read_between_writes, writing
 from servesim.kernels.overlay import user_tables
 from servesim.kernels.store import merge_into, read_folder
 from servesim.kernels.table import write_table
-from servesim.measure.logbook import Logbook
-from servesim.measure.records import Device, Result
+from servesim.measure.records import Device, KernelResult
+from servesim.measure.result_store import ResultStore
 from servesim.ops import Copy, Gemm
 from tests.kernels.makers import GEMM, H200, contents, table_of
 
@@ -24,18 +24,18 @@ WRITER = """
 import sys
 from pathlib import Path
 from servesim.kernels.importers.files import import_timings
-from servesim.measure.logbook import Logbook
-from servesim.measure.records import Device, Result
+from servesim.measure.result_store import ResultStore
+from servesim.measure.records import Device, KernelResult
 from tests.kernels.makers import GEMM, H200
 
 folder, first = Path(sys.argv[1]), int(sys.argv[2])
-book = Logbook(folder / "tables", H200, Device("NVIDIA H200", 90, 1, 1, ""))
+store = ResultStore(folder / "tables", H200, Device("NVIDIA H200", 90, 1, 1, ""))
 print(flush=True)
 input()
 for m in range(first, first + 10):
     if m % 2:
-        book.add([Result(GEMM.at(m), "measured", 1e-3)])
-        book.save()
+        store.add([KernelResult(GEMM.at(m), "measured", 1e-3)])
+        store.save()
     else:
         (folder / f"{m}.csv").write_text(
             "framework,version,device,op_name,kernel_source,gemm_dtype,m,n,k,latency\\n"
@@ -126,8 +126,8 @@ def test_a_table_keeps_its_mode_and_a_killed_writers_draft_is_removed(tmp_path):
 
 
 def test_of_two_devices_that_begin_on_one_folder_the_second_to_save_is_refused(tmp_path):
-    first, second = (Logbook(tmp_path, load_gpu("cpu"), Device(n, 0, 1, 1, "")) for n in "AB")
-    first.add([Result(GEMM, "k", 1.0)])
+    first, second = (ResultStore(tmp_path, load_gpu("cpu"), Device(n, 0, 1, 1, "")) for n in "AB")
+    first.add([KernelResult(GEMM, "k", 1.0)])
     with pytest.raises(InputError, match="timings of A, and this is B"):
-        second.add([Result(COPY, "k", 1.0)])
+        second.add([KernelResult(COPY, "k", 1.0)])
     assert [*read_folder(tmp_path, "cpu")] == [Gemm]

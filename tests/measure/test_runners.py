@@ -1,4 +1,4 @@
-"""The torch runners and the stopwatch, in this process."""
+"""The torch runners and the timing, in this process."""
 
 # ruff: noqa: E402
 
@@ -11,13 +11,13 @@ torch = pytest.importorskip("torch")
 
 from scripts.example_ops import EXAMPLES
 from servesim import ops
-from servesim.measure import stopwatch, tensors
-from servesim.measure.bench import Bench
+from servesim.measure import tensors, timing
+from servesim.measure.harness import Harness
 from servesim.measure.runner import PROBLEMS, runners_for
 from servesim.measure.torch_runners import moe, pointwise
 from servesim.ops import Quant, Routing
 
-BENCH, CPU = Bench("cpu"), torch.device("cpu")
+HARNESS, CPU = Harness("cpu"), torch.device("cpu")
 ALONE = [op for op in EXAMPLES if not isinstance(op, ops.Collective)]
 
 
@@ -26,12 +26,12 @@ def test_every_op_has_a_problem_and_an_example():
 
 
 @pytest.mark.parametrize(
-    ("op", "kernel"), [(op, kernel) for op in ALONE for kernel in BENCH.kernels(op)], ids=str
+    ("op", "kernel"), [(op, kernel) for op in ALONE for kernel in HARNESS.kernels(op)], ids=str
 )
 def test_a_cpu_kernel_matches_its_reference_and_runs_at_the_least_load(op, kernel):
-    BENCH.check(op, kernel)
+    HARNESS.check(op, kernel)
     least = op.at(*[1] * op.axes)
-    call, problem = BENCH.prepare(least, kernel), PROBLEMS[type(op)]
+    call, problem = HARNESS.prepare(least, kernel), PROBLEMS[type(op)]
     answer = problem.reference(least, *problem.inputs(least, CPU))
     assert call.decode(call.run()).numel() == answer.numel()
 
@@ -125,9 +125,9 @@ def test_graph_timing_leaves_out_evictions_and_launches(monkeypatch):
     fakes = {"CUDAGraph": Graph, "Event": Event, "graph": capture}
     for name, fake in (fakes | dict.fromkeys(["synchronize", "current_stream"], int)).items():
         monkeypatch.setattr(torch.cuda, name, fake)
-    monkeypatch.setattr(stopwatch, "_evict", lambda _device: launch("evict", 0.04))
-    samples_s = stopwatch.samples_s(lambda: launch("kernel", 0.005), torch.device("cuda"))
-    assert samples_s == pytest.approx([5e-6] * stopwatch.MOST_SAMPLES)
+    monkeypatch.setattr(timing, "_evict", lambda _device: launch("evict", 0.04))
+    samples_s = timing.samples_s(lambda: launch("kernel", 0.005), torch.device("cuda"))
+    assert samples_s == pytest.approx([5e-6] * timing.MOST_SAMPLES)
 
 
 def test_the_stack_that_a_gpu_replays_has_each_call_of_each_layer(monkeypatch):
@@ -135,4 +135,4 @@ def test_the_stack_that_a_gpu_replays_has_each_call_of_each_layer(monkeypatch):
 
     monkeypatch.setattr(whole_stack_layers, "samples_s", lambda run, _: [len(run())])
     calls = [(ops.Copy(2, 8), "torch copy", 1), (ops.Norm(2, 8), "torch rms_norm", 6)]
-    assert whole_stack_layers.StackBench("cpu").replay_s(calls) == 7
+    assert whole_stack_layers.StackHarness("cpu").replay_s(calls) == 7

@@ -7,7 +7,7 @@ import pandas as pd
 
 from servesim import ops
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.cleaning import Ledger
+from servesim.kernels.cleaning import RowFaults
 from servesim.kernels.table import Table
 from servesim.kernels.timing import Timer
 from servesim.ops import Op, Quant, Routing
@@ -37,9 +37,9 @@ COLLECTIVES = {
 
 
 def convert(
-    source: pd.DataFrame, gpu: Gpu, timer: Timer, origin: str, ledger: Ledger
+    source: pd.DataFrame, gpu: Gpu, timer: Timer, origin: str, faults: RowFaults
 ) -> Iterator[Table]:
-    """Tables, not yet cleaned, from the rows of one file. Each row is kept or is in `ledger`.
+    """Tables, not yet cleaned, from the rows of one file. Each row is kept or is in `faults`.
 
     `timer` gives the quantisation time that the source's GEMM rows include and ours do not.
     """
@@ -51,18 +51,18 @@ def convert(
         + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),
     )
     known = source["op_name"].isin(CONVERTERS)
-    source = ledger.drop(source, ~known, UNKNOWN_OP)
+    source = faults.drop(source, ~known, UNKNOWN_OP)
     for name, rows in source.groupby("op_name"):
-        for op, converted in CONVERTERS[str(name)](rows, ledger):
+        for op, converted in CONVERTERS[str(name)](rows, faults):
             if len(converted):
                 table = Table.of(gpu.name, op, converted)
                 yield _without_quantization(table, timer) if op is ops.Gemm else table
 
 
-def _gemm(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = _with_format(rows, ledger, quant="gemm_dtype")
+def _gemm(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    rows = _with_format(rows, faults, quant="gemm_dtype")
     ungraphed = (rows["engine"] == "vllm") & (rows["quant"] == Quant.FP8_BLOCK)
-    yield ops.Gemm, ledger.drop(rows, ungraphed, "vLLM's fp8_block rows time launch overhead")
+    yield ops.Gemm, faults.drop(rows, ungraphed, "vLLM's fp8_block rows time launch overhead")
 
 
 def _without_quantization(table: Table, timer: Timer) -> Table:
@@ -79,15 +79,15 @@ def _without_quantization(table: Table, timer: Timer) -> Table:
     return Table(table.gpu, table.op, table.rows.assign(seconds=net))
 
 
-def _quantize(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+def _quantize(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     op = ops.Quantize if rows["op_name"].iloc[0] == "scale_matrix" else ops.ComputeScale
-    rows = ledger.drop(rows, rows["engine"] == "sglang", "SGLang's static baseline is unfused")
-    rows = _with_format(rows, ledger, quant="quant_dtype")
+    rows = faults.drop(rows, rows["engine"] == "sglang", "SGLang's static baseline is unfused")
+    rows = _with_format(rows, faults, quant="quant_dtype")
     yield op, rows.assign(tokens=rows["m"], width=rows["k"])
 
 
-def _attention(rows: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
-    rows = _with_format(rows, ledger, kv="kv_cache_dtype")
+def _attention(rows: pd.DataFrame, faults: RowFaults) -> pd.DataFrame:
+    rows = _with_format(rows, faults, kv="kv_cache_dtype")
     return rows.assign(
         batch=rows["batch_size"],
         length=rows["isl"] + rows["step"],
@@ -97,40 +97,40 @@ def _attention(rows: pd.DataFrame, ledger: Ledger) -> pd.DataFrame:
     )
 
 
-def _prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = _attention(ledger.drop(rows, rows["step"] > 0, "a prompt with a cached prefix"), ledger)
+def _prefill(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    rows = _attention(faults.drop(rows, rows["step"] > 0, "a prompt with a cached prefix"), faults)
     yield ops.PrefillAttention, rows.assign(value_dim=rows["head_dim"])
 
 
-def _decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = _attention(rows, ledger)
+def _decode(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    rows = _attention(rows, faults)
     beyond = (rows["window"] > 0) & (rows["length"] > rows["window"])
-    yield ops.DecodeAttention, ledger.drop(rows, beyond, "the window hides the length")
+    yield ops.DecodeAttention, faults.drop(rows, beyond, "the window hides the length")
 
 
-def _mla_prefill(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+def _mla_prefill(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     absorbed = rows["kernel"] == "flash_attention"
-    rows = ledger.drop(rows, absorbed, "SGLang's Hopper MLA rows time a path that prompts avoid")
+    rows = faults.drop(rows, absorbed, "SGLang's Hopper MLA rows time a path that prompts avoid")
     # The source times DeepSeek-V3's head sizes only, and does not record them.
-    yield ops.PrefillAttention, _attention(rows, ledger).assign(head_dim=192, value_dim=128)
+    yield ops.PrefillAttention, _attention(rows, faults).assign(head_dim=192, value_dim=128)
 
 
-def _mla_decode(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+def _mla_decode(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     widened = (rows["kernel"] == "flash_attention") & (rows["kv_cache_dtype"] == "fp8")
-    rows = ledger.drop(rows, widened, "SGLang's Hopper MLA rows time widening the whole FP8 cache")
-    yield ops.MlaDecode, _attention(rows, ledger)
+    rows = faults.drop(rows, widened, "SGLang's Hopper MLA rows time widening the whole FP8 cache")
+    yield ops.MlaDecode, _attention(rows, faults)
 
 
-def _mla_bmm(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+def _mla_bmm(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     n, k = (512, 128) if rows["op_name"].iloc[0] == "mla_gen_pre" else (128, 512)
-    rows = _with_format(rows, ledger, quant="bmm_dtype")
+    rows = _with_format(rows, faults, quant="bmm_dtype")
     yield ops.BatchedGemm, rows.assign(m=rows["num_tokens"], n=n, k=k, batch=rows["num_heads"])
 
 
-def _moe(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = _with_format(rows, ledger, quant="moe_dtype")
+def _moe(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    rows = _with_format(rows, faults, quant="moe_dtype")
     rows = rows.assign(routing=rows["distribution"].map(ROUTINGS))
-    rows = ledger.drop(rows, rows["routing"].isna(), "an unknown routing distribution")
+    rows = faults.drop(rows, rows["routing"].isna(), "an unknown routing distribution")
     # The source does not record gating. These are the Nemotron shapes, whose experts have none.
     ungated = (rows["topk"] == 22) | (rows["hidden_size"] == 2688)
     converted = rows.assign(
@@ -146,12 +146,12 @@ def _moe(rows: pd.DataFrame, ledger: Ledger) -> Converted:
     yield ops.Moe, converted
 
 
-def _gated_delta(rows: pd.DataFrame, ledger: Ledger) -> Converted:
-    rows = ledger.drop(
+def _gated_delta(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    rows = faults.drop(
         rows, rows["kernel"].str.contains("conv1d"), "a convolution, timed as a copy"
     )
     prefill = rows["phase"] == "context"
-    rows = ledger.drop(rows, prefill & (rows["batch_size"] > 1), "a batch of prompts in a scan")
+    rows = faults.drop(rows, prefill & (rows["batch_size"] > 1), "a batch of prompts in a scan")
     rows = rows.assign(
         tokens=rows["num_tokens"],
         heads=rows["num_v_heads"],
@@ -163,22 +163,22 @@ def _gated_delta(rows: pd.DataFrame, ledger: Ledger) -> Converted:
     yield ops.RecurrentDecode, rows[rows["phase"] != "context"]
 
 
-def _collective(rows: pd.DataFrame, ledger: Ledger) -> Converted:
+def _collective(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     op = COLLECTIVES[rows["op_name"].iloc[0]]
-    rows = ledger.drop(rows, rows["kernel"].str.endswith("_eager"), "eager rows time the launch")
+    rows = faults.drop(rows, rows["kernel"].str.endswith("_eager"), "eager rows time the launch")
     element_bytes = 2 - (rows["nccl_dtype"] == "int8") if "nccl_dtype" in rows else 2
     # Its NCCL rows come from nccl-tests, which it runs without a graph.
     rows = rows.assign(ranks=rows["num_gpus"], eager=rows["kernel"].str.upper() == "NCCL")
     yield op, rows.assign(size_bytes=rows["message_size"] * element_bytes)
 
 
-def _with_format(rows: pd.DataFrame, ledger: Ledger, **column: str) -> pd.DataFrame:
+def _with_format(rows: pd.DataFrame, faults: RowFaults, **column: str) -> pd.DataFrame:
     ((ours, theirs),) = column.items()
     rows = rows.assign(**{ours: rows[theirs].map(FORMATS)})
-    return ledger.drop(rows, rows[ours].isna(), "a number format that servesim lacks")
+    return faults.drop(rows, rows[ours].isna(), "a number format that servesim lacks")
 
 
-CONVERTERS: dict[str, Callable[[pd.DataFrame, Ledger], Converted]] = {
+CONVERTERS: dict[str, Callable[[pd.DataFrame, RowFaults], Converted]] = {
     "gemm": _gemm,
     "scale_matrix": _quantize,
     "compute_scale": _quantize,

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from servesim.errors import InputError
-from servesim.files.tabular import Table, read_table
+from servesim.files.tabular import InputTable, read_table
 from servesim.kernels.importers.aiconfigurator import CONVERTERS, UNKNOWN_OP, convert
-from servesim.kernels.importers.intake import MAX_FILE_BYTES, Intake, has_spec
+from servesim.kernels.importers.imported_file import MAX_FILE_BYTES, ImportedFile, has_spec
 from servesim.kernels.library import Library
 
 COLUMNS = ("framework", "version", "device", "op_name", "kernel_source", "latency")
@@ -25,34 +25,34 @@ _SIZES = (
 _COUNTS = ("step", "window_size")
 
 
-def read_aiconfigurator(intake: Intake) -> None:
-    cells = read_table(intake.path, COLUMNS, MAX_FILE_BYTES)
+def read_aiconfigurator(imported: ImportedFile) -> None:
+    cells = read_table(imported.path, COLUMNS, MAX_FILE_BYTES)
     if "kernel_source" not in cells:
         raise cells.missing("kernel_source", "Is it one of AIConfigurator's tables?")
-    intake.rows = len(cells)
+    imported.rows = len(cells)
     ours = _is_ours(cells)
     if not ours.any():
-        intake.ledger.dropped[UNKNOWN_OP] += len(cells)
+        imported.ledger.dropped[UNKNOWN_OP] += len(cells)
         return
-    source = intake.ledger.drop(_typed(cells), ~ours, UNKNOWN_OP)
+    source = imported.ledger.drop(_typed(cells), ~ours, UNKNOWN_OP)
     for device, rows in source.groupby("device"):
-        gpu = intake.gpu_for(str(device))
+        gpu = imported.gpu_for(str(device))
         if not has_spec(gpu) and "gemm_dtype" in rows:
             raise InputError(
-                f"{intake.path} was timed on {device}, which has no bundled spec. Taking "
+                f"{imported.path} was timed on {device}, which has no bundled spec. Taking "
                 "quantisation out of GEMM rows needs one: give it with --gpu."
             )
         for engine, part in rows.groupby(rows["framework"].str.lower()):
             timer = Library(gpu, str(engine), cap=float("inf"))
             try:
-                tables = list(convert(part, gpu, timer, intake.path.name, intake.ledger))
+                tables = list(convert(part, gpu, timer, imported.path.name, imported.ledger))
             except KeyError as error:
                 raise cells.missing(error.args[0]) from None
             for table in tables:
-                intake.keep(table, gpu)
+                imported.keep(table, gpu)
 
 
-def _is_ours(cells: Table) -> "pd.Series[bool]":
+def _is_ours(cells: InputTable) -> "pd.Series[bool]":
     names, kernels = (pd.Series(cells.texts(n, blank="")) for n in ("op_name", "kernel_source"))
     cells.check("op_name", (names == "").to_numpy(), "is blank. Fill it in")
     names = names.str.lower()
@@ -61,7 +61,7 @@ def _is_ours(cells: Table) -> "pd.Series[bool]":
     return names.isin(CONVERTERS) & ~(names.str.startswith("mla_") & whole_block)
 
 
-def _typed(cells: Table) -> pd.DataFrame:
+def _typed(cells: InputTable) -> pd.DataFrame:
     columns: dict[str, Any] = {name: cells.texts(name, blank="") for name in COLUMNS[:-1]}
     columns["latency"] = cells.floats("latency", blank=np.nan if "latency" in cells else None)
     for name in filter(cells.__contains__, ("op_name", *_CHOICES)):

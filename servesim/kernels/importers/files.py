@@ -11,46 +11,48 @@ from servesim.hardware.gpu import Gpu
 from servesim.kernels.importers.aiconfigurator_file import read_aiconfigurator
 from servesim.kernels.importers.flashinfer_csv import read_csv
 from servesim.kernels.importers.flashinfer_log import read_log
-from servesim.kernels.importers.intake import MAX_FILE_BYTES, Intake
+from servesim.kernels.importers.imported_file import MAX_FILE_BYTES, ImportedFile
 from servesim.kernels.importers.nccl import read_nccl
 from servesim.kernels.store import merge_into
 
 _HEAD_CHARACTERS = 2**13
 
 
-def import_timings(paths: Sequence[Path], output: Path, gpu: Gpu | None = None) -> list[Intake]:
+def import_timings(
+    paths: Sequence[Path], output: Path, gpu: Gpu | None = None
+) -> list[ImportedFile]:
     """Add the timings in `paths` to the tables in `output`. If a file is bad, none is added.
 
     `gpu` is needed for a file that does not name its device.
     """
-    intakes = [read_timings(path, gpu) for path in paths]
-    tables = [table for intake in intakes for table in intake.tables]
+    files = [read_timings(path, gpu) for path in paths]
+    tables = [table for imported in files for table in imported.tables]
     if not tables:
-        raise InputError(" ".join(map(_why_empty, intakes[:3])) or "Give a file to import.")
+        raise InputError(" ".join(map(_why_empty, files[:3])) or "Give a file to import.")
     merge_into(output, *tables)
-    return intakes
+    return files
 
 
-def read_timings(path: Path, gpu: Gpu | None = None) -> Intake:
+def read_timings(path: Path, gpu: Gpu | None = None) -> ImportedFile:
     """One file's cleaned tables, with an account of its rows. Nothing is written."""
-    intake, text = Intake(path, gpu), read_text(path, MAX_FILE_BYTES)
+    imported, text = ImportedFile(path, gpu), read_text(path, MAX_FILE_BYTES)
     if not text.strip():
         raise InputError(f"{path} is empty.")
     head = column_key(text[:_HEAD_CHARACTERS])
     if text.startswith("PAR1") and '"resolution"' in text[-(2**16) :]:
         raise InputError(f"{path} is already a servesim table. Give its folder to --tables.")
     if text.startswith("PAR1") or "kernelsource" in head:
-        intake.kind = "AIConfigurator table"
-        read_aiconfigurator(intake)
+        imported.kind = "AIConfigurator table"
+        read_aiconfigurator(imported)
     elif "[PERF]" in text or "Namespace(routine=" in text:
-        intake.kind = "FlashInfer log"
-        read_log(text, intake)
+        imported.kind = "FlashInfer log"
+        read_log(text, imported)
     elif "mediantime" in head:
-        intake.kind = "FlashInfer CSV"
-        read_csv(intake)
+        imported.kind = "FlashInfer CSV"
+        read_csv(imported)
     elif "busbw" in text:
-        intake.kind = "nccl-tests output"
-        read_nccl(text, intake)
+        imported.kind = "nccl-tests output"
+        read_nccl(text, imported)
     elif re.search(r"--routine\b", text):
         raise InputError(
             f"{path} is a FlashInfer test list, which holds no timings. "
@@ -60,9 +62,11 @@ def read_timings(path: Path, gpu: Gpu | None = None) -> Intake:
         raise InputError(
             f"{path} is not a FlashInfer log or CSV, an AIConfigurator table or nccl-tests output."
         )
-    return intake
+    return imported
 
 
-def _why_empty(intake: Intake) -> str:
-    reasons = [f"Dropped {count:,}: {why}." for why, count in intake.ledger.dropped.most_common(2)]
-    return " ".join([f"{intake.path} has no usable timing.", *(intake.notes[:1] + reasons)])
+def _why_empty(imported: ImportedFile) -> str:
+    reasons = [
+        f"Dropped {count:,}: {why}." for why, count in imported.ledger.dropped.most_common(2)
+    ]
+    return " ".join([f"{imported.path} has no usable timing.", *(imported.notes[:1] + reasons)])

@@ -71,7 +71,7 @@ class Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
-class Case:
+class ListedCase:
     routine: str
     backends: tuple[str, ...]
     """Empty when the case names none."""
@@ -79,7 +79,7 @@ class Case:
 
 
 class CaseList(NamedTuple):
-    cases: list[Case]
+    cases: list[ListedCase]
     skipped: list[str]
     """Each line that is none of servesim's ops, with the reason."""
 
@@ -106,7 +106,9 @@ def read_testlist(path: Path) -> CaseList:
         try:
             if values := parser.values_of(line):
                 arguments = arguments_of(values)
-                found.cases.append(Case(arguments.routine, arguments.backends, op_of(arguments)))
+                found.cases.append(
+                    ListedCase(arguments.routine, arguments.backends, op_of(arguments))
+                )
         except Unsupported as reason:
             found.skipped.append(f"line {number}: {reason}")
         except InputError as error:

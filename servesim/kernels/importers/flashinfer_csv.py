@@ -8,45 +8,45 @@ from typing import Any
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.columns import Table, column_key
+from servesim.files.columns import InputTable, column_key
 from servesim.files.delimited import CsvFile
 from servesim.files.streams import open_text
 from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
 from servesim.kernels.importers.flashinfer_results import (
     QUARTILES_PER_DEVIATION,
-    Result,
+    BackendResult,
     has_random_lengths,
     kernel_name,
     ran_eagerly,
     store,
     with_flops,
 )
-from servesim.kernels.importers.intake import Intake
+from servesim.kernels.importers.imported_file import ImportedFile
 
 COLUMNS = ("routine", "median_time", "std_time", "tflops", "backend")
 _MAX_LINE = 2**16
 
 
-def read_csv(intake: Intake) -> None:
-    store(_results(_read_cells(intake), intake), intake)
+def read_csv(imported: ImportedFile) -> None:
+    store(_results(_read_cells(imported), imported), imported)
 
 
-def _read_cells(intake: Intake) -> Table:
+def _read_cells(imported: ImportedFile) -> InputTable:
     """The benchmark repeats column names, and leaves commas in its last columns unquoted."""
-    file = CsvFile.find(intake.path, COLUMNS)
+    file = CsvFile.find(imported.path, COLUMNS)
     keys = [column_key(name) for name in file.names]
     records, lines = [], []
-    with open_text(intake.path, skip_lines=file.header_line) as text:
+    with open_text(imported.path, skip_lines=file.header_line) as text:
         for line, written in enumerate(text, file.header_line + 1):
             # Line by line, so that a stray quote in a case's tag cannot swallow the next rows.
             cells = next(csv.reader([written[:_MAX_LINE]], delimiter=file.separator))
             start = "".join(cells).strip()
             if not start or start.startswith(("#", "```")) or cells == file.names:
                 continue
-            intake.rows += 1
+            imported.rows += 1
             if len(cells) < len(keys):
-                intake.ledger.dropped["a row that is cut off"] += 1
-                intake.notes.append(f"Left out line {line}: it is cut off.")
+                imported.ledger.dropped["a row that is cut off"] += 1
+                imported.notes.append(f"Left out line {line}: it is cut off.")
                 continue
             pairs = zip(keys, map(str.strip, cells), strict=False)
             records.append({key: cell for key, cell in pairs if cell not in ("", "None")})
@@ -54,14 +54,14 @@ def _read_cells(intake: Intake) -> Table:
     names = dict(zip(keys, file.names, strict=True))
     columns = {name: [record.get(key, "") for record in records] for key, name in names.items()}
     cells_table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns.items()})
-    return Table(intake.path, cells_table, lambda row: f"line {lines[row]}", file.separator)
+    return InputTable(imported.path, cells_table, lambda row: f"line {lines[row]}", file.separator)
 
 
-def _results(table: Table, intake: Intake) -> Iterator[Result]:
+def _results(table: InputTable, imported: ImportedFile) -> Iterator[BackendResult]:
     if not len(table):
         return
-    gpu = intake.gpu_for("")
-    provenance = f"{intake.path.name}; FlashInfer; {gpu.name}"
+    gpu = imported.gpu_for("")
+    provenance = f"{imported.path.name}; FlashInfer; {gpu.name}"
     backends = table.texts("backend")
     median_ms = table.floats("median_time", blank=nan if "median_time" in table else None)
     std_ms, tflops = (table.floats(name, blank=nan) for name in ("std_time", "tflops"))
@@ -76,17 +76,17 @@ def _results(table: Table, intake: Intake) -> Iterator[Result]:
                     raise InputError("random lengths can only be told from the column tflops.")
                 op = with_flops(op, tflops[row] * median_ms[row] * 1e9)
         except Unsupported as reason:
-            intake.ledger.dropped[str(reason)] += 1
+            imported.ledger.dropped[str(reason)] += 1
         except InputError as error:
             raise InputError(f"{table.where(row)}: {str(error).replace('--', 'column ')}") from None
         else:
             spread = QUARTILES_PER_DEVIATION * std_ms[row] / median_ms[row]
             backend = backends[row].lower()
             kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
-            yield Result(gpu, op, kernel, provenance, eager, median_ms[row] / 1e3, spread)
+            yield BackendResult(gpu, op, kernel, provenance, eager, median_ms[row] / 1e3, spread)
 
 
-def _argument_rows(table: Table) -> Iterator[dict[str, Any]]:
+def _argument_rows(table: InputTable) -> Iterator[dict[str, Any]]:
     columns: dict[str, list[Any]] = {}
     for name, field in Arguments.model_fields.items():
         if field.annotation is int:

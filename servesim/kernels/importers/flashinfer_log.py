@@ -9,14 +9,14 @@ from servesim.errors import InputError
 from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
 from servesim.kernels.importers.flashinfer_results import (
     QUARTILES_PER_DEVIATION,
-    Result,
+    BackendResult,
     has_random_lengths,
     kernel_name,
     ran_eagerly,
     store,
     with_flops,
 )
-from servesim.kernels.importers.intake import Intake
+from servesim.kernels.importers.imported_file import ImportedFile
 from servesim.ops import Moe, Op, PrefillAttention
 
 ROUNDING = 0.0005
@@ -55,31 +55,31 @@ class Section:
         return found[1] if found else ""
 
 
-def read_log(text: str, intake: Intake) -> None:
-    results: list[Result] = []
-    for section in _sections(text, intake):
+def read_log(text: str, imported: ImportedFile) -> None:
+    results: list[BackendResult] = []
+    for section in _sections(text, imported):
         rows = [line for line in section.lines if "[PERF]" in line]
         if not (rows or section.arguments):
             continue
-        intake.cases += 1
-        intake.rows += len(rows)
+        imported.cases += 1
+        imported.rows += len(rows)
         try:
             arguments, op, perfs = _understand(section, rows)
         except InputError as error:
             unsupported = isinstance(error, Unsupported)
             if rows:
                 reason = str(error) if unsupported else "an incomplete case"
-                intake.ledger.dropped[reason] += len(rows)
+                imported.ledger.dropped[reason] += len(rows)
             if not unsupported:
                 routine = re.match(r"routine='(\w{1,60})'", section.arguments)
                 name = f" ({routine[1]})" if routine else ""
-                intake.notes.append(f"Left out the case at line {section.start}{name}: {error}")
+                imported.notes.append(f"Left out the case at line {section.start}{name}: {error}")
         else:
-            results += _results(section, arguments, op, perfs, intake)
-    store(results, intake)
+            results += _results(section, arguments, op, perfs, imported)
+    store(results, imported)
 
 
-def _sections(text: str, intake: Intake) -> Iterator[Section]:
+def _sections(text: str, imported: ImportedFile) -> Iterator[Section]:
     section = Section(1)
     for number, whole_line in enumerate(text.splitlines(), 1):
         line = whole_line[:_MAX_LINE].rstrip()
@@ -90,7 +90,7 @@ def _sections(text: str, intake: Intake) -> Iterator[Section]:
         section.running |= starts_running
         section.lines.append(line)
         if "[ERROR] Error running test" in line:
-            intake.notes.append(
+            imported.notes.append(
                 f"A case failed at line {number}: {line.partition('test:')[2][:100]}"
             )
     section.last = True
@@ -123,12 +123,12 @@ def _value(text: str) -> Any:
 
 
 def _results(
-    section: Section, arguments: Arguments, op: Op, perfs: list[Perf], intake: Intake
-) -> Iterator[Result]:
+    section: Section, arguments: Arguments, op: Op, perfs: list[Perf], imported: ImportedFile
+) -> Iterator[BackendResult]:
     device = section.first(r"gpu_name = '([^'\n]*)'").replace("_", " ")
-    gpu = intake.gpu_for(device)
+    gpu = imported.gpu_for(device)
     version = section.first(r"FlashInfer version: (\S+)")
-    provenance = f"{intake.path.name}; FlashInfer {version}".strip() + f"; {device or gpu.name}"
+    provenance = f"{imported.path.name}; FlashInfer {version}".strip() + f"; {device or gpu.name}"
     flops = _counted_flops(section, arguments, op)
     if has_random_lengths(arguments, op):
         slowest = max(perfs, key=lambda perf: perf.median_ms)
@@ -137,11 +137,11 @@ def _results(
     for perf in perfs:
         backend = _full_name(perf.backend, arguments)
         kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
-        result = Result(gpu, op, kernel, provenance, eager)
+        result = BackendResult(gpu, op, kernel, provenance, eager)
         if backend.removesuffix("_autotune") in wrong:
             yield result._replace(failure="its output differs from the reference back end's")
             continue
-        median_ms = _precise_ms(perf, flops, intake)
+        median_ms = _precise_ms(perf, flops, imported)
         spread = QUARTILES_PER_DEVIATION * perf.std_ms / max(median_ms, ROUNDING)
         yield result._replace(seconds=median_ms / 1e3, spread=spread)
 
@@ -160,13 +160,15 @@ def _counted_flops(section: Section, arguments: Arguments, op: Op) -> float:
     return sum(op.at(1, int(length)).flops for length in lengths)
 
 
-def _precise_ms(perf: Perf, flops: float, intake: Intake) -> float:
+def _precise_ms(perf: Perf, flops: float, imported: ImportedFile) -> float:
     """A short time has one or two digits, where its TFLOP/s have up to six."""
     if not flops or perf.tflops <= perf.median_ms:
         return perf.median_ms
     recovered_ms = flops / perf.tflops / 1e9
     if abs(recovered_ms - perf.median_ms) > 1.01 * ROUNDING * (1 + recovered_ms / perf.tflops):
-        intake.ledger.suspect["its TFLOP/s do not match its time, so the rounded time is used"] += 1
+        imported.ledger.suspect[
+            "its TFLOP/s do not match its time, so the rounded time is used"
+        ] += 1
         return perf.median_ms
     return recovered_ms
 

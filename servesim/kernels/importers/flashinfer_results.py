@@ -10,7 +10,7 @@ import pandas as pd
 
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.importers.flashinfer_cases import Arguments
-from servesim.kernels.importers.intake import Intake
+from servesim.kernels.importers.imported_file import ImportedFile
 from servesim.kernels.table import Table
 from servesim.ops import DecodeAttention, MlaDecode, Op, PrefillAttention
 
@@ -18,7 +18,7 @@ QUARTILES_PER_DEVIATION = 1.349
 """The interquartile range of a normal distribution, in standard deviations."""
 
 
-class Result(NamedTuple):
+class BackendResult(NamedTuple):
     gpu: Gpu
     op: Op
     kernel: str
@@ -52,7 +52,7 @@ def with_flops(op: Op, flops: float) -> Op:
     return op.at(batch, max(1, round(length)))
 
 
-def store(results: Iterable[Result], intake: Intake) -> None:
+def store(results: Iterable[BackendResult], imported: ImportedFile) -> None:
     groups: dict[tuple[Gpu, type[Op]], list[dict[str, Any]]] = defaultdict(list)
     for result in results:
         groups[result.gpu, type(result.op)].append(result._asdict() | vars(result.op))
@@ -60,6 +60,6 @@ def store(results: Iterable[Result], intake: Intake) -> None:
         table = Table.of(gpu.name, op, pd.DataFrame(records))
         failed = table.rows["failure"] != ""
         if failed.any():
-            intake.tables.append(replace(table, rows=table.rows[failed]))
-        timed = intake.ledger.drop(table.rows, failed, "a wrong output, stored as a failure")
-        intake.keep(replace(table, rows=timed), gpu)
+            imported.tables.append(replace(table, rows=table.rows[failed]))
+        timed = imported.ledger.drop(table.rows, failed, "a wrong output, stored as a failure")
+        imported.keep(replace(table, rows=timed), gpu)

@@ -11,7 +11,7 @@ from servesim import ops
 from servesim.errors import InputError
 from servesim.files.columns import column_key
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.importers.intake import Intake, has_spec
+from servesim.kernels.importers.imported_file import ImportedFile, has_spec
 from servesim.kernels.table import Table
 
 TESTS: dict[str, type[ops.Collective] | None] = {
@@ -58,32 +58,34 @@ class Run:
     rows: list[Row] = field(default_factory=list)
 
 
-def read_nccl(text: str, intake: Intake) -> None:
+def read_nccl(text: str, imported: ImportedFile) -> None:
     groups: dict[tuple[Gpu, type[ops.Collective]], list[dict[str, Any]]] = {}
-    for run in _runs(text, intake):
+    for run in _runs(text, imported):
         if not run.hosts:
-            raise InputError(f"{intake.path} has no 'Rank' lines. Keep the output's header.")
+            raise InputError(f"{imported.path} has no 'Rank' lines. Keep the output's header.")
         if len(run.devices) > 1:
-            raise InputError(f"{intake.path} mixes GPUs: {', '.join(sorted(run.devices))}.")
+            raise InputError(f"{imported.path} mixes GPUs: {', '.join(sorted(run.devices))}.")
         device = run.devices.pop()
-        gpu, op = intake.gpu_for(device), _op_of(run, intake)
+        gpu, op = imported.gpu_for(device), _op_of(run, imported)
         if op is None or len(run.hosts) == 1:
-            intake.ledger.dropped["a test that is none of servesim's collectives"] += len(run.rows)
-        elif not _fills_nodes(run, gpu, intake):
+            imported.ledger.dropped["a test that is none of servesim's collectives"] += len(
+                run.rows
+            )
+        elif not _fills_nodes(run, gpu, imported):
             reason = "its ranks span nodes that they do not fill, unlike a simulated replica's"
-            intake.ledger.dropped[reason] += len(run.rows)
+            imported.ledger.dropped[reason] += len(run.rows)
         else:
-            provenance = f"{intake.path.name}; NCCL {run.version}".strip() + f"; {device}"
+            provenance = f"{imported.path.name}; NCCL {run.version}".strip() + f"; {device}"
             notes = {"ranks": len(run.hosts), "provenance": provenance, "eager": run.eager}
             groups.setdefault((gpu, op), []).extend(row._asdict() | notes for row in run.rows)
     for (gpu, op), records in groups.items():
         rows = pd.DataFrame(records).assign(engine="nccl", kernel="NCCL")
-        rows = intake.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
-        rows = intake.ledger.drop(rows, rows["wrong"], "a wrong output")
-        intake.keep(Table.of(gpu.name, op, rows), gpu)
+        rows = imported.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
+        rows = imported.ledger.drop(rows, rows["wrong"], "a wrong output")
+        imported.keep(Table.of(gpu.name, op, rows), gpu)
 
 
-def _runs(text: str, intake: Intake) -> Iterator[Run]:
+def _runs(text: str, imported: ImportedFile) -> Iterator[Run]:
     """A file may hold several runs, one after another."""
     run = Run()
     for number, whole_line in enumerate(text.splitlines(), 1):
@@ -101,12 +103,12 @@ def _runs(text: str, intake: Intake) -> Iterator[Run]:
             run.hosts[rank[1]] = rank[3]
             run.devices.add(rank[4])
         elif row := _ROW.match(line):
-            intake.rows += 1
+            imported.rows += 1
             run.rows.append(_row(row))
         elif _ROW_START.match(line):
-            intake.rows += 1
-            intake.ledger.dropped["a row that is cut off"] += 1
-            intake.notes.append(f"Left out line {number}: it is cut off.")
+            imported.rows += 1
+            imported.ledger.dropped["a row that is cut off"] += 1
+            imported.notes.append(f"Left out line {number}: it is cut off.")
     if run.rows:
         yield run
 
@@ -124,7 +126,7 @@ def _row(cells: re.Match[str]) -> Row:
     )
 
 
-def _op_of(run: Run, intake: Intake) -> type[ops.Collective] | None:
+def _op_of(run: Run, imported: ImportedFile) -> type[ops.Collective] | None:
     """Only new versions name the test. Otherwise its ratio of busbw to algbw narrows it down."""
     largest, share = max(run.rows), 1 - 1 / len(run.hosts)
     if run.test or largest.rooted:
@@ -135,21 +137,21 @@ def _op_of(run: Run, intake: Intake) -> type[ops.Collective] | None:
     factors |= {"sendrecv": 1}
     gaps = {test: abs(factor - largest.bus_factor) for test, factor in factors.items()}
     fitting = [test for test, gap in gaps.items() if not gap > min(gaps.values())]
-    named = [test for test in fitting if column_key(test) in column_key(intake.path.stem)]
+    named = [test for test in fitting if column_key(test) in column_key(imported.path.stem)]
     # On two ranks an all-reduce prints the same columns as the far rarer sendrecv.
     tests = named or [test for test in fitting if test != "sendrecv"] or fitting
     if len(tests) > 1:
         raise InputError(
-            f"{intake.path} does not say whether it timed {' or '.join(tests)}. "
+            f"{imported.path} does not say whether it timed {' or '.join(tests)}. "
             "Put that in the file's name."
         )
     return TESTS[tests[0]]
 
 
-def _fills_nodes(run: Run, gpu: Gpu, intake: Intake) -> bool:
+def _fills_nodes(run: Run, gpu: Gpu, imported: ImportedFile) -> bool:
     """Whether the ranks lay as a simulation assumes: on as few nodes as can hold them."""
     ranks, hosts = len(run.hosts), len(set(run.hosts.values()))
     if hosts > 1 and not has_spec(gpu):
-        intake.note(f"It ran across nodes: set link_domain to {ranks // hosts} in that spec.")
+        imported.note(f"It ran across nodes: set link_domain to {ranks // hosts} in that spec.")
     rack_wide_link = gpu.link_domain > 8
     return hosts == 1 or rack_wide_link or ranks == hosts * gpu.link_domain

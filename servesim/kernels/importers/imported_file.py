@@ -6,14 +6,14 @@ from pathlib import Path
 
 from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu, Tflops, bundled_gpus, gpu_of_device
-from servesim.kernels.cleaning import Ledger, clean
+from servesim.kernels.cleaning import RowFaults, clean
 from servesim.kernels.table import Table
 
 MAX_FILE_BYTES = 256 * 2**20
 
 
 @dataclass
-class Intake:
+class ImportedFile:
     """Each of a file's `rows` is either kept in `tables` or counted as dropped in `ledger`."""
 
     path: Path
@@ -23,7 +23,7 @@ class Intake:
     rows: int = 0
     cases: int = 0
     """How many cases a FlashInfer log ran. Each has one row for each back end."""
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: RowFaults = field(default_factory=RowFaults)
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
 

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from servesim.measure.bench import serve
+from servesim.measure.harness import serve
 from servesim.measure.runner import Call, runner
 from servesim.ops import Copy
 

@@ -1,4 +1,4 @@
-"""The local device, which tries every suitable kernel on an op."""
+"""Times every suitable kernel of an op on the local device."""
 
 import time
 from collections import defaultdict
@@ -8,9 +8,9 @@ from typing import Self
 
 from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu, gpu_of_device, load_gpu
-from servesim.measure.plan import reaches
-from servesim.measure.records import UNSUPPORTED, Device, Result
-from servesim.measure.worker import BENCH, Worker, WorkerError
+from servesim.measure.plan import is_at_least
+from servesim.measure.records import UNSUPPORTED, Device, KernelResult
+from servesim.measure.worker import HARNESS, Worker, WorkerError
 from servesim.ops import Collective, Op, Send
 
 KERNEL_TIMEOUT_S = 1800
@@ -22,21 +22,22 @@ class OutOfTimeError(Exception):
     pass
 
 
-class Lab:
+class Profiler:
     """Starts a worker on `kind`, `cuda` or `cpu`. Leaving its `with` block stops all of them."""
 
     def __init__(
-        self, kind: str, kernel_timeout_s: float = KERNEL_TIMEOUT_S, module: str = BENCH
+        self, kind: str, kernel_timeout_s: float = KERNEL_TIMEOUT_S, module: str = HARNESS
     ) -> None:
         self._kind, self._timeout_s, self._module = kind, kernel_timeout_s, module
         self._workers: dict[int, Worker] = {}
-        self._failures: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+        self._failures: dict[tuple[object, ...], list[KernelResult]] = defaultdict(list)
         try:
             self.device: Device = self._worker(1).start()
         except WorkerError as error:
-            cause, gpu = str(error).split(": ", 1)[-1], " beside an NVIDIA GPU" * (kind == "cuda")
+            cause = str(error).split(": ", 1)[-1]
+            where = " on a machine with an NVIDIA GPU" if kind == "cuda" else ""
             raise InputError(
-                f"Cannot measure on {kind}: {cause}. Install the extra{gpu}, with "
+                f"Cannot measure on {kind}: {cause}. Install the extra{where}, with "
                 'pip install ".[measure]" in servesim\'s folder. Or go on with the bundled '
                 "tables, by 'servesim simulate' without --measure."
             ) from None
@@ -62,17 +63,17 @@ class Lab:
             f"{local.name if local else spec}. Or simulate from the bundled tables."
         )
 
-    def run(self, op: Op, deadline: float = inf) -> Iterator[Result]:
+    def run(self, op: Op, deadline: float = inf) -> Iterator[KernelResult]:
         """Check and time each kernel. With none to try, the one result says why."""
         ranks = 2 if isinstance(op, Send) else op.ranks if isinstance(op, Collective) else 1
         if ranks > self.device.most_ranks:
-            yield Result(op, "", failure=f"{UNSUPPORTED}it needs {ranks} devices")
+            yield KernelResult(op, "", failure=f"{UNSUPPORTED}it needs {ranks} devices")
         elif op.bytes_moved * ranks * MEMORY_PER_BYTE_MOVED > self.device.memory_bytes:
-            yield Result(op, "", failure=f"{UNSUPPORTED}too large for the device's memory")
+            yield KernelResult(op, "", failure=f"{UNSUPPORTED}too large for the device's memory")
         elif kernels := self._kernels(op):
             yield from (self._attempt(ranks, op, each, deadline) for each in kernels)
         else:
-            yield Result(op, "", failure=f"{UNSUPPORTED}no kernel for this format and device")
+            yield KernelResult(op, "", failure=f"{UNSUPPORTED}no kernel for this format and device")
 
     def _kernels(self, op: Op) -> list[str]:
         try:
@@ -82,21 +83,21 @@ class Lab:
                 f"{self.device.name} stopped working: {error}. Run this again to resume."
             ) from None
 
-    def _attempt(self, ranks: int, op: Op, kernel: str, deadline: float) -> Result:
-        # A failure costs a new process and perhaps a build, and more load seldom cures one.
+    def _attempt(self, ranks: int, op: Op, kernel: str, deadline: float) -> KernelResult:
+        # A failure costs a new process and perhaps a build, and a larger load seldom succeeds.
         failures = self._failures[type(op), op.shape, kernel]
         for earlier in failures:
-            if reaches(op.point, earlier.op.point):
+            if is_at_least(op.point, earlier.op.point):
                 return earlier._replace(op=op)
         timeout_s = min(self._timeout_s, deadline - time.monotonic())
         if timeout_s <= 0:
             raise OutOfTimeError
         try:
-            return Result(*self._worker(ranks).ask("time", op, kernel, timeout_s=timeout_s))
+            return KernelResult(*self._worker(ranks).ask("time", op, kernel, timeout_s=timeout_s))
         except WorkerError as error:
             if time.monotonic() >= deadline:
                 raise OutOfTimeError from None
-            failures.append(Result(op, kernel, failure=str(error)))
+            failures.append(KernelResult(op, kernel, failure=str(error)))
             return failures[-1]
 
     def _worker(self, ranks: int) -> Worker:

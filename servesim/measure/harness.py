@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 
 from servesim.measure.cpu import cpu_model
-from servesim.measure.records import LOST_IN_NOISE, Device, Result
+from servesim.measure.records import LOST_IN_NOISE, Device, KernelResult
 from servesim.measure.runner import PROBLEMS, Call, format_of, load_runners, runners_for
-from servesim.measure.stopwatch import MOST_SAMPLES, Run, samples_s, uncached_samples_s
-from servesim.measure.worker import follow_parent
+from servesim.measure.timing import MOST_SAMPLES, Run, samples_s, uncached_samples_s
+from servesim.measure.worker import exit_with_parent
 from servesim.ops import Op
 
 CHECK_LOADS = {1: (40,), 2: (2, 100)}
@@ -30,7 +30,7 @@ class WrongOutputError(Exception):
     pass
 
 
-class Bench:
+class Harness:
     def __init__(self, kind: str, rank: int = 0) -> None:
         self.where = torch.device("cuda", rank) if kind == "cuda" else torch.device("cpu")
         self.device = _open_gpu(rank) if kind == "cuda" else _open_cpu()
@@ -54,7 +54,7 @@ class Bench:
                 raise WrongOutputError(f"{error:.0%} away from the reference")
             self._checked.add((small, kernel))
 
-    def time(self, op: Op, kernel: str) -> Result:
+    def time(self, op: Op, kernel: str) -> KernelResult:
         self.check(op, kernel)
         call = self.prepare(op, kernel)
         if self.where.type == "cpu" and 0 < op.flops < CPU_RIDGE * op.bytes_moved:
@@ -65,8 +65,8 @@ class Bench:
         if call.baseline:
             seconds -= float(np.median(samples_s(call.baseline, self.where)))
         if seconds <= 0:
-            return Result(op, kernel, failure=LOST_IN_NOISE)
-        return Result(op, kernel, seconds, (high - low) / seconds)
+            return KernelResult(op, kernel, failure=LOST_IN_NOISE)
+        return KernelResult(op, kernel, seconds, (high - low) / seconds)
 
     def _copies(self, op: Op, kernel: str) -> list[Run]:
         """More calls like the first, if its inputs are small."""
@@ -103,25 +103,25 @@ def _open_cpu() -> Device:
     return Device(name, 0, memory_bytes, MOST_CPU_RANKS, f"torch {torch.__version__}")
 
 
-def serve(bench_type: type[Bench] = Bench) -> None:
+def serve(harness_type: type[Harness] = Harness) -> None:
     """Send the device, and then answer each (method, arguments). An error ends the process."""
-    descriptor, kind, rank, ranks, meeting = sys.argv[1:]
-    follow_parent()
+    descriptor, kind, rank, ranks, rendezvous = sys.argv[1:]
+    exit_with_parent()
     torch.set_grad_enabled(False)
-    parent, bench = Connection(int(descriptor)), bench_type(kind, int(rank))
+    parent, harness = Connection(int(descriptor)), harness_type(kind, int(rank))
     if int(ranks) > 1:
-        backend, gpu = ("nccl", bench.where) if kind == "cuda" else ("gloo", None)
+        backend, gpu = ("nccl", harness.where) if kind == "cuda" else ("gloo", None)
         dist.init_process_group(
-            backend, f"file://{meeting}", rank=int(rank), world_size=int(ranks), device_id=gpu
+            backend, f"file://{rendezvous}", rank=int(rank), world_size=int(ranks), device_id=gpu
         )
-    parent.send(bench.device)
+    parent.send(harness.device)
     while True:
         try:
             method, arguments = parent.recv()
         except (EOFError, ConnectionError):
             return
         try:
-            parent.send(getattr(bench, method)(*arguments))
+            parent.send(getattr(harness, method)(*arguments))
         except Exception as error:
             parent.send(RuntimeError(f"{type(error).__name__}: {error}"))
             raise

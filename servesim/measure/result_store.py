@@ -16,7 +16,7 @@ from servesim.kernels.store import Tables, merge_into, read_folder
 from servesim.kernels.surface import Point
 from servesim.kernels.table import Table
 from servesim.measure.cpu import cpu_model
-from servesim.measure.records import Device, Result
+from servesim.measure.records import Device, KernelResult
 from servesim.ops import Op
 
 MEASURED = "servesim measure; "
@@ -24,14 +24,14 @@ MEASURED = "servesim measure; "
 SAVE_EVERY_S = 1.0
 
 
-class Logbook:
+class ResultStore:
     """Holds the folder's measured rows. Imported rows stay in it, but count as not measured."""
 
     def __init__(self, folder: Path, gpu: Gpu, device: Device) -> None:
         self._folder, self._gpu, self._device = folder, gpu, device
         self._provenance = f"{MEASURED}{device.name}; {device.libraries}; {date.today()}"
-        self._results: dict[Op, dict[Point, dict[str, Result]]] = defaultdict(dict)
-        self._unsaved: list[Result] = []
+        self._results: dict[Op, dict[Point, dict[str, KernelResult]]] = defaultdict(dict)
+        self._unsaved: list[KernelResult] = []
         self._saved_at = -SAVE_EVERY_S
         stored = read_folder(folder, gpu.name)
         self._refuse_other_devices(stored)
@@ -43,7 +43,7 @@ class Logbook:
             raise InputError(f"Cannot write tables in {folder}: {error.strerror}.") from None
         check_outputs([folder / gpu.name / "probe"])
 
-    def results(self, op: Op) -> dict[Point, dict[str, Result]]:
+    def results(self, op: Op) -> dict[Point, dict[str, KernelResult]]:
         """Those of `op`'s shape, by load and then by kernel."""
         return self._results[op.at(*[1] * op.axes)]
 
@@ -52,7 +52,7 @@ class Logbook:
         best = {point: fastest(each.values()) for point, each in self.results(op).items()}
         return {point: result.seconds if result else nan for point, result in best.items()}
 
-    def add(self, results: Sequence[Result]) -> None:
+    def add(self, results: Sequence[KernelResult]) -> None:
         """Take all of one op's results together, so that a kill never leaves a part of them."""
         for result in results:
             self._remember(result)
@@ -78,11 +78,11 @@ class Logbook:
                 "Give another --output."
             )
 
-    def _remember(self, result: Result) -> None:
+    def _remember(self, result: KernelResult) -> None:
         self.results(result.op).setdefault(result.op.point, {})[result.kernel] = result
 
 
-def fastest(results: Iterable[Result]) -> Result | None:
+def fastest(results: Iterable[KernelResult]) -> KernelResult | None:
     timed = (result for result in results if not isnan(result.seconds))
     return min(timed, key=lambda result: result.seconds, default=None)
 
@@ -106,9 +106,9 @@ def _devices(stored: Tables) -> set[str]:
     return {text.split("; ")[1] for text in origins if text.startswith(MEASURED)}
 
 
-def _measured_rows(stored: Tables) -> Iterator[Result]:
+def _measured_rows(stored: Tables) -> Iterator[KernelResult]:
     for table in stored.values():
         notes = table.rows[["provenance", "kernel", "seconds", "spread", "failure"]].to_numpy()
         for op, (provenance, *result) in zip(table.ops(), notes, strict=True):
             if provenance.startswith(MEASURED):
-                yield Result(op, *result)
+                yield KernelResult(op, *result)

@@ -13,23 +13,28 @@ from servesim import ops
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.store import read_folder
-from servesim.measure.campaign import Campaign
-from servesim.measure.lab import Lab
-from servesim.measure.plan import Span
+from servesim.measure.plan import LoadRange
+from servesim.measure.profiler import Profiler
 from servesim.measure.records import Device
+from servesim.measure.sweep import KernelSweep
 
-faults = pytest.importorskip("tests.measure.faulty_bench", reason="needs torch")
+faults = pytest.importorskip("tests.measure.faulty_worker", reason="needs torch")
 
-FAULTY = "tests.measure.faulty_bench"
+FAULTY = "tests.measure.faulty_worker"
 
 
 def test_a_crash_and_a_wrong_output_are_recorded_and_the_rest_is_measured(tmp_path):
     crashing, wrong = (ops.Copy(1, width) for width in (faults.CRASHES, faults.MISCOUNTS))
-    spans = [Span(crashing, crashing.at(16)), Span(wrong, wrong)]
-    with Lab("cpu", module=FAULTY) as lab:
-        outcome = Campaign(lab, lab.gpu(), tmp_path).run(spans)
-        assert Campaign(lab, lab.gpu(), tmp_path).run(spans).measured == 0
-        assert Campaign(lab, lab.gpu(), tmp_path, retry_failed=True).run(spans[1:]).measured == 1
+    ranges = [LoadRange(crashing, crashing.at(16)), LoadRange(wrong, wrong)]
+    with Profiler("cpu", module=FAULTY) as profiler:
+        outcome = KernelSweep(profiler, profiler.gpu(), tmp_path).run(ranges)
+        assert KernelSweep(profiler, profiler.gpu(), tmp_path).run(ranges).measured == 0
+        assert (
+            KernelSweep(profiler, profiler.gpu(), tmp_path, retry_failed=True)
+            .run(ranges[1:])
+            .measured
+            == 1
+        )
 
     rows = read_folder(tmp_path, "cpu")[ops.Copy].rows
     assert (rows["seconds"].isna() == (rows["failure"] != "")).all()
@@ -43,21 +48,23 @@ def test_a_crash_and_a_wrong_output_are_recorded_and_the_rest_is_measured(tmp_pa
 
 def test_a_hang_is_a_failure_but_the_end_of_the_budget_is_not(tmp_path):
     op = ops.Copy(1, faults.HANGS)
-    with Lab("cpu", kernel_timeout_s=1, module=FAULTY) as lab:
-        outcome = Campaign(lab, lab.gpu(), tmp_path).run([Span(op, op)], budget_s=0.3)
+    with Profiler("cpu", kernel_timeout_s=1, module=FAULTY) as profiler:
+        outcome = KernelSweep(profiler, profiler.gpu(), tmp_path).run(
+            [LoadRange(op, op)], budget_s=0.3
+        )
         assert (outcome.measured, outcome.left, read_folder(tmp_path, "cpu")) == (0, 1, {})
-        assert next(lab.run(op)).failure == "no answer within 1 s"
+        assert next(profiler.run(op)).failure == "no answer within 1 s"
 
 
 @pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="needs Linux")
 def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     script = (
-        "from servesim import ops; from servesim.measure.lab import Lab\n"
-        f"with Lab('cpu', module='{FAULTY}') as lab:\n"
-        "    (worker,) = lab._worker(1)._processes.values()\n"
+        "from servesim import ops; from servesim.measure.profiler import Profiler\n"
+        f"with Profiler('cpu', module='{FAULTY}') as profiler:\n"
+        "    (worker,) = profiler._worker(1)._processes.values()\n"
         "    print(worker.pid, flush=True)\n"
-        f"    [*lab.run(ops.Copy(1, {faults.HANGS}))]"
+        f"    [*profiler.run(ops.Copy(1, {faults.HANGS}))]"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         worker = os.pidfd_open(int(parent.stdout.readline()))
@@ -68,14 +75,14 @@ def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
 
 
 def test_collectives_agree_with_their_references_across_processes():
-    with Lab("cpu") as lab:
+    with Profiler("cpu") as profiler:
         for op in (ops.AllReduce, ops.AllGather, ops.ReduceScatter, ops.AllToAll, ops.Send):
-            (result,) = lab.run(op(4096, 2), deadline=time.monotonic() + 60)
+            (result,) = profiler.run(op(4096, 2), deadline=time.monotonic() + 60)
             assert result.failure == ""
             assert result.seconds > 0
         huge, exotic = ops.Copy(2**30, 2**20), ops.Gemm(1, 32, 32, ops.Quant.INT4)
         for op in (ops.AllReduce(4096, 64), huge, exotic):
-            (result,) = lab.run(op)
+            (result,) = profiler.run(op)
             assert result.failure.startswith("unsupported")
             assert isnan(result.seconds)
 
@@ -95,8 +102,8 @@ def test_only_the_local_device_is_measured(monkeypatch, device, sm, asked, answe
     found = Device(device, sm, 2**30, 1, "")
     monkeypatch.setattr("servesim.measure.worker.Worker.start", lambda _: found)
     if answer == "h200":
-        assert Lab("cuda").gpu(asked) == load_gpu("h200")
+        assert Profiler("cuda").gpu(asked) == load_gpu("h200")
     else:
         with pytest.raises(InputError) as refusal:
-            Lab("cuda").gpu(asked)
+            Profiler("cuda").gpu(asked)
         assert answer in str(refusal.value)

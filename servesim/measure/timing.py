@@ -37,7 +37,7 @@ def uncached_samples_s(copies: Sequence[Run]) -> list[float]:
     times_s = []
     for turn in range(_warm_up(copies[0])):
         if turn % len(copies) == 0:
-            _ballast(_CPU, last_level_cache_bytes()).sum()
+            _flush_buffer(_CPU, last_level_cache_bytes()).sum()
         times_s.append(_cpu_sample_s(copies[turn % len(copies)]))
     return times_s
 
@@ -118,10 +118,10 @@ def _evict(device: torch.device) -> None:
         l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     else:
         l2_bytes = 2**21 * torch.get_num_threads()  # The largest that cores have.
-    _ballast(device, l2_bytes).sum()
+    _flush_buffer(device, l2_bytes).sum()
 
 
 @cache
-def _ballast(device: torch.device, cache_bytes: int) -> torch.Tensor:
+def _flush_buffer(device: torch.device, cache_bytes: int) -> torch.Tensor:
     """Twice the size of the cache, since caches do not simply drop their oldest lines."""
     return torch.ones(2 * cache_bytes // 4, device=device)
