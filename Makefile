@@ -5,6 +5,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+SOURCES := $(shell find servesim model_specs kernels traces -type f -not -name '*.pyc')
+PYTEST := $(CURDIR)/$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: run test
 
@@ -19,19 +21,23 @@ test: .venv/.installed-dev $(if $(MEASURE),.venv/.installed-measure)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q servesim
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal $(if $(SHARED),--shared=$(SHARED))
+	rm -rf build/tests && mkdir -p build && cp -r tests build/
+	cd build && $(PYTEST) -c /dev/null --rootdir . --import-mode=importlib -o pythonpath=$(CURDIR)/build tests/engine
+	$(PYTEST) $(if $(SHARED),--shared=$(SHARED))
 
-.venv/.installed: pyproject.toml
+# The installed copy is compiled where there is a C compiler. Tests run on it and on the plain source.
+.venv/.installed: pyproject.toml hatch_build.py $(SOURCES)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip install -q .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install -q -e '.[dev,cluster]'
-	touch $@
+.venv/.installed-dev: pyproject.toml hatch_build.py $(SOURCES)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q '.[dev,cluster]'
+	touch $@ .venv/.installed
 
 # FlashInfer's own requirements are gigabytes of CUDA libraries, which its tests here never load.
-.venv/.installed-measure: .venv/.installed
+.venv/.installed-measure: | .venv/.installed-dev
 	$(BIN)/pip install -q torch==2.13.0
 	$(BIN)/pip install -q apache-tvm-ffi nvidia-ml-py requests einops ninja tqdm
 	$(BIN)/pip install -q --no-deps --no-compile flashinfer-python==0.7.8.post1

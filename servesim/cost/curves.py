@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import ceil, floor, sqrt
-from typing import TypeVar
 
+from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall
 from servesim.engine.cost import FOREVER, Batch
 from servesim.model.block import AttentionWindow
@@ -22,38 +22,6 @@ SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
 
 
-Value = TypeVar("Value")
-
-
-class Memo(dict[int, Value]):
-    """`memo[n]` is `find(n)`, worked out once. It is twice as quick to ask as `functools.cache`."""
-
-    def __init__(self, find: Callable[[int], Value]) -> None:
-        self._find = find
-
-    def __missing__(self, key: int) -> Value:
-        self[key] = value = self._find(key)
-        return value
-
-
-class Curve(dict[int, int]):
-    """`curve[n]` is picoseconds at a count of n: linear between four knots to each octave."""
-
-    def __init__(self, exact_ps: Callable[[int], int]) -> None:
-        super().__init__({0: 0})
-        self._exact_ps = exact_ps
-
-    def __missing__(self, count: int) -> int:
-        gap = 1 << max(0, count.bit_length() - 3)
-        low = count - count % gap
-        if low == count:
-            ps = self._exact_ps(count)
-        else:
-            ps = self[low] + (self[low + gap] - self[low]) * (count - low) // gap
-        self[count] = ps
-        return ps
-
-
 class DecodeCurve:
     """Attention for decodes: linear in their summed context between mean lengths of 2^i."""
 
@@ -62,16 +30,16 @@ class DecodeCurve:
         calls: Callable[[int, int], Iterable[OpCall]],
         price: Price,
         acceptance_length: float,
-        span: int | None,
+        span: int,
     ) -> None:
-        """`span` says which of a batch's `span_context` to follow, if not its whole context."""
+        """`span` says which of a batch's `span_context` to follow; -1 is its whole context."""
         self.calls, self._emitted, self._span = calls, acceptance_length, span
         self._by_batch = Memo(lambda length: Curve(lambda batch: price(calls(batch, length))))
         self._segments = Memo(lambda batch: Memo(partial(self._segment, batch)))
 
     def line(self, batch: Batch) -> Line:
         count = batch.decodes
-        if self._span is None:
+        if self._span < 0:
             context, gain = batch.context, count * self._emitted
         else:
             context, gain = batch.span_context[self._span], batch.span_growth[self._span]

@@ -7,7 +7,8 @@ from math import floor
 from typing import NamedTuple
 
 from servesim.cost.constants import Constants
-from servesim.cost.curves import Curve, DecodeCurve, Line, Memo, PrefillCurve
+from servesim.cost.curves import DecodeCurve, Line, PrefillCurve
+from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
 from servesim.frameworks.graphs import Graphs, Launch
@@ -69,7 +70,7 @@ class StageCost:
         self.spans = [Span("chunked" if r.chunked else "capped", r.tokens) for r in limited]
         self._decodes = [
             DecodeCurve(partial(stage.decode_calls, window), self._price, acceptance_length, span)
-            for span, window in ((None, AttentionWindow()), *enumerate(limited))
+            for span, window in enumerate([AttentionWindow(), *limited], -1)
         ]
         self._attention_line = self._summed_lines if limited else self._decodes[0].line
         self._prefills = [
@@ -183,12 +184,14 @@ class StageCost:
 
     def _launch_times(self) -> dict[Launch, int]:
         stage, constants = self.stage, self._constants
-        attention = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
+        attention: float = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
         rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
         # Fused when captured, these take many more calls when run eagerly.
         unfused = {"mla": constants.mla_launches}
         unfused |= dict.fromkeys(("gated_delta", "mamba2"), constants.recurrent_launches)
-        further = sum(unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body)
+        further: float = sum(
+            unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body
+        )
         launches = {
             Launch.GRAPH: 0,
             Launch.PIECEWISE: _CALLS_PER_PIECE * attention,
@@ -214,7 +217,7 @@ class StageCost:
     def _items(self, calls: Iterable[OpCall], compiled_ps: int) -> Iterator[Item]:
         """Between knots the curve is a line, so its value is shared out by each op's own time."""
         priced = [(call, self._seconds(call)) for call in calls]
-        total_s = sum(seconds for _, seconds in priced)
+        total_s: float = sum(seconds for _, seconds in priced)
         for call, seconds in priced:
             _, source, kernel = self._timer(call.op)
             seconds *= compiled_ps / PS_PER_S / total_s

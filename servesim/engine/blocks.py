@@ -10,8 +10,6 @@ class BlockRule:
     no more than its window. Recurrent layers hold a fixed number of blocks.
     """
 
-    __slots__ = ("full_groups", "groups", "padding", "size", "state_blocks", "windows")
-
     def __init__(self, settings: Settings) -> None:
         self.size = size = settings.block_size
         self.padding = size - 1 + settings.draft_tokens
@@ -19,10 +17,12 @@ class BlockRule:
         self.windows = [(-(-window.tokens // size), window.groups) for window in settings.windows]
         """(the most blocks in a group, groups)"""
         self.groups = self.full_groups + sum(groups for _, groups in self.windows)
+        self.is_plain = not (self.windows or self.state_blocks)
 
     def blocks(self, tokens: int) -> int:
         """What a running request holds at this context, with room for its drafts."""
-        return self.in_all_groups((tokens + self.padding) // self.size)
+        blocks = (tokens + self.padding) // self.size
+        return blocks if self.is_plain else self.in_all_groups(blocks)
 
     def in_all_groups(self, blocks: int) -> int:
         """What it takes to hold so many blocks' worth of tokens, and a state."""

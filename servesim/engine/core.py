@@ -12,7 +12,7 @@ from servesim.engine.cost import FOREVER
 from servesim.engine.log import Log
 from servesim.engine.rank import RankSetup, RankState
 from servesim.engine.request import Arrival, Event, RequestState, TransferEnd
-from servesim.engine.skipping import Microbatch, Runner, repeats_that_fit, steps_unchanged
+from servesim.engine.skipping import Microbatch, StepRunner, repeats_that_fit, steps_unchanged
 from servesim.engine.views import NOT_YET, Replica, Request
 
 
@@ -36,12 +36,6 @@ class EngineCore(Replica):
     """After a step, it reads the events that were due strictly before the step's end. With a
     microbatch free, it also wakes as an event falls due, after everything else at that instant."""
 
-    __slots__ = (
-        "_alarm", "_cancelled", "_free", "_inbox", "_last_prefill_step", "_next_ps", "_overlaps",
-        "_policy_steps", "_queues", "_runner", "_setup", "_skips", "_slots", "_wakes",
-        "front_end_ps", "ranks", "scheduler",
-    )  # fmt: skip
-
     def __init__(self, index: int, setup: CoreSetup) -> None:
         pool, settings = setup.pool, setup.pool.settings
         self.index, self.load, self.tokens_per_id = index, 0, setup.tokens_per_id
@@ -51,7 +45,7 @@ class EngineCore(Replica):
         shared = RankSetup(pool, scheduler, setup.tokens_per_id, self._leave, setup.log.odd_gap)
         self.ranks = [setup.make_rank(rank, shared) for rank in range(pool.ranks)]
         self._setup = setup
-        self._runner = Runner(pool.cost, pool.stages)
+        self._runner = StepRunner(pool.cost, pool.stages)
         self._free = [
             Microbatch(at, [rank.batches[at] for rank in self.ranks]) for at in range(pool.stages)
         ]
@@ -60,6 +54,7 @@ class EngineCore(Replica):
         if pool.stages > 1:
             self._slots = min(-(-settings.max_seqs // pool.stages), scheduler.max_batch)
         self._overlaps = settings.overlap and pool.stages == 1
+        self._polls = pool.stages == 1 and not scheduler.reads_every_step
         self._skips = setup.skip_steps and bool(vars(type(scheduler)).get("allows_skipping"))
         self._inbox: deque[Event] = deque()
         self._cancelled: list[RequestState] = []
@@ -83,7 +78,7 @@ class EngineCore(Replica):
             free.append(done)
             # With overlap, the next step was scheduled as this one started.
             read_before_ps = now_ps - done.step_ps if self._overlaps else now_ps
-        if inbox and inbox[0].due_ps < read_before_ps and not self._steps_until_read(0):
+        if inbox and inbox[0].due_ps < read_before_ps and not (self._polls and self._read_delay(0)):
             self._read(read_before_ps)
         if self._cancelled:
             self._cancel(now_ps)
@@ -107,7 +102,8 @@ class EngineCore(Replica):
             batch = rank.finish_batch(work.index)
             if batch.chunks:
                 prefills, steps = True, 1
-                wait_ps, rank.kv_pool.load_ps = max(wait_ps, rank.kv_pool.load_ps), 0
+                if rank.kv_pool.load_ps:
+                    wait_ps, rank.kv_pool.load_ps = max(wait_ps, rank.kv_pool.load_ps), 0
             elif batch.decodes and (unchanged := steps_unchanged(batch, rank.kv_pool)) < steps:
                 steps = unchanged
         if steps == FOREVER:
@@ -234,15 +230,15 @@ class EngineCore(Replica):
             repeats = work.steps_ended_by(due_ps)
             if self._overlaps and due_ps >= work.end_ps - work.step_ps:
                 repeats += 1
-            repeats += self._steps_until_read(repeats)
+            if self._polls:
+                repeats += self._read_delay(repeats)
             if repeats < work.repeats:
                 work.repeats, self._next_ps = repeats, work.end_after_ps(repeats)
         elif self._slots:
             self._next_ps = work.end_ps
 
-    def _steps_until_read(self, repeats: int) -> int:
-        if self._slots:
-            return 0
+    def _read_delay(self, repeats: int) -> int:
+        """The further steps until the inbox is read, after so many more repeats."""
         decode_steps = self._runner.steps + repeats - self._last_prefill_step
         return self.scheduler.steps_until_read(decode_steps)
 

@@ -7,12 +7,13 @@ of 1/64. Without speculation they are integers.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Final, Literal, Protocol
 
-PS_PER_S = 10**12
-PS_PER_MS = 10**9
-PS_PER_US = 10**6
-FOREVER = 2**30 - 1  # no limit on steps or tokens; CPython compares larger integers more slowly
+PS_PER_S: Final = 10**12
+PS_PER_MS: Final = 10**9
+PS_PER_US: Final = 10**6
+FOREVER: Final = 2**30 - 1
+"""No limit on steps or tokens. CPython compares larger integers more slowly."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class Batch:
     """
 
     decodes: int = 0
-    context: float = 0
+    context: float = 0.0
     """Summed over the decodes. It grows by decodes × acceptance length each step."""
     span_context: Sequence[float] = ()
     """One sum for each of the cost's `spans`."""

@@ -18,27 +18,21 @@ Ending = tuple[int, int, RequestState]
 class Decodes:
     """After n steps each member has gained ⌊n × rate⌋ tokens."""
 
-    __slots__ = (
-        "_padding", "_stopping_early", "block_sum", "blocks", "count", "emitted", "endings",
-        "members", "newcomers", "origins", "rate", "spans", "step", "token_ps",
-    )  # fmt: skip
-
     def __init__(self, rate: float, rule: BlockRule, spans: Sequence[Span]) -> None:
-        self.rate = int(rate) if rate == 1 else rate
+        self.rate = float(rate)
         self.count = 0
         self.step = 0
-        self.emitted: float = 0
+        self.emitted = 0.0
         """step × rate"""
         self.members: dict[int, RequestState] = {}
         """By index, in order of joining."""
         self.endings: list[Ending] = []
         """Sorted."""
-        self.origins: float = 0
+        self.origins = 0.0
         self.spans = [span_sum(span) for span in spans]
         self.blocks = 0
         """What the rank has given them."""
-        is_plain = not (rule.windows or rule.state_blocks)
-        self.block_sum = Quotients(rule.size) if is_plain else BlockSum(rule)
+        self.block_sum = Quotients(rule.size) if rule.is_plain else BlockSum(rule)
         self._padding = rule.padding
         self._stopping_early = False
         self.token_ps = NOT_YET
@@ -111,23 +105,23 @@ class Decodes:
 class RankBatch(Batch):
     """One rank's share of a microbatch: its sums for the step cost, and the requests in it."""
 
-    __slots__ = ("decoding", "paused", "sampling", "tokens_to_edge")
-
     def __init__(self, decoding: Decodes) -> None:
         super().__init__()
         self.decoding = decoding
         self.sampling: list[RequestState] = []
         """The requests whose prefills end in this step."""
         self.paused = False
-        self.tokens_to_edge: float = FOREVER
+        self.tokens_to_edge = float(FOREVER)
         """Until a context reaches the edge of a window or chunk, where `span_growth` changes."""
 
     def add_up_spans(self) -> None:
         decoding = self.decoding
-        self.span_context, self.span_growth = sums, growths = [], []
-        self.tokens_to_edge = FOREVER
+        sums: list[float] = []
+        growths: list[float] = []
+        self.span_context, self.span_growth = sums, growths
+        self.tokens_to_edge = float(FOREVER)
         for span in decoding.spans:
-            total, growing, to_edge = span.line(decoding.emitted) if self.decodes else (0, 0, 0)
+            total, growing, to_edge = span.line(decoding.emitted) if self.decodes else (0.0, 0, 0.0)
             sums.append(total)
             growths.append(growing * decoding.rate)
             if to_edge < self.tokens_to_edge:

@@ -17,7 +17,7 @@ from servesim.engine.views import NOT_YET, Request
 
 def prefill_twin(request: RequestState) -> RequestState:
     """The twin takes over the request's prefix, as the decode pool keeps no prefix cache."""
-    twin = RequestState.of(request.index, request.prompt, 1, request.sent_ps)
+    twin = RequestState(request.index, request.prompt, 1, request.sent_ps)
     twin.prefix_ids, request.prefix_ids = request.prefix_ids, ()
     twin.computed, request.computed = request.computed, 0
     twin.hit_tokens = request.hit_tokens

@@ -10,8 +10,6 @@ from servesim.engine.views import Kv, Request
 
 
 class KvPool(Kv):
-    __slots__ = ("_has_prefixes", "cache", "load_ps", "settings")
-
     def __init__(self, settings: Settings, tokens_per_id: int | None) -> None:
         self.settings = settings
         self.block_size = settings.block_size
@@ -89,7 +87,7 @@ class KvPool(Kv):
             self._share(self.cache.release(request, tokens, returns))
 
     def _start_cache(self, tokens_per_id: int) -> None:
-        kind = CheckpointCache if self.rule.windows or self.rule.state_blocks else PrefixCache
+        kind = PrefixCache if self.rule.is_plain else CheckpointCache
         self.cache, self.caches = kind(self.settings, tokens_per_id), True
 
     def _share(self, blocks: int) -> None:

@@ -25,18 +25,6 @@ _BATCH_BYTES = BATCH.itemsize
 
 
 class Log:
-    __slots__ = (
-        "_batches",
-        "_blocks",
-        "_busiest",
-        "_chunks",
-        "_decode_tokens",
-        "_has_ranks",
-        "_odd_gaps",
-        "_span_sums",
-        "_spans",
-    )  # fmt: skip
-
     def __init__(self, pool: Pool) -> None:
         self._spans = len(pool.cost.spans)
         self._has_ranks = pool.ranks > 1
@@ -57,7 +45,7 @@ class Log:
         growth_ps: int,
     ) -> None:
         decodes = waiting = limit = 0
-        context: float = 0
+        context = 0.0
         blocks = self._blocks
         for rank in ranks:
             batch = rank.batches[microbatch]

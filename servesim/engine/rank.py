@@ -26,8 +26,6 @@ class RankSetup:
 class RankState(Rank):
     """It has a batch for each microbatch, and schedules one of them at a time."""
 
-    __slots__ = ("_batch", "_on_leave", "_on_odd_gap", "batches", "index", "kv_pool", "scheduler")
-
     def __init__(self, index: int, setup: RankSetup) -> None:
         pool, settings = setup.pool, setup.pool.settings
         self.index, self.dp_size, self.scheduler = index, pool.ranks, setup.scheduler
@@ -57,7 +55,7 @@ class RankState(Rank):
         batch = self.batches[microbatch]
         decoding = batch.decoding
         batch.decodes = count = 0 if batch.paused else decoding.count
-        batch.context = decoding.origins + count * decoding.emitted if count else 0
+        batch.context = decoding.origins + count * decoding.emitted if count else 0.0
         if decoding.spans:
             batch.add_up_spans()
         return batch

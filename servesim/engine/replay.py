@@ -73,7 +73,7 @@ class Replay:
         self._turns = turns = workload.turns
         if turns:
             follows = turns.previous >= 0
-            next_turn = np.zeros(len(workload), np.int64)  # request 0 follows no other
+            next_turn: Ints = np.zeros(len(workload), np.int64)  # request 0 follows no other
             next_turn[turns.previous[follows]] = np.flatnonzero(follows)
             self._next_turn = _column(next_turn)
             self._think_ps = _picoseconds(np.where(follows, turns.think_s, 0))
@@ -94,7 +94,9 @@ class Replay:
             prompts.argmax(),
             (prompts + outputs).argmax(),
         )
-        return any(self.simulator.limits.rejection(prompts[at], outputs[at]) for at in extremes)
+        return any(
+            self.simulator.limits.rejection(self._prompts[at], self._outputs[at]) for at in extremes
+        )
 
     def run(self) -> Records:
         if self._concurrency is None:
@@ -130,7 +132,7 @@ class Replay:
 
     def _submit(self, index: int, sent_ps: int, _alarm: object = None) -> None:
         prompt = self._prompts[index]
-        request = RequestState.of(index, prompt, self._outputs[index], sent_ps)
+        request = RequestState(index, prompt, self._outputs[index], sent_ps)
         if self._prefixes:
             request.prefix_ids = self._ids[self._offsets[index] : self._offsets[index + 1]].tolist()
         if self._computed:

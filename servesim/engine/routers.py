@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Protocol
 
+from mypy_extensions import mypyc_attr
+
 from servesim.engine.views import NOT_YET, Replica, Request
 from servesim.errors import unknown
 
@@ -16,6 +18,7 @@ class Router(Protocol):
         """Called as the request is sent. The replicas show their state at that instant."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class RoundRobin:
     def __init__(self) -> None:
         self._routed = -1
@@ -39,7 +42,8 @@ class PrefixAware:
     """
 
     MISS_WEIGHT = 4  # a recomputed token also delays the requests that come later
-    LOAD_FACTOR, LOAD_SLACK = 1.5, 8
+    LOAD_FACTOR = 1.5
+    LOAD_SLACK = 8
 
     def __init__(self) -> None:
         self._sent: defaultdict[Replica, deque[tuple[Request, int]]] = defaultdict(deque)

@@ -1,6 +1,9 @@
 """What a scheduling policy decides, and the policy that a pool has unless it is given another."""
 
 from collections.abc import Sequence
+from typing import ClassVar
+
+from mypy_extensions import mypyc_attr
 
 from servesim.engine.cost import FOREVER
 from servesim.engine.records import Limit
@@ -8,6 +11,7 @@ from servesim.engine.settings import Settings
 from servesim.engine.views import Rank, Request
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Scheduler:
     """One replica's policy. Only `schedule` must be written.
 
@@ -15,14 +19,16 @@ class Scheduler:
     about prompts in every step in which some are pending.
     """
 
-    allows_skipping = False
+    allows_skipping: ClassVar[bool] = False
     """A promise that the policy's answers change only when a request arrives, finishes or is
     preempted, or after the steps that `plan` returns. A subclass must make it again."""
-    caches_preempted_output = True
+    reads_every_step = True
+    """If not, `steps_until_read` says when new requests are read."""
+    caches_preempted_output: ClassVar[bool] = True
     """Whether a preempted request's output stays in the prefix cache, as its prompt does."""
-    pushes_kv = False
+    pushes_kv: ClassVar[bool] = False
     """As a decode pool: reserve blocks before prefill starts, and take KV after each chunk."""
-    samples_first_token = True
+    samples_first_token: ClassVar[bool] = True
     """As a decode pool: run the last prompt token again, instead of using the prefill's token."""
 
     def __init__(self, settings: Settings) -> None:
@@ -71,10 +77,11 @@ class Scheduler:
         return Limit.KV_POOL if rank.kv.quote(request)[1] > rank.kv.free else None
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class DecodeFirst(Scheduler):
     """Decodes, and then prompts in order of arrival, share one token budget."""
 
-    allows_skipping = True
+    allows_skipping: ClassVar[bool] = True
 
     def schedule(self, rank: Rank) -> Limit | None:
         budget = self.budget_for_prompts(rank)

@@ -2,8 +2,8 @@
 
 A batch of decodes repeats unchanged until a request finishes, the KV pool fills, a context reaches
 the edge of a window, the cost's line ends or the policy wants a say. Each repeat takes a little
-longer than the last, by a fixed amount. The `Runner` carries out those repeats by itself, and the
-engine loop hears of them together. The result is exactly that of taking each step in turn.
+longer than the last, by a fixed amount. The `StepRunner` carries out those repeats by itself, and
+the engine loop hears of them together. The result is exactly that of taking each step in turn.
 """
 
 from bisect import bisect_right
@@ -39,11 +39,6 @@ def repeats_that_fit(rank: Rank, rate: float) -> int:
 class Microbatch:
     """A batch for each rank, which step together. Without pipeline stages a replica has one."""
 
-    __slots__ = (
-        "batches", "end_ps", "ended", "first_ps", "growth_ps", "index", "repeats",
-        "stage_growth_ps", "stage_ps", "start_ps", "step_ps", "step_start_ps",
-    )  # fmt: skip
-
     def __init__(self, index: int, batches: list[RankBatch]) -> None:
         self.index, self.batches = index, batches
         self.start_ps = self.first_ps = self.ended = 0
@@ -75,10 +70,8 @@ class Microbatch:
         return repeats + 1
 
 
-class Runner:
+class StepRunner:
     """The GPUs of one replica. Microbatches wait for a busy stage, and never overtake."""
-
-    __slots__ = ("_cost", "_stage_free_ps", "in_flight", "steps")
 
     def __init__(self, cost: StepCost, stages: int) -> None:
         self._cost = cost

@@ -13,11 +13,9 @@ from servesim.engine.cost import FOREVER, Span
 class Quotients:
     """The sum of context // size."""
 
-    __slots__ = ("remainders", "size", "wholes")
-
     def __init__(self, size: int) -> None:
         self.size = size
-        self.wholes: float = 0
+        self.wholes = 0.0
         self.remainders: list[float] = []
 
     def add(self, origin: float) -> None:
@@ -98,7 +96,7 @@ class ChunkedSum:
 
     def __init__(self, size: int) -> None:
         self.chunks = Quotients(size)
-        self.origins: float = 0
+        self.origins = 0.0
 
     def add(self, origin: float) -> None:
         self.origins += origin
@@ -123,7 +121,7 @@ class CappedSum:
         self.cap = cap
         self.capped = 0
         self.growing: list[float] = []
-        self.origins: float = 0  # of the growing ones
+        self.origins = 0.0  # of the growing ones
 
     def add(self, origin: float) -> None:
         self.origins += origin
@@ -143,7 +141,7 @@ class CappedSum:
             self.origins -= growing.pop()
             self.capped += 1
         total = self.capped * self.cap + self.origins + len(growing) * emitted
-        return total, len(growing), edge - growing[-1] if growing else FOREVER
+        return total, len(growing), edge - growing[-1] if growing else float(FOREVER)
 
 
 def span_sum(span: Span) -> CappedSum | ChunkedSum:

@@ -2,14 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence, ValuesView
-from dataclasses import dataclass
+from typing import Final
 
 from servesim.engine.blocks import BlockRule
 
-NOT_YET = -1
+NOT_YET: Final = -1
 
 
-@dataclass(slots=True, eq=False)
 class Request:
     index: int
     """Unique in a run. In a replay, its row in the workload."""
@@ -19,17 +18,15 @@ class Request:
     tokens: int
     """Its prompt and output so far. While it decodes, ask `Rank.context` instead."""
     sent_ps: int
-    computed: int = 0
+    computed: int
     """Tokens whose KV exists, while it waits or prefills."""
-    prefix_ids: Sequence[int] = ()
-    preemptions: int = 0
-    prefilled_ps: int = NOT_YET
+    prefix_ids: Sequence[int]
+    preemptions: int
+    prefilled_ps: int
 
 
 class Kv:
     """A rank's KV blocks."""
-
-    __slots__ = ("block_size", "caches", "free", "releases", "rule", "unpromised")
 
     block_size: int
     rule: BlockRule
@@ -54,11 +51,6 @@ class Kv:
 
 class Rank:
     """One attention-DP rank, as its next batch is being scheduled."""
-
-    __slots__ = (
-        "dp_size", "kv", "limit", "max_running", "now_ps", "placed", "prefilling", "prompt_tokens",
-        "running", "transferring", "waiting",
-    )  # fmt: skip
 
     dp_size: int
     now_ps: int
@@ -114,8 +106,6 @@ class Rank:
 
 class Replica:
     """One replica, at the instant at which a request is sent."""
-
-    __slots__ = ("index", "load", "tokens_per_id")
 
     index: int
     load: int

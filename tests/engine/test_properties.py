@@ -1,6 +1,7 @@
 """What must hold for any mix of features."""
 
 from dataclasses import replace
+from inspect import isfunction
 from random import Random
 
 import numpy as np
@@ -202,6 +203,7 @@ def test_routing_and_running_ahead_of_time_change_nothing(engine, monkeypatch):
         np.testing.assert_array_equal(*results, err_msg=f"seed {seed}")
 
 
+@pytest.mark.skipif(not isfunction(RankState.finish_batch), reason="compiled code is not patched")
 @pytest.mark.parametrize("engine", ENGINES)
 def test_held_and_cached_blocks_never_exceed_the_pool(engine, monkeypatch):
     finish_batch, fullest = RankState.finish_batch, []

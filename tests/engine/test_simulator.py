@@ -21,7 +21,7 @@ class Driver:
     def send(self, index, prompt, output, at_ps, **fields):
         if at_ps > self.simulator.now_ps:
             self.simulator.advance_to(at_ps)
-        request = RequestState.of(index, prompt, output, at_ps)
+        request = RequestState(index, prompt, output, at_ps)
         for name, value in fields.items():
             setattr(request, name, value)
         return request, self.simulator.submit(request)

@@ -3,8 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-from servesim.engine import FOREVER, Limit, Rank, Request, Scheduler, Settings
+from mypy_extensions import mypyc_attr
+
+from servesim.engine.cost import FOREVER
+from servesim.engine.records import Limit
+from servesim.engine.scheduler import Scheduler
+from servesim.engine.settings import Settings
+from servesim.engine.views import Rank, Request
 
 OUTPUT_CLIP = 4096  # no more of a request's output is planned for
 FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
@@ -22,11 +29,12 @@ class _Estimate:
     refused_at_release: int = -1
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class SglangScheduler(Scheduler):
-    allows_skipping = True
-    caches_preempted_output = False
-    pushes_kv = True
-    samples_first_token = False
+    allows_skipping: ClassVar[bool] = True
+    caches_preempted_output: ClassVar[bool] = False
+    pushes_kv: ClassVar[bool] = True
+    samples_first_token: ClassVar[bool] = False
 
     def __init__(
         self, settings: Settings, recv_interval: int = 1, max_prefill_tokens: int = 16384
@@ -34,6 +42,7 @@ class SglangScheduler(Scheduler):
         """`max_prefill_tokens` is a second budget, which a batch's first request may exceed."""
         super().__init__(settings)
         self._recv_interval, self._max_prefill_tokens = recv_interval, max_prefill_tokens
+        self.reads_every_step = recv_interval == 1
         self.max_batch = FOREVER  # decodes draw on no budget
         self._chunk_tokens = settings.token_budget if settings.chunked_prefill else FOREVER
         self._estimates: defaultdict[Rank, _Estimate] = defaultdict(_Estimate)
@@ -82,13 +91,13 @@ class SglangScheduler(Scheduler):
     def _planned_tokens(self, rank: Rank, estimate: _Estimate) -> float:
         """What the running requests are expected to take yet."""
         kv, step = rank.kv, rank.decode_steps()
-        scale = DP_CONSERVATIVENESS if rank.dp_size > 1 else 1
+        scale = DP_CONSERVATIVENESS if rank.dp_size > 1 else 1.0
         if not rank.running:
             estimate.ratio, estimate.since_step = FIRST_RATIO * scale, step
         decay = (FIRST_RATIO - LAST_RATIO) * scale * (step - estimate.since_step) / DECAY_STEPS
-        left: float = (kv.free - kv.unpromised) * kv.block_size
+        left = float((kv.free - kv.unpromised) * kv.block_size)
         left -= rank.output_left_beyond(OUTPUT_CLIP) * kv.rule.full_groups
-        return max(estimate.ratio - decay, LAST_RATIO * scale) * max(left, 0)
+        return max(estimate.ratio - decay, LAST_RATIO * scale) * max(left, 0.0)
 
     def _fits(self, rank: Rank, request: Request, blocks: int, room: float) -> bool:
         kv = rank.kv
@@ -111,7 +120,7 @@ class SglangScheduler(Scheduler):
         rank.waiting.append(request)
         decoding, estimate = rank.decoding(), self._estimates[rank]
         soon = sum(rank.context(each) - each.prompt + RETRACTION_STEPS for each in decoding)
-        estimate.ratio = min(1, soon / (sum(each.max_tokens for each in decoding) + 1))
+        estimate.ratio = min(1.0, soon / (sum(each.max_tokens for each in decoding) + 1))
         estimate.since_step = rank.decode_steps()
 
     def refuses_transfer(self, rank: Rank, request: Request) -> Limit | None:

@@ -1,21 +1,28 @@
 """TensorRT-LLM's scheduler: decodes first, and no request starts unless it is sure to finish."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from servesim.engine import Limit, Rank, Request, Scheduler, Settings
+from mypy_extensions import mypyc_attr
+
+from servesim.engine.records import Limit
+from servesim.engine.scheduler import Scheduler
+from servesim.engine.settings import Settings
+from servesim.engine.views import Rank, Request
 
 Chunks = list[tuple[Request, int]]
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class TrtLlmScheduler(Scheduler):
-    allows_skipping = True
-    samples_first_token = False
+    allows_skipping: ClassVar[bool] = True
+    samples_first_token: ClassVar[bool] = False
 
     def __init__(
         self,
         settings: Settings,
         batch_wait_steps: int = 0,
-        batch_wait_ratio: float = 0,
+        batch_wait_ratio: float = 0.0,
         dp_balance_timeout: int | None = None,
         dp_balance_wait: int = 10,
     ) -> None:
