@@ -99,14 +99,24 @@ def exhaustive() -> bool:
 def picking() -> bool:
     """Among runs alike but for their layout, is the one predicted best within 3% of the best?"""
     single = [case for case in read_cases() if case.suite == "single"]
-    alike = {name: _rivals(single, free) for name, free in MAY_DIFFER.items()}
-    cases = {case.name: case for sets in alike.values() for rivals in sets for case in rivals}
+    alike = {name: _alternatives(single, free) for name, free in MAY_DIFFER.items()}
+    cases = {
+        case.name: case for sets in alike.values() for alternatives in sets for case in alternatives
+    }
     ours_ms = dict(zip(cases, run_tasks(_tpot_ms, [*cases.values()]), strict=True))
     rows, rates = [], []
     for name, sets in alike.items():
-        ours = fmean(_good(min(rivals, key=lambda c: ours_ms[c.name]), rivals) for rivals in sets)
-        peer = fmean(_good(min(rivals, key=lambda c: c.peer_tpot_ms), rivals) for rivals in sets)
-        chance = fmean(fmean(_good(case, rivals) for case in rivals) for rivals in sets)
+        ours = fmean(
+            _good(min(alternatives, key=lambda c: ours_ms[c.name]), alternatives)
+            for alternatives in sets
+        )
+        peer = fmean(
+            _good(min(alternatives, key=lambda c: c.peer_tpot_ms), alternatives)
+            for alternatives in sets
+        )
+        chance = fmean(
+            fmean(_good(case, alternatives) for case in alternatives) for alternatives in sets
+        )
         rows.append((name, len(sets), *(f"{rate:.0%}" for rate in (ours, peer, chance))))
         rates.append(ours)
     header = "Runs differ in", "Sets", "servesim", "AIConfigurator 0.12.0", "A random pick"
@@ -114,7 +124,7 @@ def picking() -> bool:
     return rates[0] >= 0.9
 
 
-def _rivals(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Case]]:
+def _alternatives(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Case]]:
     """Sets of runs that the peer answers, with one load and GPU count and several layouts."""
     sets: dict[object, dict[object, Case]] = {}
     for case in cases:
@@ -133,8 +143,8 @@ def _rivals(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Cas
     return [list(by_layout.values()) for by_layout in sets.values() if len(by_layout) > 1]
 
 
-def _good(pick: Case, rivals: Sequence[Case]) -> bool:
-    return pick.tpot_ms <= 1.03 * min(case.tpot_ms for case in rivals)
+def _good(pick: Case, alternatives: Sequence[Case]) -> bool:
+    return pick.tpot_ms <= 1.03 * min(case.tpot_ms for case in alternatives)
 
 
 def _command(flags: str) -> str:

@@ -46,7 +46,7 @@ def compare(model: str, device: str, tables: Path) -> Iterator[tuple[str, float,
             batch = decode if new == 1 else Batch(chunks=[(new, 0)], prefills_done=1)
             items = pool.cost.itemise([batch])
             if device == "cpu":
-                timed_s = worker.ask("forward_s", pool.model, requests, new, context)
+                timed_s = worker.ask("forward_s", pool.spec.model, requests, new, context)
             else:
                 calls = [(i.op, i.kernel.removeprefix(USER_KERNEL), round(i.times)) for i in items]
                 timed_s = worker.ask("replay_s", calls)

@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.speed.parts import OPT_IN, PARTS, Outside
+from benchmarks.speed.parts import OPT_IN, PARTS, Given
 from benchmarks.speed.rows import Row
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -31,13 +31,13 @@ def main() -> int:
             parser.error(f"{path} does not exist")
     has_peer = options.peer.exists() and not options.no_peer
     peer = options.peer.resolve() if has_peer else None
-    outside = Outside(peer, options.traces.resolve(), options.only)
+    given = Given(peer, options.traces.resolve(), options.only)
 
     compileall.compile_dir(ROOT / "servesim", quiet=1)
     missed = 0
     for name in options.parts or usual:
         with TemporaryDirectory() as folder, chdir(folder):
-            missed += _print_table(name, PARTS[name](outside))
+            missed += _print_table(name, PARTS[name](given))
     print(f"\nTargets missed: {missed}")
     return int(missed > 0)
 

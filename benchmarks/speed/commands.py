@@ -1,4 +1,4 @@
-"""Every command beside its Python call, with inputs of any size."""
+"""Every command and its Python call, with inputs of any size."""
 
 import json
 import random
@@ -108,8 +108,7 @@ COMMANDS = {
     ),
     "trace summary --plot": Command(
         "trace summary --trace trace.csv --plot out.png",
-        "from servesim.analysis.trace_plot import plot_trace; "
-        f"plot_trace(summarize_trace({_TRACE}), 'out.png')",
+        f"summarize_trace({_TRACE}).plot('out.png')",
         *_ON_TRACES,
     ),
     "trace export": Command(

@@ -14,7 +14,7 @@ FEATURE_REQUESTS = (500, 5_000, 50_000)
 _SIMULATE = f"simulate {flags(LLAMA)} --json out.json"
 
 
-class Outside(NamedTuple):
+class Given(NamedTuple):
     """What the user gave."""
 
     peer: Path | None
@@ -22,21 +22,21 @@ class Outside(NamedTuple):
     only: str
 
 
-def start(_: Outside) -> Iterator[Row]:
+def start(_: Given) -> Iterator[Row]:
     names = dict.fromkeys(name.partition(" --")[0] for name in ("", *COMMANDS, *LISTINGS))
     for arguments in (f"{name} --help".strip() for name in names):
         usage = min(of_command(arguments) for _ in range(5))
         yield Row(arguments, usage, [Target(usage.cpu_s, "s", 0.3)])
 
 
-def replay(outside: Outside) -> Iterator[Row]:
-    azure = outside.traces / "vidur" / "splitwise_conv.csv"
-    mooncake = outside.traces / "mooncake" / "conversation_trace.jsonl"
-    yield from _beside_peer("Azure, 1 replica", azure, 1, outside.peer, 0.25, 1)
-    yield from _beside_peer("Mooncake, 8 replicas", mooncake, 8, outside.peer, 0.2, 1)
+def replay(given: Given) -> Iterator[Row]:
+    azure = given.traces / "vidur" / "splitwise_conv.csv"
+    mooncake = given.traces / "mooncake" / "conversation_trace.jsonl"
+    yield from _against_peer("Azure, 1 replica", azure, 1, given.peer, 0.25, 1)
+    yield from _against_peer("Mooncake, 8 replicas", mooncake, 8, given.peer, 0.2, 1)
 
 
-def _beside_peer(
+def _against_peer(
     name: str, trace: Path, replicas: int, peer: Path | None, most_cpu: float, most_memory: float
 ) -> Iterator[Row]:
     if not trace.exists():
@@ -50,8 +50,8 @@ def _beside_peer(
     yield Row(name, ours, against(ours, theirs, most_cpu, most_memory) if ours and theirs else ())
 
 
-def loop(outside: Outside) -> Iterator[Row]:
-    azure = outside.traces / "vidur" / "splitwise_conv.csv"
+def loop(given: Given) -> Iterator[Row]:
+    azure = given.traces / "vidur" / "splitwise_conv.csv"
     requests = 19_366
     load = {"trace": str(azure)} if azure.exists() else at(5.5, num_requests=requests)
     setup = (
@@ -67,25 +67,25 @@ def loop(outside: Outside) -> Iterator[Row]:
         yield Row(f"what-if, {name}, warm", usage, [Target(usage.cpu_s * 1e3, "ms", 8)])
 
 
-def features(outside: Outside) -> Iterator[Row]:
+def features(given: Given) -> Iterator[Row]:
     for name, (server, traffic) in FEATURES.items():
-        if outside.only not in name:
+        if given.only not in name:
             continue
         call = f"simulate(Server(**{server}), Traffic(**{traffic}, num_requests=SIZE)).metrics"
         *smaller, largest = _scaling(name, of_call, call, FEATURE_REQUESTS, "requests")
         yield from smaller
         assert largest.usage
         azure_like = AZURE_LIKE.items() <= traffic.items()
-        speed = [rate(FEATURE_REQUESTS[-1], largest.usage, at_least=5_000)] * azure_like
+        speed = [rate(FEATURE_REQUESTS[-1], largest.usage, at_least=5_000)] if azure_like else []
         yield Row(largest.name, largest.usage, [*speed, *largest.targets])
 
 
-def commands(outside: Outside) -> Iterator[Row]:
+def commands(given: Given) -> Iterator[Row]:
     for name, (arguments, call, sizes, unit, write_input) in COMMANDS.items():
-        if outside.only in name:
+        if given.only in name:
             yield from _scaling(name, of_command, arguments, sizes, unit, write_input)
             yield from _scaling("  in Python", of_call, call, sizes, unit, write_input)
-    yield from (Row(name, of_command(name)) for name in LISTINGS if outside.only in name)
+    yield from (Row(name, of_command(name)) for name in LISTINGS if given.only in name)
 
 
 def _scaling(
@@ -105,7 +105,7 @@ def _scaling(
         yield Row(f"{name}, {size:,} {unit}", usage, targets)
 
 
-def million(_: Outside) -> Iterator[Row]:
+def million(_: Given) -> Iterator[Row]:
     chats = {"turns": "1:5", "think_time_s": 10}
     for name, load in {"requests": at(6 * 256), "chat turns": at(3 * 256, **chats)}.items():
         usage = of_command(f"{_SIMULATE} --replicas 256 --num-requests 1000000 {flags(load)}")
@@ -113,7 +113,7 @@ def million(_: Outside) -> Iterator[Row]:
         yield Row(f"256 replicas, a million {name}", usage, targets)
 
 
-def week(_: Outside) -> Iterator[Row]:
+def week(_: Given) -> Iterator[Row]:
     requests = 27_000_000
     write_trace(requests, request_rate=requests / (7 * 86_400))
     usage = of_command(f"{_SIMULATE} --replicas 8 --trace trace.csv")

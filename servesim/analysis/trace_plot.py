@@ -4,33 +4,28 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import PercentFormatter
 
 from servesim.analysis.trace_statistics import TraceStatistics
-from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, new_figure, save_figure
+from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, saved_figure, show_no_data
 
 _SHARES = np.linspace(0, 1, 401)
 _TIME_UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
 
 
-def plot_trace(summary: TraceStatistics, path: Path | str | None = None) -> Figure:
-    """Draw the summary, and save it if there is a `path`."""
-    with new_figure() as figure:
+def plot_trace(summary: TraceStatistics, path: Path) -> None:
+    with saved_figure(path, 11, 7) as figure:
         figure.suptitle(f"{summary.name}: {len(summary.workload):,} requests")
         panels = (_draw_rate, _draw_gaps, _draw_lengths, _draw_reuse)
         for place, draw in enumerate(panels, 1):
             draw(figure.add_subplot(2, 2, place), summary)
-    if path is not None:
-        save_figure(figure, Path(path))
-    return figure
 
 
 def _draw_rate(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Rate over time")
     timeline, span_s = summary.timeline, summary.workload.span_s
     if timeline.empty:
-        _say(axes, "No arrival times: all requests are ready at once.")
+        show_no_data(axes, "No arrival times: all requests are ready at once.")
         return
     unit, unit_s = next((pair for pair in _TIME_UNITS if span_s > 3 * pair[1]), ("seconds", 1))
     rates, edges = timeline["arrivals_per_s"], np.append(timeline["start_s"], span_s) / unit_s
@@ -45,7 +40,7 @@ def _draw_rate(axes: Axes, summary: TraceStatistics) -> None:
 def _draw_gaps(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Burstiness")
     if summary.burstiness is None:
-        _say(axes, "No gaps between arrivals to compare.")
+        show_no_data(axes, "No gaps between arrivals to compare.")
         return
     gaps_s = np.diff(summary.workload.arrival_s[summary.workload.openers])
     longer = np.geomspace(1, max(1 / len(gaps_s), 1e-3), 400)
@@ -79,16 +74,11 @@ def _draw_lengths(axes: Axes, summary: TraceStatistics) -> None:
 def _draw_reuse(axes: Axes, summary: TraceStatistics) -> None:
     axes.set_title("Reusable prefix, if nothing is evicted")
     if summary.reusable_tokens is None:
-        _say(axes, "This load does not say which prompts begin alike.")
+        show_no_data(axes, "This load does not say which prompts begin alike.")
         return
     last = np.unique((_SHARES * (len(summary.workload) - 1)).astype(int))
     reused, sent = np.cumsum(summary.reusable_tokens), np.cumsum(summary.workload.input_tokens)
     axes.plot(last + 1, reused[last] / np.maximum(sent[last], 1))
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
+    axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set(xlabel="requests sent", ylabel="share of input tokens so far", ylim=(0, 1))
-
-
-def _say(axes: Axes, text: str) -> None:
-    axes.text(0.5, 0.5, text, color=GREY, ha="center", va="center", transform=axes.transAxes)
-    axes.set_axis_off()

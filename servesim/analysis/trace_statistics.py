@@ -17,7 +17,7 @@ class TraceStatistics:
     lengths: pd.DataFrame
     """Rows `input` and `output`; columns total, mean, min, median, p90, p99 and max."""
     timeline: pd.DataFrame
-    """Equal spans from `start_s` to `end_s`, with `arrivals_per_s`. Empty without times."""
+    """Equal intervals from `start_s` to `end_s`, with `arrivals_per_s`. Empty without times."""
     peak_rates: dict[int, float]
     """Arrivals per second in the busiest window of each length, in seconds."""
     burstiness: float | None

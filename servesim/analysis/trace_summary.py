@@ -21,7 +21,7 @@ class TraceSummary(TraceStatistics):
         """Draw it, as PNG, SVG or PDF."""
         from servesim.analysis.trace_plot import plot_trace
 
-        plot_trace(self, path)
+        plot_trace(self, Path(path))
 
 
 def summarize_trace(traffic: Traffic) -> TraceSummary:
@@ -44,16 +44,14 @@ def summarize_trace(traffic: Traffic) -> TraceSummary:
 
 
 def _statistics(tokens: Ints) -> dict[str, float]:
-    quantiles = np.quantile(tokens, list(_QUANTILES.values())).tolist()
-    return {"total": int(tokens.sum()), "mean": float(tokens.mean())} | dict(
-        zip(_QUANTILES, quantiles, strict=True)
-    )
+    quantiles = zip(_QUANTILES, np.quantile(tokens, [*_QUANTILES.values()]).tolist(), strict=True)
+    return {"total": int(tokens.sum()), "mean": float(tokens.mean()), **dict(quantiles)}
 
 
 def _timeline(arrival_s: Floats) -> pd.DataFrame:
     if arrival_s[-1] == 0:
         return pd.DataFrame(columns=["start_s", "end_s", "arrivals_per_s"], dtype=float)
-    # Spans that hold few distinct times would show chance, or the clock's tick, as bursts.
+    # With few distinct times in a bin, noise or the clock's resolution would look like bursts.
     distinct_times = np.count_nonzero(np.diff(arrival_s)) + 1
     counts, edges = np.histogram(arrival_s, min(_MOST_BINS, int(distinct_times**0.5) + 1))
     rates = counts / np.diff(edges)

@@ -14,16 +14,15 @@ LEAST = {"any": 0.02, "estimated": 0.05, "unseen": 0.05, "saturation": 0.02}
 
 
 def fit_band(risks: pd.DataFrame, errors: Floats, with_profile: float = 1) -> Band:
-    """`errors` are ln(predicted / measured). Fitting each side apart carries over worse."""
-    return Band(width=_quantile(risks, np.abs(errors)), with_profile=with_profile)
+    """`errors` are ln(predicted / measured). Fitting each side apart generalises worse.
 
-
-def _quantile(risks: pd.DataFrame, values: Floats) -> dict[str, float]:
-    """Quantile regression, as a linear programme, in which no risk narrows an interval."""
+    This is quantile regression, as a linear programme in which no risk narrows an interval.
+    """
     runs, count = risks.shape
     costs = np.repeat([0, COVERAGE, 1 - COVERAGE], [count, runs, runs])
     bounds = [(LEAST.get(str(name), 0), None) for name in risks] + [(0, None)] * 2 * runs
     identity = eye_array(runs, format="csr")
     terms = hstack([csr_array(risks.to_numpy(float)), identity, -identity])
-    best = linprog(costs + 1e-6, A_eq=terms, b_eq=values, bounds=bounds).x  # type: ignore[call-overload]
-    return {str(name): round(float(width), 4) for name, width in zip(risks, best, strict=False)}
+    best = linprog(costs + 1e-6, A_eq=terms, b_eq=np.abs(errors), bounds=bounds).x  # type: ignore[call-overload]
+    widths = {str(name): round(float(width), 4) for name, width in zip(risks, best, strict=False)}
+    return Band(width=widths, with_profile=with_profile)

@@ -21,7 +21,7 @@ _COLUMN = {
     "enable_prefix_caching": "prefix_caching",
 }
 """Any other option of a server has a column of its own name."""
-_MEASURES = ("ttft_ms", "tpot_ms", "peer_ttft_ms", "peer_tpot_ms")
+MEASURES = ("ttft_ms", "tpot_ms", "peer_ttft_ms", "peer_tpot_ms")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
         table.texts("case"),
         _servers(table),
         _traffics(table),
-        *(_measures(table, name) for name in _MEASURES),
+        *(_measures(table, name) for name in MEASURES),
         map(str.lower, table.texts("suite", blank="all")),
         table.texts("engine_version", blank=""),
     )
@@ -96,11 +96,11 @@ def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
 
 def _cells(table: InputTable, name: str, kind: Any) -> list[Any]:
     """None where a cell is blank."""
-    texts, kinds = (
-        table.texts(name, blank=None if name in _REQUIRED else ""),
-        get_args(kind) or [kind],
+    texts = table.texts(name, blank=None if name in _REQUIRED else "")
+    kinds = get_args(kind) or [kind]
+    values: list[Any] = (
+        texts if name.endswith(("model", "gpu")) else [text.lower() for text in texts]
     )
-    values: list[Any] = texts if name.endswith(_REQUIRED[1:3]) else [text.lower() for text in texts]
     if bool in kinds:
         values = table.booleans(name, blank=True).tolist()
     elif int in kinds:

@@ -6,32 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import least_squares
 
-from servesim.calibration.probe import probe
-from servesim.cost.constants import SPECS, Constants
-from servesim.results.simulation import RunResult
+from servesim.cost.constants import SPECS
 from servesim.workload.requests import Floats
 
 NOISE = np.array([0.2, 0.05])
 """How far ln(TTFT) and ln(TPOT) typically lie from a sound prediction."""
-
-_NUDGE = 0.2
-"""In spreads of each constant."""
-
-
-def slopes_of(run: RunResult) -> Floats:
-    """[latency, constant]: how ln(mean TTFT) and ln(mean TPOT) move with each of `SPECS`."""
-    constants = run.deployment.constants
-    return probe(run).slopes({name: _nudged(constants, name) for name in SPECS})
-
-
-def _nudged(constants: Constants, name: str) -> Constants:
-    value, about = getattr(constants, name), SPECS[name].metadata
-    step = _NUDGE * about["spread"]
-    return replace(
-        constants, **{name: value + (step if value + step <= about["bounds"][1] else -step)}
-    )
 
 
 @dataclass(frozen=True)
@@ -57,6 +37,8 @@ class Linearised:
 
         A few runs include stalls that no constant explains, so errors have a Cauchy loss.
         """
+        from scipy.optimize import least_squares  # Slow to load, and only a fit needs it.
+
         about = [SPECS[name].metadata for name in self.names]
         spread = np.array([each["spread"] for each in about], dtype=float)
         low, high = np.array([each["bounds"] for each in about], dtype=float).T

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import yaml
 
+from servesim.calibration.linear import Linearised
 from servesim.calibration.runs import MeasuredRun, read_runs
+from servesim.calibration.sensitivity import slopes_of
 from servesim.calibration.validation import mean_latencies_ms
 from servesim.cost.constants import SPECS, Constants, Profile, load_constants
 from servesim.deployment.deployment import Deployment
@@ -24,13 +26,9 @@ from servesim.results.simulation import RunResult, simulate
 from servesim.units import Progress
 from servesim.workload.requests import Floats
 
-# It loads SciPy, for which other users of the Python API should not wait.
-if TYPE_CHECKING:
-    from servesim.calibration.linear import Linearised
-
 MAX_ROUNDS = 4
 FEW_RUNS = 4
-"""Among so few, one run moves the point at which all are linearised, so each refit starts anew."""
+"""With this few runs, leaving one out moves the linearisation point, so each refit starts anew."""
 OWN_NOISE = np.array([0.12, 0.08])
 """Beyond these errors of ln(TTFT) and ln(TPOT), a run counts for less and less."""
 OWN_WEIGHT = 8.0
@@ -123,26 +121,20 @@ def fit_profile(
             left_out = each(_errors, [(run, without(index)) for index, run in enumerate(runs)])
     # A single run cannot be left out. The error on others lies between that with and without it.
     unseen = left_out if len(runs) > 1 else (np.abs(first.errors) + np.abs(best.errors)) / 2
-    profile = Profile.model_validate(
-        {
-            "engine": engine,
-            "gpu": gpu.name,
-            "constants": dict(zip(SPECS, best.at.tolist(), strict=True)),
-            "errors": _typical(unseen),
-        }
-    )
+    constants = dict(zip(SPECS, best.at.tolist(), strict=True))
+    profile = Profile(engine=engine, gpu=gpu.name, constants=constants, errors=_medians(unseen))
     return ProfileFit(profile, runs, *np.expm1([first.errors, best.errors, left_out]))
 
 
-def solve_own(runs: "Linearised", shipped_values: Floats) -> Floats:
+def solve_own(runs: Linearised, shipped_values: Floats) -> Floats:
     values = runs.solve(shipped_values, OWN_WEIGHT, OWN_NOISE)
     return np.array([float(f"{round(value, 4):.4g}") for value in values])
 
 
-def _descend(linearise: Callable[[Floats], "Linearised"], shipped: "Linearised") -> "Linearised":
-    """Take each step only if simulation bears it out. If not, try one half as long."""
+def _descend(linearise: Callable[[Floats], Linearised], shipped: Linearised) -> Linearised:
+    """Take each step only if simulation confirms that it helps. If not, halve the step."""
 
-    def cost(runs: "Linearised") -> float:
+    def cost(runs: Linearised) -> float:
         pull = (((runs.at - shipped.at) / _SPREADS) ** 2).sum()
         return float(pull + OWN_WEIGHT * np.nansum(np.log1p((runs.errors / OWN_NOISE) ** 2)))
 
@@ -176,7 +168,7 @@ def _shipped_values(engine: str, gpu: Gpu) -> Floats:
     return np.array(list(vars(load_constants(engine, gpu)).values()), dtype=float)
 
 
-def _typical(errors: Floats) -> dict[str, float]:
+def _medians(errors: Floats) -> dict[Any, float]:
     return {
         name: round(float(np.nanmedian(np.abs(column))), 4)
         for name, column in zip(("ttft", "tpot"), errors.T, strict=True)
@@ -184,9 +176,7 @@ def _typical(errors: Floats) -> dict[str, float]:
     }
 
 
-def _linearise(each: _Each, runs: Sequence[MeasuredRun], values: Floats) -> "Linearised":
-    from servesim.calibration.linear import Linearised
-
+def _linearise(each: _Each, runs: Sequence[MeasuredRun], values: Floats) -> Linearised:
     rows = each(_errors_and_slopes, [(run, values) for run in runs])
     return Linearised([*SPECS], values, rows[..., 0], rows[..., 1:])
 
@@ -198,8 +188,6 @@ def _errors(task: _Task) -> Floats:
 
 def _errors_and_slopes(task: _Task) -> Floats:
     """[latency, the error and then its slope with each constant]."""
-    from servesim.calibration.linear import slopes_of
-
     run, constants = task[0], Constants(*task[1].tolist())
     simulated = _simulate(run, constants)
     errors, slopes = _log_errors(run, simulated), np.nan_to_num(slopes_of(simulated))

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from math import isnan, nan
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,7 @@ from servesim.calibration.results.result import MAX_RUNS, Result, check_size
 from servesim.deployment.spec import resolve
 from servesim.errors import InputError
 from servesim.files.bundled import MODEL_SPECS, bundled
-from servesim.files.records import json_records
-from servesim.files.tabular import is_json
+from servesim.files.tabular import first_records
 from servesim.options.base import flag
 from servesim.options.fitting import Benchmarked
 from servesim.options.server import Server
@@ -28,7 +25,7 @@ STATISTICS = (
     ("mean_ttft_ms", "median_ttft_ms"),
     ("mean_tpot_ms", "median_tpot_ms", "mean_e2el_ms"),
 )
-"""What tells of prefill, and what of decoding. A fit takes the first of each that a run has."""
+"""The statistics of prefill and of decoding. A fit takes the first of each that a run has."""
 
 _SERVED_NAME = re.compile(
     r"(?:meta-)?(?P<model>.*?)(?:-(?:instruct|chat|hf|v0\.1|\d{4}))*(?:-(?:nv|mx)?(?P<quant>fp[48]))?"
@@ -67,25 +64,18 @@ def read_runs(paths: Sequence[Path], flags: Benchmarked) -> list[MeasuredRun]:
 def _results(paths: Sequence[Path], flags: Benchmarked) -> Iterator[Result]:
     spread_used = False
     for path in paths:
-        records = _first_records(path)
-        if not records or "case" in records[0][1]:
+        records = first_records(path, MAX_RUNS + 1)
+        if not records or "case" in records[0]:
             yield from _cases(path)
-        elif "metadata" in records[0][1] and "metrics" in records[0][1]:
+        elif "metadata" in records[0] and "metrics" in records[0]:
             yield read_aiperf_requests(path, flags.concurrency)
         else:
             check_size(len(records), 0)
-            for number, (_, record) in enumerate(records, 1):
+            for number, record in enumerate(records, 1):
                 spread_used |= is_vllm_summary(record)
                 yield _of_record(f"{path} #{number}" if records[1:] else str(path), record, flags)
     if not spread_used:
         flags.refuse("length_spread", because="without a summary from vllm bench serve")
-
-
-def _first_records(path: Path) -> list[tuple[int, dict[str, Any]]]:
-    if not is_json(path):
-        return []
-    with closing(json_records(path)) as records:
-        return list(islice(records, MAX_RUNS + 1))
 
 
 def _of_record(name: str, record: dict[str, Any], flags: Benchmarked) -> Result:

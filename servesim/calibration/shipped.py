@@ -14,9 +14,10 @@ import yaml
 
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import Case, read_cases
-from servesim.calibration.linear import Linearised, slopes_of
+from servesim.calibration.linear import Linearised
 from servesim.calibration.profile import solve_own
-from servesim.calibration.validation import error_summary, mean_latencies_ms, result_frame
+from servesim.calibration.sensitivity import slopes_of
+from servesim.calibration.validation import GROUP, error_summary, mean_latencies_ms, result_frame
 from servesim.cost.constants import SHIPPED, SPECS, Shipped, owner_of, resolve, shipped
 from servesim.deployment.deployment import Deployment
 from servesim.executor.tasks import run_tasks
@@ -112,7 +113,7 @@ def _weights(cases: list[Case]) -> Floats:
 
 
 def _folds(cases: list[Case]) -> Iterator[np.ndarray]:
-    """Groups are dealt out engine by engine, so that every fold has each engine."""
+    """Groups are assigned engine by engine, so that every fold has each engine."""
     groups = sorted({case.group for case in cases}, key=lambda group: (group[3], group))
     folds = np.array([groups.index(case.group) % FOLDS for case in cases])
     return (folds == fold for fold in range(FOLDS))
@@ -121,9 +122,8 @@ def _folds(cases: list[Case]) -> Iterator[np.ndarray]:
 def _after_three_runs(cases: list[Case], runs: Linearised, best: Floats) -> Floats:
     """The errors of each group's other runs, under a profile fitted to three picked at random."""
     random, errors = np.random.default_rng(0), []
-    for members in (
-        pd.DataFrame([(c.suite, c.group) for c in cases]).groupby([0, 1]).indices.values()
-    ):
+    groups = pd.DataFrame([(case.suite, case.group) for case in cases]).groupby([0, 1])
+    for members in groups.indices.values():
         indices = random.permutation(members).tolist()
         errors.append(runs.errors_at(solve_own(runs.of_runs(indices[:3]), best))[indices[3:]])
     return np.concatenate(errors)
@@ -143,13 +143,7 @@ def _report(cases: list[Case], held_out: Floats, risk: pd.DataFrame) -> None:
     frame = result_frame(
         cases, np.hstack([predicted, (ends * predicted[..., None]).reshape(-1, 4)])
     )
-    for by in (
-        ["suite"],
-        ["model"],
-        ["gpu"],
-        ["engine"],
-        ["suite", "model", "quant", "gpu", "engine"],
-    ):
+    for by in (["suite"], ["model"], ["gpu"], ["engine"], ["suite", *GROUP]):
         print(error_summary(frame, by).round(3).to_string(), end="\n\n")
 
 

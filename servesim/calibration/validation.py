@@ -1,4 +1,4 @@
-"""Sets predictions beside measured runs."""
+"""Compares predictions with measured runs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from servesim.calibration.cases import BUNDLED_CASES, Case, read_cases
+from servesim.calibration.cases import BUNDLED_CASES, MEASURES, Case, read_cases
 from servesim.cost.constants import read_profile
 from servesim.deployment.spec import input_files, resolve
 from servesim.errors import InputError, unknown
@@ -94,9 +94,8 @@ def mean_latencies_ms(run: RunResult) -> Floats:
 
 def result_frame(cases: Sequence[Case], predicted: ArrayLike) -> pd.DataFrame:
     """`predicted` has a row for each case, with the columns `PREDICTED`."""
-    measures = ("ttft_ms", "tpot_ms", "peer_ttft_ms", "peer_tpot_ms")
-    rows = [(c.name, c.suite, *c.group, *(getattr(c, name) for name in measures)) for c in cases]
-    known = pd.DataFrame(rows, columns=["case", "suite", *GROUP, *measures])
+    rows = [(c.name, c.suite, *c.group, *(getattr(c, name) for name in MEASURES)) for c in cases]
+    known = pd.DataFrame(rows, columns=["case", "suite", *GROUP, *MEASURES])
     return known.join(pd.DataFrame(np.asarray(predicted), columns=list(PREDICTED)))
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 from servesim.cli.flags import output
-from servesim.files.figures import check_figure_path
 from servesim.files.output import check_outputs, write_csv
 from servesim.options.server import Server
 from servesim.options.step import Step
@@ -20,7 +19,6 @@ def explain(
     from servesim.reports.step_report import print_explanation
     from servesim.results.explanation import explain
 
-    check_figure_path(plot)
     check_outputs([csv, plot], input_files(server))
     explanation = explain(server, step)
     if csv:

@@ -1,19 +1,20 @@
 """`servesim calibrate fit`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 
 from servesim.cli.flags import output
+from servesim.cli.terminal import progress_bar
 from servesim.files.output import check_outputs
 from servesim.options.fitting import Benchmarked
+from servesim.reports.text import figure, show, table
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     import pandas as pd
-    from rich.table import Table
 
     from servesim.calibration.profile import ProfileFit
 
@@ -25,7 +26,7 @@ _STAGES = {"before": "before", "after": "fitted", "left_out": "left out"}
 _MOST_CONSTANTS = 6
 _LEAST_SHIFT = 0.1
 _UNEXPLAINED = 1.5
-"""A run that stays this many times too high or too low was not the run that we simulate."""
+"""A run that is still wrong by this factor after the fit was probably set up differently."""
 
 
 def fit(
@@ -35,7 +36,6 @@ def fit(
 ) -> None:
     from servesim.calibration.profile import fit_profile
     from servesim.calibration.runs import read_runs
-    from servesim.cli.terminal import progress_bar
     from servesim.deployment.spec import input_files
 
     check_outputs([profile], results)
@@ -49,28 +49,25 @@ def fit(
 
 def _report(fitted: "ProfileFit", path: Path) -> None:
     from servesim.deployment.spec import resolve
-    from servesim.reports.text import console, figure, table
 
-    terminal, profile = console(), fitted.profile
+    profile = fitted.profile
     for server in dict.fromkeys(resolve(run.server).title for run in fitted.runs):
-        terminal.print(server)
-    terminal.print("\nErrors are predicted / measured − 1. Left out: fitted to the other runs.\n")
+        show(server)
+    show("\nErrors are predicted / measured − 1. Left out: fitted to the other runs.\n")
     for statistic, errors in fitted.errors.groupby("statistic", sort=False):
-        terminal.print(_errors(str(statistic), errors), "")
+        show(_errors(str(statistic), errors), "")
     moved = fitted.constants.head(_MOST_CONSTANTS).query(f"abs(shift) >= {_LEAST_SHIFT}")
     if len(moved):
         rows = table("Moved most", "shipped", "fitted")
         for name, row in moved.iterrows():
             rows.add_row(str(name), figure(row["shipped"]), figure(row["fitted"]))
-        terminal.print(rows, "")
+        show(rows, "")
     for remark in _remarks(fitted):
-        terminal.print(remark)
-    terminal.print(f"Wrote {path}. Give it as --profile for {profile.engine} on {profile.gpu}.")
+        show(remark)
+    show(f"Wrote {path}. Give it as --profile for {profile.engine} on {profile.gpu}.")
 
 
-def _errors(statistic: str, errors: "pd.DataFrame") -> "Table":
-    from servesim.reports.text import figure, table
-
+def _errors(statistic: str, errors: "pd.DataFrame") -> Table:
     stages = [stage for stage in _STAGES if errors[stage].notna().any()]
     kind, latency, _ = statistic.split("_")
     label = f"{kind.capitalize()} {latency.removesuffix('l').upper()}"
@@ -83,7 +80,7 @@ def _errors(statistic: str, errors: "pd.DataFrame") -> "Table":
     return rows
 
 
-def _remarks(fitted: "ProfileFit") -> "Iterator[str]":
+def _remarks(fitted: "ProfileFit") -> Iterator[str]:
     errors = fitted.errors
     yield from (f"{run.name}: {note}." for run in fitted.runs for note in run.notes)
     explained = (errors["after"] + 1).between(1 / _UNEXPLAINED, _UNEXPLAINED)

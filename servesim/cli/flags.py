@@ -1,10 +1,9 @@
 """Turns functions that take groups of options into typer commands."""
 
 import inspect
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import MISSING, fields
 from os.path import expanduser
 from pathlib import Path
@@ -14,13 +13,14 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 import typer
 
 from servesim.errors import InputError, unknown
+from servesim.files.output import check_figure_path
 from servesim.options.base import Options, flag
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Spread each `Options` parameter into flags, add `--config`, and make bad input exit 2.
+    """Turn each `Options` parameter into one flag for each field, and add `--config`.
 
-    Other parameters are left to typer.
+    Other parameters are left to typer. The suffix of `plot` is checked before any long work.
     """
     parameters = inspect.signature(function).parameters
     groups = {
@@ -31,11 +31,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     plain = [p for name, p in parameters.items() if name not in groups]
 
     def run(**flags: Any) -> None:
-        config = flags.get("config")
-        with _exit_on_bad_input():
-            arguments = {parameter.name: flags[parameter.name] for parameter in plain}
-            _protect(config, arguments)
-            function(**arguments, **{name: _gather(group, flags) for name, group in groups.items()})
+        arguments = {parameter.name: flags[parameter.name] for parameter in plain}
+        _refuse_overwriting(flags.get("config"), arguments)
+        if arguments.get("plot"):
+            check_figure_path(arguments["plot"])
+        function(**arguments, **{name: _gather(group, flags) for name, group in groups.items()})
 
     spread = [parameter for group in groups.values() for parameter in _flags_of(group)]
     if parameters:
@@ -53,20 +53,10 @@ def refuse_repeats(subcommand: Any, words: list[str]) -> None:
     """Refuse a flag that takes one value and is given twice, of which typer would keep the last."""
     context = typer.Context(subcommand, resilient_parsing=True)
     *_, given = subcommand.make_parser(context).parse_args(list(words))
-    with _exit_on_bad_input():
-        for option, count in Counter(given).items():
-            if count > 1 and not option.multiple:
-                names = " or ".join((*option.opts, *option.secondary_opts))
-                raise InputError(f"{names} is given twice, and takes one value. Keep one.")
-
-
-@contextmanager
-def _exit_on_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise typer.Exit(2) from None
+    for option, count in Counter(given).items():
+        if count > 1 and not option.multiple:
+            names = " or ".join((*option.opts, *option.secondary_opts))
+            raise InputError(f"{names} is given twice, and takes one value. Keep one.")
 
 
 def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
@@ -74,7 +64,7 @@ def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
     return group(**{name: v for name, v in values.items() if v not in (None, [])})
 
 
-def _protect(config: Path | None, arguments: Mapping[str, Any]) -> None:
+def _refuse_overwriting(config: Path | None, arguments: Mapping[str, Any]) -> None:
     for path in arguments.values():
         with suppress(OSError):  # The command itself reports a path that cannot be used.
             if config and isinstance(path, Path) and path.samefile(config):
@@ -82,10 +72,9 @@ def _protect(config: Path | None, arguments: Mapping[str, Any]) -> None:
 
 
 def _use_config(context: typer.Context, path: Path | None) -> Path | None:
-    """The file's values become the flags' defaults, so a flag that is given beats them."""
+    """The file's values become the flags' defaults, so a flag that is given overrides them."""
     if path is not None:
-        with _exit_on_bad_input():
-            context.default_map = _read_config(context, path)
+        context.default_map = _read_config(context, path)
     return path
 
 

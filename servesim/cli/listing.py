@@ -1,6 +1,6 @@
 """`servesim list`: what is bundled."""
 
-from servesim.reports.text import console, figure, table
+from servesim.reports.text import figure, show, table
 
 
 def models() -> None:
@@ -19,7 +19,7 @@ def models() -> None:
             f"{model.context:,}",
             " ".join(kind for kind in kinds if kind not in ("mlp", "shared_expert")),
         )
-    console().print(rows)
+    show(rows)
 
 
 def gpus() -> None:
@@ -31,4 +31,4 @@ def gpus() -> None:
         rates = (gpu.memory_gb_s, *vars(gpu.tflops).values(), gpu.link_gb_s)
         measured = "yes" if (KERNEL_TABLES / name).is_dir() else "no"
         rows.add_row(name, f"{gpu.memory_gib:.1f}", *map(figure, rates), measured)
-    console().print(rows)
+    show(rows)

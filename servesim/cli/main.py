@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from servesim.cli.terminal import exit_on_failed_output
+from servesim.cli.terminal import exit_on_errors
 from servesim.files.signals import exit_on_signals
 
 
@@ -80,7 +80,7 @@ class _Group(TyperGroup):
     entries: Mapping[str, _Entry] = _SERVESIM
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
-        with exit_on_signals(), exit_on_failed_output():
+        with exit_on_signals(), exit_on_errors():
             return super().main(*args, **kwargs)
 
     def list_commands(self, ctx: Any) -> list[str]:

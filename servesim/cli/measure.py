@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from servesim.cli.terminal import progress_bar
 from servesim.options.measuring import Measuring
-from servesim.reports.text import console, figure
+from servesim.reports.text import figure, show
 from servesim.units import Progress
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _print_plan(options: Measuring) -> None:
             f"{len(ranges)} shapes on {gpu.name}, at {loads} loads to begin with, "
             "and more where interpolation does badly."
         )
-    console().print("\n".join([*map(str, ranges), total]), soft_wrap=True)
+    show("\n".join([*map(str, ranges), total]), soft_wrap=True)
 
 
 def _log_lines() -> Progress:
@@ -60,7 +60,7 @@ def _print_outcome(outcome: "SweepOutcome") -> None:
         lines.append(row["shape"])
         if row["loads"]:
             times = dict.fromkeys(figure(row[end] * 1e6) for end in ("least_s", "most_s"))
-            loads = f" over {row['loads']} loads" * (row["loads"] > 1)
+            loads = f" over {row['loads']} loads" if row["loads"] > 1 else ""
             lines.append(f"  {' to '.join(times)} µs{loads}; fastest: {row['fastest']}")
         lines += [f"  not timed: {failure}" for failure in row["failures"]]
     lines.append(f"\nMeasured {outcome.measured} new ops on {outcome.gpu.name}.")
@@ -68,4 +68,4 @@ def _print_outcome(outcome: "SweepOutcome") -> None:
         lines.append(f"The time budget left {outcome.left} or more. Run this again to resume.")
     if outcome.shapes["loads"].any():
         lines.append(f"Simulate from them with --tables {outcome.folder}")
-    console().print(*lines, sep="\n", soft_wrap=True)
+    show(*lines, sep="\n", soft_wrap=True)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from servesim.cli.flags import output
-from servesim.files.figures import check_figure_path
+from servesim.cli.terminal import progress_bar
 from servesim.files.output import check_outputs, write_csv, write_text
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
@@ -32,13 +32,11 @@ def simulate(
     ] = None,
     measure: Annotated[bool, _MEASURE] = False,
 ) -> None:
-    from servesim.cli.terminal import progress_bar
     from servesim.deployment.spec import input_files
     from servesim.reports.run_report import print_report
     from servesim.reports.timeline import write_timeline
     from servesim.results.simulation import simulate
 
-    check_figure_path(plot)
     check_outputs([json_path, requests, plot, timeline], [*input_files(server), traffic.trace_path])
     with progress_bar("Measuring, then simulating" if measure else "Simulating") as progress:
         run = simulate(server, traffic, measure=measure, progress=progress)

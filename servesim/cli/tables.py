@@ -1,11 +1,13 @@
-"""Commands on kernel tables: import timings, judge a folder of them, list the bundled ones."""
+"""Commands on kernel tables: import timings, report on a folder of them, list the bundled ones."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 
-from servesim.reports.text import console
+from servesim.files.output import check_outputs, write_csv
+from servesim.reports.text import show
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,7 +45,7 @@ def import_files(
 
     for imported in import_timings(files, output, _gpu(gpu)):
         _print_imported(imported)
-    console().print(f"Simulate from them with --tables {output}", soft_wrap=True)
+    show(f"Simulate from them with --tables {output}", soft_wrap=True)
 
 
 def report(
@@ -59,22 +61,19 @@ def report(
     import pandas as pd
 
     from servesim.analysis.table_report import report_tables
-    from servesim.files.figures import check_figure_path, save_figure
-    from servesim.files.output import check_outputs, write_csv
     from servesim.kernels.store import table_files
-    from servesim.reports.table_plot import plot_tables
 
-    check_figure_path(plot)
     check_outputs([csv, plot], [gpu, *table_files((tables,))])
     reports = report_tables(tables, _gpu(gpu))
-    figure = plot_tables(reports) if plot else None
+    if plot:
+        from servesim.reports.table_plot import plot_tables
+
+        plot_tables(reports, plot)
     summary = pd.DataFrame([one.summary() for one in reports])
     if csv:
         write_csv(csv, summary)
-    if plot and figure:
-        save_figure(figure, plot)
     _print_coverage("Coverage", summary)
-    console().print()
+    show()
     _print_table("Errors (median / 90th percentile), and median speeds", summary, _QUALITY)
 
 
@@ -90,20 +89,18 @@ def _print_coverage(title: str, frame: "pd.DataFrame") -> None:
     _print_table(title, frame, _COVERAGE)
     for gpu, texts in frame.groupby("gpu")["provenance"]:
         if origins := sorted({line for text in texts for line in text.splitlines()}):
-            console().print(f"\n{gpu} rows are from:", *origins, sep="\n  ", soft_wrap=True)
+            show(f"\n{gpu} rows are from:", *origins, sep="\n  ", soft_wrap=True)
 
 
 def _print_table(title: str, frame: "pd.DataFrame", columns: dict[str, str]) -> None:
     """`columns` maps each heading to a format over the frame's columns."""
-    from rich.table import Table
-
     table = Table(title=title, title_justify="left", box=None, pad_edge=False)
     for heading, form in columns.items():
         table.add_column(heading, justify="right" if ":" in form else "left", overflow="fold")
     for row in frame.to_dict("records"):
         cells = ((form, form.format_map(row)) for form in columns.values())
         table.add_row(*("–" if ":" in form and "nan" in cell else cell for form, cell in cells))
-    console().print(table)
+    show(table)
 
 
 def _print_imported(imported: "ImportedFile") -> None:
@@ -119,15 +116,12 @@ def _print_imported(imported: "ImportedFile") -> None:
             f"  eager   {imported.eager:>7,}  of those were timed outside a CUDA graph, "
             "so a simulation takes the launch out of them"
         )
-    for verdict, reasons in (
-        ("dropped", imported.ledger.dropped),
-        ("suspect", imported.ledger.suspect),
-    ):
+    for verdict, reasons in vars(imported.ledger).items():
         lines += [f"  {verdict} {count:>7,}  {reason}" for reason, count in reasons.most_common()]
     lines += [f"  {note}" for note in imported.notes[:_MAX_NOTES]]
     if len(imported.notes) > _MAX_NOTES:
         lines.append(f"  And {len(imported.notes) - _MAX_NOTES:,} more such notes.")
-    console().print("\n".join(lines), soft_wrap=True)
+    show("\n".join(lines), soft_wrap=True)
 
 
 def _gpu(name: str | None) -> "Gpu | None":

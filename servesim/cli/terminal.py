@@ -1,4 +1,4 @@
-"""A command's progress bar, and its end when standard output fails."""
+"""A command's progress bar, and its exit on bad input or a failed write."""
 
 import errno
 import os
@@ -6,17 +6,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from servesim.errors import InputError
 from servesim.units import Progress
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
 
 
 @contextmanager
-def exit_on_failed_output() -> Iterator[None]:
-    """End with a message if standard output cannot be written, and quietly if its reader left."""
+def exit_on_errors() -> Iterator[None]:
+    """End with a message on bad input or a failed write, and quietly if the reader has left."""
     try:
         try:
             yield
+        except InputError as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
         finally:
             if sys.stdout:
                 sys.stdout.flush()

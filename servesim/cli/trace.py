@@ -8,6 +8,7 @@ import typer
 
 from servesim.files.output import check_outputs
 from servesim.options.traffic import Traffic
+from servesim.reports.text import facts, show, table
 
 if TYPE_CHECKING:
     from servesim.analysis.trace_summary import TraceSummary
@@ -17,12 +18,9 @@ def summary(
     traffic: Traffic,
     plot: Annotated[Path | None, typer.Option(help="Also draw it, as PNG, SVG or PDF.")] = None,
 ) -> None:
-    from servesim.files.figures import check_figure_path
-
-    check_figure_path(plot)
-    check_outputs([plot], [traffic.trace_path])
     from servesim.analysis.trace_summary import summarize_trace
 
+    check_outputs([plot], [traffic.trace_path])
     result = summarize_trace(traffic)
     if plot:
         result.plot(plot)
@@ -35,17 +33,14 @@ def export(
 ) -> None:
     from servesim.workload.export import export_trace
 
-    check_outputs([output])
     print(f"Wrote {len(export_trace(traffic, output)):,} requests to {output}.")
 
 
 def _report(result: "TraceSummary") -> None:
-    from servesim.reports.text import console, facts, table
-
     lengths = table("Tokens", *result.lengths.columns)
     for side, values in result.lengths.iterrows():
         lengths.add_row(str(side), *(f"{value:,.0f}" for value in values))
-    console().print(facts(_facts(result)), "", lengths)
+    show(facts(_facts(result)), "", lengths)
 
 
 def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:

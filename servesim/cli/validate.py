@@ -4,15 +4,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 
 from servesim.cli.flags import output
-from servesim.files.figures import check_figure_path
+from servesim.cli.terminal import progress_bar
+from servesim.errors import InputError
 from servesim.files.output import check_outputs, write_csv
 from servesim.options.validation import Check
+from servesim.reports.text import show, table
 
 if TYPE_CHECKING:
-    from rich.table import Table
-
     from servesim.calibration.validation import ValidationResult
 
 _MOST_ERRORS = 5
@@ -30,12 +31,9 @@ def validate(
 ) -> None:
     from servesim.calibration.cases import BUNDLED_CASES, read_cases
     from servesim.calibration.validation import case_files, validate
-    from servesim.cli.terminal import progress_bar
-    from servesim.errors import InputError
 
     path = cases or BUNDLED_CASES
     rows = read_cases(path)
-    check_figure_path(plot)
     if plot and not any(row.ttft_ms > 0 or row.tpot_ms > 0 for row in rows):
         raise InputError(f"--plot needs the column ttft_ms or tpot_ms, which {path} lacks.")
     check_outputs([predictions, plot], [path, *case_files(rows, check)])
@@ -52,29 +50,26 @@ def validate(
 
 def _report(validation: "ValidationResult", written: bool) -> None:
     from servesim.calibration.validation import GROUP
-    from servesim.reports.text import console
 
-    terminal, results = console(), validation.results
+    results = validation.results
     failed = results[results["error"] != ""]
-    terminal.print(f"Answered {len(results) - len(failed):,} of {len(results):,} cases.")
+    show(f"Answered {len(results) - len(failed):,} of {len(results):,} cases.")
     for _, row in failed.head(_MOST_ERRORS).iterrows():
-        terminal.print(f"Case {row['case']}: {row['error']}")
+        show(f"Case {row['case']}: {row['error']}")
     if validation.has_measurements:
-        terminal.print("\nMedian errors, as |predicted / measured − 1|.\n")
-        terminal.print(_errors(validation, "Group", ("suite", *GROUP)), "")
-        terminal.print(_errors(validation, "Suite", ("suite",)))
+        show("\nMedian errors, as |predicted / measured − 1|.\n")
+        show(_errors(validation, "Group", ("suite", *GROUP)), "")
+        show(_errors(validation, "Suite", ("suite",)))
     elif not written:
-        terminal.print(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
+        show(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
 
 
-def _errors(validation: "ValidationResult", label: str, by: tuple[str, ...]) -> "Table":
-    from servesim.reports.text import table
-
+def _errors(validation: "ValidationResult", label: str, by: tuple[str, ...]) -> Table:
     summary = validation.summary(by)
     shown = [name for name in _COLUMNS if summary[name].notna().any()]
     rows = table(label, "runs", *(_COLUMNS[name] for name in shown))
     for _, row in summary.reset_index().iterrows():
-        cells = (f"{row[name]:{'+' * name.endswith('signed')}.1%}" for name in shown)
+        cells = (format(row[name], "+.1%" if name.endswith("signed") else ".1%") for name in shown)
         names = " ".join(row[list(by)])
         rows.add_row(names, f"{row['answered']:,}", *("-" if "nan" in c else c for c in cells))
     return rows

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+from servesim import ops
 from servesim.cost.constants import Constants
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.cpu_timer import CpuTimer
@@ -13,24 +14,10 @@ from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.store import table_files, version_of
 from servesim.kernels.timing import Source, Timer, Timing, weakest
 from servesim.measure.result_store import check_cpu_tables
-from servesim.ops import (
-    AllToAll,
-    Collective,
-    ComputeScale,
-    DecodeAttention,
-    IndexScores,
-    MlaDecode,
-    Moe,
-    Op,
-    Pointwise,
-    PrefillAttention,
-    Quant,
-    Quantize,
-    SparsePrefill,
-)
+from servesim.ops import Op, Quant
 
 US = 1e-6
-_REMEMBERED_OPS = 2**16
+_CACHED_OPS = 2**16
 
 
 def timer_for(
@@ -56,45 +43,45 @@ def _timer(
 ) -> Timer:
     timer: Timer
     if gpu.sm:
-        corrected = partial(_in_a_server, _library(gpu, engine), gpu, constants)
+        corrected = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
         timer = with_user_tables(corrected, gpu, tables, other_gpus)
     else:
         check_cpu_tables(gpu, tables)
         timer = CpuTimer(gpu, user_tables(gpu, tables, other_gpus))
-    return lru_cache(_REMEMBERED_OPS)(timer)
+    return lru_cache(_CACHED_OPS)(timer)
 
 
 @lru_cache(maxsize=32)
 def _library(gpu: Gpu, engine: str) -> Timer:
-    return lru_cache(_REMEMBERED_OPS)(Library(gpu, engine))
+    return lru_cache(_CACHED_OPS)(Library(gpu, engine))
 
 
-def _in_a_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
+def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
     """Undo the ways in which timing a kernel alone differs from running it in a model."""
     seconds, source, kernel = library(op)
     match op:
-        case PrefillAttention():
+        case ops.PrefillAttention():
             seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
-        case DecodeAttention() | MlaDecode():
+        case ops.DecodeAttention() | ops.MlaDecode():
             seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
             seconds *= constants.decode_attention_scale
-        case SparsePrefill():
+        case ops.SparsePrefill():
             seconds *= constants.sparse_prefill_scale
-        case IndexScores():
+        case ops.IndexScores():
             seconds += constants.top_k_us * US
-        case Quantize(quant=quant) if quant != Quant.FP8:
+        case ops.Quantize(quant=quant) if quant != Quant.FP8:
             seconds = seconds * constants.quantize_scale + constants.block_scale_us * US
-        case Quantize() | ComputeScale():
+        case ops.Quantize() | ops.ComputeScale():
             seconds *= constants.quantize_scale
-        case Pointwise():
+        case ops.Pointwise():
             seconds += constants.small_kernel_us * US - LAUNCH_S
-        case AllToAll():
+        case ops.AllToAll():
             seconds *= constants.all_to_all_scale
-        case Collective():
+        case ops.Collective():
             seconds *= constants.collective_scale
-        case Moe():
+        case ops.Moe():
             if op.ep > 1:
-                # The tables crowd tokens onto the timed rank more than trained routers do. With
+                # The tables send more tokens to the timed rank than trained routers do. With
                 # every rank equally loaded, the work is that of splitting each expert instead.
                 even = library(replace(op, ep=1, width=max(1, op.width // op.ep)))
                 seconds *= (even.seconds / seconds) ** constants.expert_evenness

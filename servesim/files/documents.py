@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -24,6 +24,12 @@ class Spec(BaseModel):
     """A frozen record from a file. Unknown keys are errors."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Excerpt(Spec):
+    """The keys that we use of another program's record. Its other keys are ignored."""
+
+    model_config = ConfigDict(extra="ignore", protected_namespaces=())
 
 
 class SpecFile(Spec):
@@ -91,16 +97,14 @@ def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
     return document
 
 
-def validated(
-    model: type[Model], values: Mapping[str, Any], label: Callable[[str], str] = str
-) -> Model:
-    """Build `model`, or name the first bad value. `label` says where a key came from."""
+def validated(model: type[Model], values: Mapping[str, Any], prefix: str) -> Model:
+    """Build `model`, or name the first bad value. `prefix` goes before its key in the message."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
         # A misspelt key also makes the right one missing; the spelling is the cause.
         fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    where = label(".".join(map(str, fault["loc"])))
+    where = (prefix + ".".join(map(str, fault["loc"]))).rstrip(": ")
     if fault["type"] == "extra_forbidden":
         schema = model.model_json_schema()
         parts = [schema, *schema.get("$defs", {}).values()]
@@ -112,8 +116,7 @@ def validated(
 
 
 def read_spec(model: type[Model], path: Path) -> Model:
-    document = read_document(path, numbers_as_text=True)
-    return validated(model, document, lambda key: f"{path}: {key}".rstrip(": "))
+    return validated(model, read_document(path, numbers_as_text=True), f"{path}: ")
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

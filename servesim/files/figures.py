@@ -1,16 +1,18 @@
-"""The look that all plots share, and saving them. Only drawing imports matplotlib."""
+"""The style that all plots share, and saving them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from servesim.errors import InputError
-from servesim.files.output import replacing
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from servesim.files.output import check_figure_path, replacing
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#F0E442")
@@ -20,11 +22,11 @@ GREY = "#767676"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 DASHES = ("-", "--", "-.", ":")
 
-_SUFFIXES = (".png", ".svg", ".pdf")
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": GREY,
     "axes.grid": True,
+    "axes.prop_cycle": cycler(color=COLORS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -42,25 +44,21 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def check_figure_path(path: Path | None) -> None:
-    """Refuse, before any long work, a suffix that `save_figure` cannot write."""
-    if path is not None and path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"Cannot plot to {path}. End its name in .png, .svg or .pdf.")
-
-
 @contextmanager
-def new_figure(width_in: float = 11, height_in: float = 7) -> Iterator["Figure"]:
-    """Yield an empty figure. What is drawn inside the block takes the shared style."""
-    from matplotlib.figure import Figure
-
-    with _style():
-        yield Figure(figsize=(width_in, height_in), layout="constrained")
+def saved_figure(path: Path, width_in: float, height_in: float) -> Iterator[Figure]:
+    """Yield an empty figure in the shared style, and then write it as PNG, SVG or PDF."""
+    check_figure_path(path)
+    image = BytesIO()  # Matplotlib's PDF writer would hide a full disk behind an error of its own.
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(width_in, height_in), layout="constrained")
+        yield figure
+        figure.savefig(image, format=path.suffix[1:].lower())
+    with replacing(path) as draft:
+        draft.write_bytes(image.getvalue())
 
 
 def log_axis(axis: Any) -> None:
     """Make `axes.xaxis` or `axes.yaxis` logarithmic, labelled with plain numbers."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     low, high = sorted(axis.get_view_interval())
     steps = (1,) if high > 300 * low else (1, 2, 5) if high > 4 * low else range(1, 10)
@@ -69,20 +67,6 @@ def log_axis(axis: Any) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
-    """Write PNG, SVG or PDF, as the suffix says."""
-    check_figure_path(path)
-    image = BytesIO()  # Matplotlib's PDF writer would hide a full disk behind an error of its own.
-    with _style():
-        figure.savefig(image, format=path.suffix[1:].lower())
-    with replacing(path) as draft:
-        draft.write_bytes(image.getvalue())
-
-
-@contextmanager
-def _style() -> Iterator[None]:
-    from matplotlib import rc_context
-    from matplotlib.rcsetup import cycler
-
-    with rc_context(_STYLE | {"axes.prop_cycle": cycler(color=COLORS)}):
-        yield
+def show_no_data(axes: Axes, reason: str) -> None:
+    axes.text(0.5, 0.5, reason, color=GREY, ha="center", va="center", transform=axes.transAxes)
+    axes.set_axis_off()

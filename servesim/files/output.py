@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STANDARD_OUTPUT = 1
+_FORMULA_START = r"^([=+\-@\t\r])"
+
+
+def check_figure_path(path: Path) -> None:
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot plot to {path}. End its name in .png, .svg or .pdf.")
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None] = ()) -> None:
@@ -85,11 +91,9 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(path: Path, frame: "pd.DataFrame") -> None:
     """Write `frame`, marking as text any cell that a spreadsheet would run as a formula."""
     texts = frame.select_dtypes(include=["object", "string"])
-    inert = {name: texts[name].replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts}
+    escaped = {str(name): texts[name].replace(_FORMULA_START, r"'\1", regex=True) for name in texts}
     with replacing(path) as draft:
-        frame.assign(**{str(name): cells for name, cells in inert.items()}).to_csv(
-            draft, index=False
-        )
+        frame.assign(**escaped).to_csv(draft, index=False)
 
 
 @contextmanager
@@ -104,7 +108,7 @@ def refusing_os_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _draft_for(path: Path, make_folder: bool = False) -> Iterator[Path]:
-    """An empty file beside the one that `path` names, with that file's owner and permissions."""
+    """An empty file in the folder of the one that `path` names, with its owner and permissions."""
     target = _target_of(path)
     if make_folder:
         target.parent.mkdir(parents=True, exist_ok=True)

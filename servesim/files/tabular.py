@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from servesim.files.delimited import CsvFile
 from servesim.files.records import json_records
 from servesim.files.streams import MAX_BYTES, read_start
 
-__all__ = ["InputTable", "is_json", "read_table"]
+__all__ = ["InputTable", "first_records", "read_table"]
 
 _RECORDS_PER_BATCH = 2_000
 _MAX_KEYS = 1_000
@@ -30,7 +31,7 @@ def read_table(
     Nested JSON keys become columns such as `metrics.latency`, and lists become words.
     `max_bytes` lowers the limit on what a parquet file holds.
     """
-    if is_json(path):
+    if _is_json(path):
         table = _read_json(path)
     elif read_start(path).startswith("PAR1"):
         table = _read_parquet(path, max_bytes)
@@ -42,7 +43,15 @@ def read_table(
     return table
 
 
-def is_json(path: Path) -> bool:
+def first_records(path: Path, count: int) -> list[dict[str, Any]]:
+    """Up to `count` objects of a JSON file, and none of another kind of file."""
+    if not _is_json(path):
+        return []
+    with closing(json_records(path)) as records:
+        return [record for _, record in islice(records, count)]
+
+
+def _is_json(path: Path) -> bool:
     named = {suffix.lower() for suffix in path.suffixes[-2:]} & {".json", ".jsonl", ".ndjson"}
     return bool(named or re.match(r"(```.*)?[\s\[]*\{", read_start(path)))
 

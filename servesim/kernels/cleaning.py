@@ -15,7 +15,7 @@ SPIKE_RATIO = 2
 
 @dataclass
 class RowFaults:
-    """Rows by reason. A suspect row is kept, with its time corrected."""
+    """How many rows had each fault. A suspect row is kept, with its time corrected."""
 
     dropped: Counter[str] = field(default_factory=Counter)
     suspect: Counter[str] = field(default_factory=Counter)
@@ -26,7 +26,7 @@ class RowFaults:
 
 
 def clean(table: Table, gpu: Gpu, faults: RowFaults) -> Table:
-    """Leave one sound time for each op, engine and kernel."""
+    """Leave one plausible time for each op, engine and kernel."""
     *outer, inner = axis_columns(table.op)
     curve = [*shape_columns(table.op), "engine", "kernel", "eager", *outer]
     rows = faults.drop(table.rows, ~(table.rows["seconds"] > 0), "no positive time")
@@ -35,7 +35,7 @@ def clean(table: Table, gpu: Gpu, faults: RowFaults) -> Table:
     repeats = rows.duplicated([*curve, inner])
     rows = faults.drop(rows.assign(seconds=medians), repeats, "a repeat, merged into the median")
 
-    # More work never takes half the time, so at the start of a curve the next row alone decides.
+    # More work never takes half the time, so a curve's first row is judged by the next alone.
     seconds = rows.groupby(curve, observed=True)["seconds"]
     neighbours = np.maximum(seconds.shift(1).fillna(0), seconds.shift(-1))
     spikes = rows["seconds"] > SPIKE_RATIO * neighbours

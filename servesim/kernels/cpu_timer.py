@@ -38,7 +38,7 @@ class CpuTimer:
         if estimate.outside_octaves > NEAR_OCTAVES and seconds < LONG_CALL_S:
             raise not_measured(self._gpu, f"has no timing near the load of {op}")
         if estimate.outside_octaves:
-            # Under the spec's nominal peaks, level efficiency would hardly follow the load.
+            # The spec's peaks are nominal, so at constant efficiency time would hardly grow.
             seconds = max(seconds, exp(estimate.log_ratio) * self._work(op))
         return Timing(seconds, source, USER_KERNEL + kernel)
 

@@ -8,12 +8,14 @@ from servesim.files.bundled import KERNEL_TABLES
 from servesim.hardware.gpu import Gpu, bundled_gpus, load_gpu
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
-from servesim.kernels.table import Table, read_table, table_path
+from servesim.kernels.table import read_table, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.ops import Collective, Op
 
 FORMULA_EFFICIENCY = {"compute": 0.5, "memory": 0.8, "network": 0.8}
 """The share of the roofline that an op reaches when no GPU has a table for it."""
+
+_read_once = cache(read_table)
 
 
 class Library:
@@ -41,15 +43,15 @@ class Library:
 
         name = self._gpu.name
         if not (has_table(name) and load_gpu(name) == self._gpu):
-            donors = (gpu for gpu in bundled_gpus().values() if has_table(gpu.name))
-            donor = min(donors, key=self._unlikeness, default=None)
-            if donor is None:
+            with_table = (gpu for gpu in bundled_gpus().values() if has_table(gpu.name))
+            nearest = min(with_table, key=self._distance_to, default=None)
+            if nearest is None:
                 return None
-            name = donor.name
+            name = nearest.name
         cap = self._cap or engine_cap(load_gpu(name), op)
         return _lookup(table_path(self._folder, name, op), self._engine, cap)
 
-    def _unlikeness(self, other: Gpu) -> float:
+    def _distance_to(self, other: Gpu) -> float:
         """Architecture counts most, since it decides which kernels run."""
         gpu = self._gpu
         ratios = (
@@ -71,10 +73,5 @@ def engine_cap(gpu: Gpu, op: type[Op]) -> float:
 
 @cache
 def _lookup(path: Path, engine: str, cap: float) -> Lookup:
-    table = _table(path)
+    table = _read_once(path)
     return Lookup(table, load_gpu(table.gpu), engine, cap)
-
-
-@cache
-def _table(path: Path) -> Table:
-    return read_table(path)

@@ -1,4 +1,4 @@
-"""The user's own tables, laid over the bundled timings."""
+"""The user's own tables, which replace or correct the bundled timings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ USER_KERNEL = "user: "
 
 
 class Influence(NamedTuple):
-    """How far the user's rows count, in octaves. The less the base knows, the further."""
+    """How far from the user's rows they apply, in octaves. It is further over a weaker base."""
 
     exact_octaves: float
     """Up to this far from rows on both sides, the table alone answers."""
@@ -38,7 +38,7 @@ OVER_NO_TABLE = Influence(exact_octaves=3, fade_octaves=24)
 
 MAX_OVERSHOOT = 1.5
 """How far a corrected time may lie outside the base's and the table's own. Without a bound, the
-huge ratio at one faulty row of the base would multiply its sound neighbours."""
+huge ratio at one faulty row of the base would multiply its correct neighbours."""
 
 
 def with_user_tables(
@@ -79,8 +79,10 @@ def _timed_rows(*tables: Table) -> Table:
 
 def _overlay(base: Timer, gpu: Gpu, table: Table) -> "Overlay":
     if table.rows["eager"].any():
-        sound = graphed(table)
-        table = without_launches(table, Overlay(base, gpu, sound) if len(sound.rows) else base)
+        in_graph = graphed(table)
+        table = without_launches(
+            table, Overlay(base, gpu, in_graph) if len(in_graph.rows) else base
+        )
     return Overlay(base, gpu, table)
 
 
@@ -154,10 +156,10 @@ class Overlay:
     def _influence(self, op: Op) -> Influence:
         """Decided once for a shape, so that it cannot jump along the load."""
         if op.shape not in self._influences:
-            self._influences[op.shape] = self._judge_base(op)
+            self._influences[op.shape] = self._find_influence(op)
         return self._influences[op.shape]
 
-    def _judge_base(self, op: Op) -> Influence:
+    def _find_influence(self, op: Op) -> Influence:
         points = self._own.neighbourhood(op).surfaces[0][1].points
         probes = (op.at(*points[index]) for index in (0, len(points) // 2, -1))
         if any(self._base(probe).source != Source.ESTIMATED for probe in probes):

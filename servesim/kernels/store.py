@@ -36,9 +36,9 @@ def merge_into(folder: Path, *tables: Table, check: Callable[[Tables], None] | N
 
 
 def merged(tables: Sequence[Table]) -> Table:
-    """One row for each op, engine and kernel: the last, unless an earlier one is of more use.
+    """One row for each op, engine and kernel: the last, unless an earlier one is better.
 
-    A time from a graph is of more use than an eager one, and that than a failure.
+    A time from a graph is better than an eager time, which is better than a failure.
     """
     gpu, op = tables[-1].gpu, tables[-1].op
     rows = pd.concat([Table.of(gpu, op, table.rows).rows for table in tables], ignore_index=True)
@@ -99,9 +99,9 @@ def read_stored(path: Path) -> Table:
     """Read a table, unless it was moved to the place of another GPU's or op's."""
     table = read_table(path)
     if (table.gpu, table.op.table) != (path.parent.name, path.stem):
-        home = table_path(path.parents[1], table.gpu, table.op)
+        right_path = table_path(path.parents[1], table.gpu, table.op)
         raise InputError(
-            f"{path} holds {table.op.table} timings of {table.gpu}. Move it to {home}."
+            f"{path} holds {table.op.table} timings of {table.gpu}. Move it to {right_path}."
         )
     if "eager" in table.rows:
         return table

@@ -24,11 +24,11 @@ class Estimate(NamedTuple):
 
 
 class Surface:
-    """Readings on a ragged grid of loads. Beyond the grid, the log_ratio stays level.
+    """Interpolates on a ragged grid of loads. Outside the grid, `log_ratio` stays constant.
 
     Between two loads, time is a fixed cost plus a multiple of the work: the sum of the op's
     `limits`, since real kernels overlap arithmetic and memory traffic only in part. Without
-    `limits` the readings are plain ratios, and are linear in log load.
+    `limits` the values are plain ratios, and are linear in log load.
     """
 
     def __init__(

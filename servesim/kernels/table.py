@@ -29,7 +29,7 @@ NOTES: dict[str, Any] = {
     "provenance": "",
     "eager": False,
 }
-"""The columns beside an op's fields and `seconds`, each with its value when there is none."""
+"""The columns other than an op's fields and `seconds`, each with its value when there is none."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ TOLERANCES = {"bf16": 0.03, "fp8": 0.12, "fp4": 0.4}
 """The error of a right output, in norm, is well below these. That of a wrong one is 1 or more."""
 MOST_CPU_RANKS = 16
 CPU_RIDGE = 100
-"""With more FLOPs to the byte than this, it does not matter to a CPU where the bytes lie."""
+"""With more FLOPs per byte than this, a CPU's time does not depend on what is cached."""
 COPIES_BYTES = 2**24
 
 

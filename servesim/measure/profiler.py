@@ -3,8 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from math import inf
-from typing import Self
 
 from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu, gpu_of_device, load_gpu
@@ -15,14 +15,14 @@ from servesim.ops import Collective, Op, Send
 
 KERNEL_TIMEOUT_S = 1800
 MEMORY_PER_BYTE_MOVED = 6
-"""Room for an op's inputs in bf16, in the kernel's format, and on the way between."""
+"""Room for an op's inputs in bf16 and in the kernel's format, and for converting them."""
 
 
 class OutOfTimeError(Exception):
     pass
 
 
-class Profiler:
+class Profiler(AbstractContextManager["Profiler"]):
     """Starts a worker on `kind`, `cuda` or `cpu`. Leaving its `with` block stops all of them."""
 
     def __init__(
@@ -41,9 +41,6 @@ class Profiler:
                 'pip install ".[measure]" in servesim\'s folder. Or go on with the bundled '
                 "tables, by 'servesim simulate' without --measure."
             ) from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_error: object) -> None:
         for worker in self._workers.values():

@@ -101,9 +101,9 @@ def check_cpu_tables(gpu: Gpu, folders: Iterable[Path]) -> None:
 
 
 def _devices(stored: Tables) -> set[str]:
-    """The names of those that rows were measured on."""
-    origins = {text for table in stored.values() for text in table.rows["provenance"].unique()}
-    return {text.split("; ")[1] for text in origins if text.startswith(MEASURED)}
+    """The names of the devices that the rows were measured on."""
+    provenances = {text for table in stored.values() for text in table.rows["provenance"].unique()}
+    return {text.split("; ")[1] for text in provenances if text.startswith(MEASURED)}
 
 
 def _measured_rows(stored: Tables) -> Iterator[KernelResult]:

@@ -1,4 +1,4 @@
-"""The interface of a runner, and the register of all of them.
+"""The interface of a runner, and the registry of all of them.
 
 A *problem* gives an op type its random bf16 inputs and its answer in plain torch. A *runner* lays
 those inputs out for one kernel, and returns the call to time. Both register themselves, from any
@@ -8,6 +8,7 @@ module in `torch_runners` or `flashinfer_runners`.
 import pkgutil
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -88,10 +89,7 @@ def runner(
     """
 
     def register(prepare: Function) -> Function:
-        def bound(op: Op, *inputs: Tensor) -> Call:
-            call: Call = prepare(op, *inputs, **variant)
-            return call
-
+        bound = partial(prepare, **variant)
         RUNNERS.setdefault(op_type, []).append(Runner(kernel, bound, formats, sm, when, needs))
         return prepare
 

@@ -1,13 +1,13 @@
 """Random inputs, and the plain conversions that several runners need."""
 
-from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from servesim.measure.runner import Function
 
 BF16 = torch.bfloat16
 FP8 = torch.float8_e4m3fn
@@ -16,8 +16,6 @@ BLOCK = 128
 """The side of a block that shares one scale in `fp8_block`."""
 
 _PERIOD = 65521
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def noise(device: torch.device, *shape: int, deviation: float = 1.0) -> Tensor:

@@ -31,7 +31,7 @@ def samples_s(run: Run, device: torch.device) -> list[float]:
 def uncached_samples_s(copies: Sequence[Run]) -> list[float]:
     """On a CPU, time calls whose data comes from memory, as the weights of a whole model do.
 
-    Each of `copies` has its own data, so one sweep of the last-level cache serves them all. Their
+    Each of `copies` has its own data, so one flush of the last-level cache serves them all. Their
     code comes back into it with the first, and stays there as it does from layer to layer.
     """
     times_s = []
@@ -70,9 +70,9 @@ def _graph_samples_s(run: Run, device: torch.device) -> list[float]:
     _, eager_s = _stream_times_s([run, run])
     eager_s = _slowest_rank(eager_s, device)
     calls = min(max(1, int(GRAPH_S / eager_s)), MOST_CALLS_IN_GRAPH)
-    full, bare = _capture(run, calls, device), _capture(lambda: None, calls, device)
+    full, empty = _capture(run, calls, device), _capture(lambda: None, calls, device)
     # The first pair warms the graphs up, and lets the host get ahead of the device.
-    times_s = _stream_times_s([full.replay, bare.replay] * (1 + _sample_count(calls * eager_s)))
+    times_s = _stream_times_s([full.replay, empty.replay] * (1 + _sample_count(calls * eager_s)))
     return [(a - b) / calls for a, b in zip(times_s[2::2], times_s[3::2], strict=True)]
 
 

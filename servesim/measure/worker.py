@@ -106,7 +106,7 @@ class Worker:
 
 
 def exit_with_parent() -> None:
-    """In a worker: end with the parent, compilers included, even if it is killed."""
+    """In a worker: exit when the parent does, even if it is killed, and stop our compilers."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)  # The parent holds the other end, and never writes.
@@ -125,6 +125,6 @@ def _environment() -> dict[str, str]:
         "MALLOC_MMAP_MAX_": "0",
         "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     }
-    # FlashInfer runs ninja, which lies beside Python in an environment that may not be active.
+    # FlashInfer runs ninja, which is in Python's own folder, and that may not be on the PATH.
     programs = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     return defaults | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path), "PATH": programs}

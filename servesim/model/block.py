@@ -28,7 +28,7 @@ class Block(Spec):
     parts: ClassVar[tuple[str, ...]] = ()
     """The names of the weights whose format `formats` can set."""
     side_stream: ClassVar[bool] = False
-    """Whether engines run it on a second stream, beside the block that it serves."""
+    """Whether engines run it on a second CUDA stream, overlapped with the block that it serves."""
 
     type: str
     count: int = Field(ge=1, le=MAX_LAYERS)

@@ -47,7 +47,8 @@ class Checkpoint:
     @property
     def dynamic_scales(self) -> bool:
         inputs = (group.get("input_activations") or {} for group in _groups(self.config))
-        dynamic = self.config.get("activation_scheme") == "dynamic" or "TOKEN" in self._algorithm
+        per_token = "TOKEN" in str(self.config.get("quant_algo"))
+        dynamic = per_token or self.config.get("activation_scheme") == "dynamic"
         return self.quant == Quant.FP8 and (dynamic or any(i.get("dynamic") for i in inputs))
 
     def format_of(self, layer: int, *aliases: str) -> Quant:
@@ -58,10 +59,6 @@ class Checkpoint:
             return next((self._modules[p] for p in paths if p in self._modules), Quant.BF16)
         excluded = any(self._excluded.search(f"model.{name}") for name in names)
         return Quant.BF16 if excluded else self.quant
-
-    @property
-    def _algorithm(self) -> str:
-        return str(self.config.get("quant_algo", ""))
 
     @cached_property
     def _modules(self) -> dict[str, Quant]:
@@ -111,7 +108,8 @@ def _format(config: Mapping[str, Any]) -> Quant:
 
 def _group_format(group: Mapping[str, Any]) -> Quant:
     weights, inputs = group["weights"], group.get("input_activations")
-    match weights["type"], weights["num_bits"], inputs and inputs["num_bits"]:
+    kind, bits, input_bits = weights["type"], weights["num_bits"], inputs and inputs["num_bits"]
+    match kind, bits, input_bits:
         case "int", 4, None:
             return Quant.INT4
         case "float", 8, 8:
@@ -120,7 +118,5 @@ def _group_format(group: Mapping[str, Any]) -> Quant:
             return Quant.NVFP4
         case "float", 4, _ if weights.get("group_size") == 32:
             return Quant.MXFP4
-        case kind, bits, input_bits:
-            scheme = f"{bits}-bit {kind} weights with {input_bits or 16}-bit inputs"
-            raise InputError(f"servesim does not model {scheme}.")
-    raise AssertionError
+    scheme = f"{bits}-bit {kind} weights with {input_bits or 16}-bit inputs"
+    raise InputError(f"servesim does not model {scheme}.")

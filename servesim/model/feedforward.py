@@ -1,4 +1,4 @@
-"""Feed-forward blocks: dense, routed through experts, and shared beside those."""
+"""Feed-forward blocks: a dense MLP, routed experts and shared experts."""
 
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -19,9 +19,8 @@ class _TwoMatrices(Block):
 
     def weights(self, shard: Shard) -> tuple[Linear, Linear]:
         width, quant = shard.split("The MLP width", self.width), self.format_of("mlp", shard)
-        return Linear(shard.hidden, width * (1 + self.gated), quant), Linear(
-            width, shard.hidden, quant
-        )
+        up = Linear(shard.hidden, width * (1 + self.gated), quant)
+        return up, Linear(width, shard.hidden, quant)
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         up, down = self.weights(shard)
@@ -52,7 +51,7 @@ class SharedExpert(_TwoMatrices):
 
 
 class RoutedExperts(Block):
-    """Routed experts. They are split `ep` ways, and then by width over the rest of the stage."""
+    """They are split `ep` ways, and then by width over the rest of the stage."""
 
     parts = ("experts",)
 
@@ -90,7 +89,7 @@ class RoutedExperts(Block):
         if shard.attention_dp == 1:
             yield experts
         elif shard.ep == ranks > self.top_k:
-            # A token needs fewer ranks than there are, so dealing it out beats a broadcast.
+            # A token needs fewer ranks than there are, so all-to-all beats a broadcast.
             copies = values * self.top_k // ranks
             yield AllToAll(round(copies * quant.input_bytes), ranks)
             yield experts

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from servesim.errors import InputError, unknown
@@ -12,6 +12,8 @@ from servesim.model.config import spec_from_config
 from servesim.model.spec import ModelSpec
 
 QUANT_CONFIG = "hf_quant_config.json"
+
+_bundled = cache(partial(read_spec, ModelSpec))
 
 
 def bundled_models() -> dict[str, ModelSpec]:
@@ -39,25 +41,18 @@ def model_files(name: str) -> list[Path]:
     return [file for file in (path, _quant_config(path)) if file.is_file()]
 
 
-@cache
-def _bundled(path: Path) -> ModelSpec:
-    return read_spec(ModelSpec, path)
-
-
 def _read(path: Path, name: str) -> ModelSpec:
     document = read_document(path)
     if path.suffix.lower() == ".json" and "blocks" not in document:
-        side_stream = _quant_config(path)
-        quantization = (
-            read_document(side_stream).get("quantization", {}) if side_stream.is_file() else {}
-        )
+        extra = _quant_config(path)
+        quantization = read_document(extra).get("quantization", {}) if extra.is_file() else {}
         try:
             document = spec_from_config(name, document, quantization)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except (TypeError, LookupError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{path} has a value of the wrong form ({error}).") from None
-    return validated(ModelSpec, document, lambda key: f"{path}: {key}")
+    return validated(ModelSpec, document, f"{path}: ")
 
 
 def _quant_config(config: Path) -> Path:

@@ -64,8 +64,8 @@ class ModelSpec(SpecFile):
     def draft_blocks(self) -> tuple[Block, ...]:
         """One more layer of the model's full attention and feed-forward, as in MTP and EAGLE."""
         unused = {"gated_delta", "mamba2", "mlp" if self.has_experts else "moe"}
-        by_reach = sorted(self.blocks, key=lambda block: block.kv_window == 0)
-        last = {block.type: block for block in by_reach if block.type not in unused}
+        full_attention_last = sorted(self.blocks, key=lambda block: block.kv_window == 0)
+        last = {block.type: block for block in full_attention_last if block.type not in unused}
         return DraftInput(), *(block.model_copy(update={"count": 1}) for block in last.values())
 
     def without_tied(self, ends: list[Block]) -> list[Block]:

@@ -146,7 +146,6 @@ class _Recurrent(Op):
         return 8 * self.tokens * self.heads * self.key_dim * self.value_dim
 
 
-@dataclass(frozen=True)
 class RecurrentPrefill(_Recurrent, table="recurrent_prefill"):
     """The chunked scan over a prompt, by `rule` `gated_delta` or `mamba2`."""
 
@@ -155,7 +154,6 @@ class RecurrentPrefill(_Recurrent, table="recurrent_prefill"):
         return 4 * self.tokens * self.heads * self.value_dim
 
 
-@dataclass(frozen=True)
 class RecurrentDecode(_Recurrent, table="recurrent_decode"):
     """One update of each of `tokens` states."""
 

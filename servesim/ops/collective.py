@@ -24,7 +24,6 @@ class Collective(Op):
         return self.size_bytes * (self.ranks - 1) / self.ranks
 
 
-@dataclass(frozen=True)
 class AllReduce(Collective, table="all_reduce"):
     @property
     def link_bytes(self) -> float:
@@ -32,22 +31,18 @@ class AllReduce(Collective, table="all_reduce"):
         return self.size_bytes
 
 
-@dataclass(frozen=True)
 class AllGather(Collective, table="all_gather"):
-    pass
+    """Each rank gets every rank's part."""
 
 
-@dataclass(frozen=True)
 class ReduceScatter(Collective, table="reduce_scatter"):
-    pass
+    """Each rank gets one part of the sum."""
 
 
-@dataclass(frozen=True)
 class AllToAll(Collective, table="all_to_all"):
-    """Each rank deals `size_bytes` out to all."""
+    """Each rank splits `size_bytes` among all the ranks."""
 
 
-@dataclass(frozen=True)
 class Send(Collective, table="send"):
     """From one pipeline stage to the next, in a replica of `ranks` GPUs."""
 

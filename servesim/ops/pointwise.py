@@ -20,31 +20,26 @@ class Pointwise(Op):
         return self.tokens * self.width * self.bytes_per_value
 
 
-@dataclass(frozen=True)
 class Norm(Pointwise, table="norm"):
     """RMS norm, fused with the residual addition."""
 
     bytes_per_value = 8
 
 
-@dataclass(frozen=True)
 class Rope(Pointwise, table="rope"):
     """Rotary embedding of queries and keys, in place."""
 
 
-@dataclass(frozen=True)
 class Activation(Pointwise, table="activation"):
     """SiLU of a gate times its partner: `2 × width` values in, `width` out."""
 
     bytes_per_value = 6
 
 
-@dataclass(frozen=True)
 class Copy(Pointwise, table="copy"):
     """Any one pass over bf16 values: an embedding look-up, a cache write, a sum or a gate."""
 
 
-@dataclass(frozen=True)
 class Sample(Pointwise, table="sample"):
     """Pick a token from each row of logits, which are cast to fp32 first."""
 
@@ -64,7 +59,6 @@ class Quantize(Pointwise, table="quantize"):
         return self.tokens * self.width * (2 + self.quant.input_bytes)
 
 
-@dataclass(frozen=True)
 class ComputeScale(Pointwise, table="compute_scale"):
     """What finding an `fp8` scale adds to `Quantize`. A difference of two times, not a kernel."""
 

@@ -35,7 +35,7 @@ summary {{ cursor: pointer; }}
 <h1>{title}</h1>
 <p>{load}</p>
 {findings}
-<section>{leaders}</section>
+<section>{simulated}</section>
 <h2>Why</h2>
 <img alt="Throughput against speed, GPU time by kind of op, and latency against load"
      src="data:image/svg+xml;base64,{picture}">
@@ -50,12 +50,15 @@ summary {{ cursor: pointer; }}
 
 def render(comparison: SearchResult) -> str:
     launch, measured = comparison.launch_command, comparison.measured
+    with TemporaryDirectory() as folder:
+        plot_comparison(comparison, path := Path(folder, "comparison.svg"))
+        picture = b64encode(path.read_bytes()).decode()
     return _PAGE.format(
         title=escape(comparison.title),
         load=escape(comparison.trials.load.describe()),
         findings="\n".join(f"<p>{escape(line)}</p>" for line in comparison.findings()),
-        leaders=_table(tables.leaders(comparison), "figures"),
-        picture=b64encode(_picture(comparison)).decode(),
+        simulated=_table(tables.simulated_rows(comparison), "figures"),
+        picture=picture,
         launch=f"<h2>Launch the best</h2>\n<pre>{escape(launch)}</pre>" if launch else "",
         commands=escape("\n\n".join(measured["command"])),
         tally=escape(tables.tally(comparison)),
@@ -73,9 +76,3 @@ def _others(rows: pd.DataFrame) -> str:
 
 def _table(rows: pd.DataFrame, kind: str) -> str:
     return rows.to_html(index=False, border=0, classes=kind, escape=True)
-
-
-def _picture(comparison: SearchResult) -> bytes:
-    with TemporaryDirectory() as folder:
-        plot_comparison(comparison, path := Path(folder, "comparison.svg"))
-        return path.read_bytes()

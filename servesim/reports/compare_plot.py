@@ -1,33 +1,21 @@
-"""The picture of a comparison: the trade-off, the limits, and where the leaders' time goes."""
+"""The picture of a comparison: throughput against speed, GPU time, and latency against load."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
-from servesim.files.figures import BLACK, COLORS, DASHES, GREY, MARKERS, new_figure, save_figure
+from servesim.files.figures import BLACK, COLORS, DASHES, GREY, MARKERS, saved_figure, show_no_data
 from servesim.search.candidate import STRATEGIES
 from servesim.search.result import SearchResult
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-_LEADERS = 8
+_MOST_SHOWN = 8
 _HATCHES = ("", "//", "..", "\\\\", "xx", "--", "oo")
 
 
 def plot_comparison(comparison: SearchResult, path: Path) -> None:
-    with drawn(comparison) as figure:
-        save_figure(figure, path)
-
-
-@contextmanager
-def drawn(comparison: SearchResult) -> Iterator["Figure"]:
-    with new_figure(13, 8.5) as figure:
+    with saved_figure(path, 13, 8.5) as figure:
         figure.suptitle(comparison.title, fontweight="bold")
         rows = figure.add_gridspec(2, 1, height_ratios=(3, 2))
         upper, lower = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
@@ -36,10 +24,9 @@ def drawn(comparison: SearchResult) -> Iterator["Figure"]:
         _shares(shares, comparison)
         for axes, name in zip(lower.subplots(1, 2), ("ttft", "tpot"), strict=True):
             _latency(axes, comparison, name)
-        yield figure
 
 
-def _front(axes: "Axes", comparison: SearchResult) -> None:
+def _front(axes: Axes, comparison: SearchResult) -> None:
     """Tokens per GPU are those offered, which a run's idle start and end do not lower."""
     rows = pd.concat([comparison.measured, comparison.loads]).drop_duplicates("command")
     lengths = comparison.trials.load.lengths
@@ -52,7 +39,7 @@ def _front(axes: "Axes", comparison: SearchResult) -> None:
     axes.set(xlabel="Tokens/s per user", ylabel="Output tokens/s per GPU")
     axes.set_title("Throughput against speed (hollow: misses the limits)")
     if rows.empty:
-        _nothing(axes, "No request streamed a second token")
+        show_no_data(axes, "No request streamed a second token")
         return
     for strategy, color, marker in zip(STRATEGIES, COLORS, MARKERS, strict=False):
         own = rows[rows["strategy"] == strategy]
@@ -65,7 +52,7 @@ def _front(axes: "Axes", comparison: SearchResult) -> None:
     axes.set_xlim(0, 1.35 * rows["x"].max())
     axes.set_ylim(0, 1.12 * rows["y"].max())
     axes.legend(loc="upper right")
-    _name_points(axes, rows[rows["command"].isin(comparison.measured["command"][:_LEADERS])])
+    _name_points(axes, rows[rows["command"].isin(comparison.measured["command"][:_MOST_SHOWN])])
 
 
 def _pareto(rows: pd.DataFrame) -> pd.DataFrame:
@@ -73,7 +60,7 @@ def _pareto(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["y"] >= rows["y"].cummax()]
 
 
-def _name_points(axes: "Axes", rows: pd.DataFrame) -> None:
+def _name_points(axes: Axes, rows: pd.DataFrame) -> None:
     """Names go right of their points, and move down until they clear each other."""
     width, height = axes.get_xlim()[1], axes.get_ylim()[1]
     taken: list[tuple[float, float]] = []
@@ -93,18 +80,18 @@ def _name_points(axes: "Axes", rows: pd.DataFrame) -> None:
         )
 
 
-def _shares(axes: "Axes", comparison: SearchResult) -> None:
+def _shares(axes: Axes, comparison: SearchResult) -> None:
     """A shorter bar is a better candidate. A GPU idles for the host, or to keep the limits."""
     runs = [run for run in comparison.runs if run.figures["output_throughput"]]
     axes.set_title("GPU time per output token")
     if not runs:
-        _nothing(axes, "No request was served")
+        show_no_data(axes, "No request was served")
         return
-    # One far worse would squeeze the others' bars to nothing.
+    # A far worse candidate would make the other bars too short to read.
     per_gpu = [run.figures["output_tokens_per_gpu_s"] for run in runs]
     kept = [(run, rate) for run, rate in zip(runs, per_gpu, strict=True) if 6 * rate > per_gpu[0]]
     times_ms = pd.DataFrame(
-        pd.Series(run.figures["gpu_time"]) * 1e3 / rate for run, rate in kept[:_LEADERS]
+        pd.Series(run.figures["gpu_time"]) * 1e3 / rate for run, rate in kept[:_MOST_SHOWN]
     )
     left, places = np.zeros(len(times_ms)), range(len(times_ms))
     colors = (*COLORS[: len(times_ms.columns) - 1], "#DDDDDD")
@@ -112,20 +99,20 @@ def _shares(axes: "Axes", comparison: SearchResult) -> None:
         if widths.any():
             axes.barh(places, widths, 0.7, left, color=color, hatch=hatch, ec="white", label=kind)
             left = left + widths.to_numpy()
-    axes.set_yticks(places, [comparison.label(run.candidate) for run, _ in kept[:_LEADERS]])
+    axes.set_yticks(places, [comparison.label(run.candidate) for run, _ in kept[:_MOST_SHOWN]])
     axes.set(xlabel="GPU-milliseconds (shorter is better)", ylim=(max(len(places), 4) - 0.4, -0.6))
     axes.grid(False, axis="y")
     axes.legend(loc="upper center", bbox_to_anchor=(0.4, -0.12), ncols=4, columnspacing=1)
 
 
-def _latency(axes: "Axes", comparison: SearchResult, name: str) -> None:
+def _latency(axes: Axes, comparison: SearchResult, name: str) -> None:
     search, column = comparison.search, f"{name}_ms"
-    rows = comparison.loads if len(comparison.loads) else comparison.measured[:_LEADERS]
+    rows = comparison.loads if len(comparison.loads) else comparison.measured[:_MOST_SHOWN]
     rows = rows[rows[column].notna()]
     axes.set_title(f"p{search.percentile:g} {name.upper()} against load")
     axes.set(xlabel="Requests/s", ylabel=f"{name.upper()} (ms)")
     if rows.empty:
-        _nothing(axes, f"No request had a {name.upper()}")
+        show_no_data(axes, f"No request had a {name.upper()}")
         return
     for index, (label, own) in enumerate(rows.groupby("name", sort=False)):
         kind = STRATEGIES.index(own["strategy"].iloc[0])
@@ -141,8 +128,3 @@ def _latency(axes: "Axes", comparison: SearchResult, name: str) -> None:
     axes.set_xlim(left=0)
     axes.set_ylim(0, 1.1 * top)
     axes.legend(loc="best")
-
-
-def _nothing(axes: "Axes", message: str) -> None:
-    axes.text(0.5, 0.5, message, ha="center", color=GREY, transform=axes.transAxes)
-    axes.set(xticks=[], yticks=[])

@@ -2,7 +2,10 @@
 
 import pandas as pd
 
+from servesim.reports.text import show, table
 from servesim.search.result import SearchResult
+
+MOST_ROWS = 20
 
 _FIGURES = {
     "request_rate": "req/s",
@@ -19,7 +22,25 @@ _LIMITS = {
 }
 
 
-def leaders(comparison: SearchResult) -> pd.DataFrame:
+def print_comparison(result: SearchResult) -> None:
+    rows = simulated_rows(result)
+    listing = table(*rows.columns)
+    for row in rows[:MOST_ROWS].itertuples(index=False):
+        listing.add_row(*row)
+    show(result.title, style="bold")
+    show(result.trials.load.describe(), soft_wrap=True)
+    show("", listing, "")
+    show(f"Candidates: {tally(result)}. --csv lists each, with its reason.")
+    for finding in result.findings():
+        show(finding)
+    commands = {"Reproduce": result.measured["command"][0], "Launch": result.launch_command}
+    for heading, command in commands.items():
+        if command:
+            show(f"\n{heading}", style="bold")
+            show(command, soft_wrap=True)  # A broken line could not be pasted.
+
+
+def simulated_rows(comparison: SearchResult) -> pd.DataFrame:
     rows = comparison.measured
     shown = {"Candidate": rows["name"], "Batch limits": batch_limits(rows), "GPUs": rows["gpus"]}
     for name, heading in _FIGURES.items():

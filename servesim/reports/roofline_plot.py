@@ -23,13 +23,12 @@ _STYLES = {
 
 def plot_roofline(explanation: StepResult, path: Path) -> None:
     ops = explanation.ops.sort_values("ms", ascending=False, ignore_index=True)
-    with figures.new_figure(13, 6) as figure:
+    with figures.saved_figure(path, 13, 6) as figure:
         step = f"{explanation.step.title}: {explanation.step_ms:,.2f} ms"
         figure.suptitle(f"{fill(explanation.deployment.spec.title, 120)}\n{step}")
         roof, bars = figure.subplots(1, 2, width_ratios=(3, 2))
         _roofline(roof, ops[(ops["flops"] > 0) & (ops["ms"] > 0)], explanation.pool.spec.gpu)
         _bars(bars, ops)
-        figures.save_figure(figure, path)
 
 
 def _roofline(axes: Axes, ops: pd.DataFrame, gpu: Gpu) -> None:

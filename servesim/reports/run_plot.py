@@ -18,19 +18,18 @@ from servesim.workload.requests import Floats
 
 BINS = 120
 MOST_LINES = 16
-"""The replicas of a pool that are drawn one by one, beside their mean."""
+"""The replicas of a pool that are drawn one by one, as well as their mean."""
 
 
 def plot_run(run: RunResult, path: Path) -> None:
     completed = run.metrics["completed"]
-    with figures.new_figure(12, 8 if completed else 2.5) as figure:
+    with figures.saved_figure(path, 12, 8 if completed else 2.5) as figure:
         figure.suptitle(fill(run.deployment.spec.title, 120))
         if completed:
             _panels(figure, run)
         else:
             reasons = list(run.rejections)
             _bars(figure.subplots(), "No request completed", reasons, [*run.rejections.values()])
-        figures.save_figure(figure, path)
 
 
 def _panels(figure: Figure, run: RunResult) -> None:
@@ -74,7 +73,7 @@ def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Float
     if len(axes.lines) > 1:
         axes.legend(loc="upper left")
     if not axes.lines:
-        axes.text(0.5, 0.5, "No reply had a second token", ha="center")
+        figures.show_no_data(axes, "No reply had a second token")
 
 
 def _throughput(axes: Axes, run: RunResult, edges: Floats) -> None:

@@ -1,12 +1,12 @@
 """The terminal report of one run."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 from rich.table import Table
 
-from servesim.reports.text import console, facts, figure, percent, shares, table
+from servesim.reports.text import facts, figure, percent, shares, show, table
 from servesim.results.latency import PERCENTILES
 from servesim.results.simulation import RunResult
 from servesim.units import GIB
@@ -29,22 +29,16 @@ Facts = Iterator[tuple[str, str]]
 
 
 def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> None:
-    sections = [_facts(_load(run))]
+    show(run.deployment.spec.title, style="bold")
+    show("", facts(_load(run), _LABEL_WIDTH))
     if run.metrics["completed"]:
-        sections += [_latencies(run), _facts(_waiting(run))]
-    sections.append(_facts(_resources(run)))
+        show("", _latencies(run))
+        show("", facts(_waiting(run), _LABEL_WIDTH))
+    show("", facts(_resources(run), _LABEL_WIDTH))
     if run.metrics["completed"] and len(run.replicas) > 1:
-        sections.append(_replicas(run))
+        show("", _replicas(run))
     if left_out_of_timeline:
-        sections.append(_facts([("Timeline", " ".join(left_out_of_timeline))]))
-    output = console()
-    output.print(run.deployment.spec.title, style="bold")
-    for section in sections:
-        output.print("", section)
-
-
-def _facts(pairs: Iterable[tuple[str, str]]) -> Table:
-    return facts((label.ljust(_LABEL_WIDTH), text) for label, text in pairs)
+        show("", facts([("Timeline", " ".join(left_out_of_timeline))], _LABEL_WIDTH))
 
 
 def _load(run: RunResult) -> Facts:

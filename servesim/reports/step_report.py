@@ -11,7 +11,7 @@ from rich.text import Text
 from servesim.engine import Role
 from servesim.options.base import flag
 from servesim.options.server import FrameworkOptions
-from servesim.reports.text import console, facts, figure, percent, shares, table
+from servesim.reports.text import facts, figure, percent, shares, show, table
 from servesim.results.explanation import HOST, StepResult
 from servesim.units import GIB
 
@@ -24,12 +24,11 @@ _BETWEEN_STEPS = (
 
 
 def print_explanation(explanation: StepResult) -> None:
-    output = console()
-    output.print(explanation.deployment.spec.title, style="bold")
-    output.print("", facts(_summary(explanation)))
-    output.print("", _ops(explanation))
-    output.print("", _memory(explanation))
-    output.print("", facts(_capacity(explanation)))
+    show(explanation.deployment.spec.title, style="bold")
+    show("", facts(_summary(explanation)))
+    show("", _ops(explanation))
+    show("", _memory(explanation))
+    show("", facts(_capacity(explanation)))
 
 
 def _summary(explanation: StepResult) -> Iterator[tuple[str, str]]:
@@ -44,8 +43,8 @@ def _summary(explanation: StepResult) -> Iterator[tuple[str, str]]:
     for label, column in (("Kinds", "kind"), ("Bound by", "bound"), ("Timings", "source")):
         yield label, shares({str(k): v for k, v in ops.groupby(column)["share"].sum().items()})
     given = explanation.deployment.spec.server().given()
-    if idle := [flag(name) for name in given if name in _BETWEEN_STEPS]:
-        yield "Not shown", f"{', '.join(idle)}, which only simulate can show"
+    if unused := [flag(name) for name in given if name in _BETWEEN_STEPS]:
+        yield "Not shown", f"{', '.join(unused)}, which only simulate can show"
     if others := [flag(name) for name in given if _is_for_other_steps(name, explanation)]:
         kind = "decodes" if step.prompt_len else "a prompt"
         yield "Not shown", f"{', '.join(others)}, which only a step with {kind} can show"
@@ -81,8 +80,9 @@ def _ops(explanation: StepResult) -> Table:
         for op in ops.to_dict("records"):
             # A format or a rule says what it is without its field's name.
             shape = re.sub(r"\w+=(?=[a-z])", "", op["shape"])
+            name = Text.assemble(f"{op['op']} {shape} ", (f"[{op['kernel']}]", "dim"))
             rows.add_row(
-                _indented(Text.assemble(f"{op['op']} {shape} ", (f"[{op['kernel']}]", "dim"))),
+                Padding.indent(name, 2),
                 f"{op['calls']:.4g}",
                 f"{op['ms']:,.3f}",
                 percent(op["share"]),
@@ -91,10 +91,6 @@ def _ops(explanation: StepResult) -> Table:
             )
     rows.add_row("step", "", f"{explanation.step_ms:,.3f}", "100%", style="bold")
     return rows
-
-
-def _indented(text: Text) -> Padding:
-    return Padding(text, (0, 0, 0, 2), expand=False)
 
 
 def _memory(explanation: StepResult) -> Table:

@@ -1,41 +1,39 @@
 """Plots of kernel tables against the roofline and the bundled timings."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from servesim.analysis.table_report import TableReport
 from servesim.errors import InputError
-from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, new_figure
+from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, saved_figure, show_no_data
 from servesim.kernels.table import axis_columns, shape_columns
 from servesim.kernels.timing import Source
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MAX_TABLES = 40
 
 
-def plot_tables(reports: Sequence[TableReport]) -> "Figure":
+def plot_tables(reports: Sequence[TableReport], path: Path) -> None:
     """A row for each table: its longest curve, then all rows against each baseline."""
     reports = [report for report in reports if len(report.scores)]
     if not reports:
         raise InputError("There is nothing to plot: every kernel in these tables failed.")
     if len(reports) > MAX_TABLES:
         raise InputError(f"A plot holds at most {MAX_TABLES} tables. Choose one GPU with --gpu.")
-    with new_figure(13, 3.2 * len(reports)) as figure:
+    with saved_figure(path, 13, 3.2 * len(reports)) as figure:
         panels = figure.subplots(len(reports), 3, squeeze=False)
         for report, (curve, roofline, bundled) in zip(reports, panels, strict=True):
             _draw_curve(curve, report)
             _draw_ratios(roofline, report.scores, "roofline")
             _draw_ratios(bundled, report.scores, "bundled")
-    return figure
 
 
-def _draw_curve(axes: "Axes", report: TableReport) -> None:
+def _draw_curve(axes: Axes, report: TableReport) -> None:
     op = report.table.op
     *outer, load = axis_columns(op)
     fixed = [*outer, *shape_columns(op)]
@@ -55,11 +53,10 @@ def _draw_curve(axes: "Axes", report: TableReport) -> None:
     axes.legend(frameon=True)
 
 
-def _draw_ratios(axes: "Axes", rows: pd.DataFrame, baseline: str) -> None:
+def _draw_ratios(axes: Axes, rows: pd.DataFrame, baseline: str) -> None:
     ratios = rows["seconds"] / rows[f"{baseline}_s"]
     if ratios.isna().all():
-        axes.text(0.5, 0.5, f"No {baseline} time to compare with", ha="center", color=GREY)
-        axes.set_axis_off()
+        show_no_data(axes, f"No {baseline} time to compare with")
         return
     estimated = (rows["bundled_source"] == Source.ESTIMATED) & (baseline == "bundled")
     size, alpha = (2, 0.3) if len(rows) > 1000 else (5, 0.8)
@@ -79,9 +76,7 @@ def _draw_ratios(axes: "Axes", rows: pd.DataFrame, baseline: str) -> None:
         axes.legend(markerscale=6 / size, frameon=True)
 
 
-def _log_axes(axes: "Axes") -> None:
-    from matplotlib.ticker import EngFormatter
-
+def _log_axes(axes: Axes) -> None:
     axes.set(xscale="log", yscale="log")  # The ticks depend on the limits that this gives.
     log_axis(axes.xaxis)
     log_axis(axes.yaxis)

@@ -3,45 +3,25 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from io import TextIOWrapper
 from math import isnan
+from typing import Any
 
-from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderHook
-from rich.segment import Segment
+from rich.console import Console
 from rich.table import Column, Table
 
 
-def console() -> Console:
-    """Standard output. Markup is off, so that names from users' files stay text."""
+def show(*objects: object, **options: Any) -> None:
+    """Print as rich does. Markup is off, so that names from users' files stay text."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every locale can print "×".
-    output = Console(markup=False, highlight=False, emoji=False)
-    if not (output.is_terminal or "COLUMNS" in os.environ):
-        output.width = 120
-    output.push_render_hook(_TrimLines())
-    return output
-
-
-class _TrimLines(RenderHook):
-    def process_renderables(self, renderables: list[ConsoleRenderable]) -> list[ConsoleRenderable]:
-        return [_Trimmed(renderable) for renderable in renderables]
-
-
-@dataclass(frozen=True)
-class _Trimmed:
-    """Without the spaces with which rich pads the ends of lines."""
-
-    renderable: ConsoleRenderable
-
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
-        held = ""
-        for text, style, control in console.render(self.renderable, options):
-            text = re.sub(" +\n", "\n", held + text)
-            shown = text.rstrip(" ")
-            held = text[len(shown) :]
-            yield Segment(shown, style, control)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not (console.is_terminal or "COLUMNS" in os.environ):
+        console.width = 120
+    with console.capture() as rendered:
+        console.print(*objects, **options)
+    print(re.sub("(?<! ) +\n", "\n", rendered.get()), end="")  # rich pads lines with spaces.
 
 
 def table(label: str, *numbers: str) -> Table:
@@ -50,10 +30,10 @@ def table(label: str, *numbers: str) -> Table:
     return Table(Column(label, no_wrap=True), *columns, box=None, pad_edge=False)
 
 
-def facts(pairs: Iterable[tuple[str, str]]) -> Table:
+def facts(pairs: Iterable[tuple[str, str]], label_width: int = 0) -> Table:
     grid = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
-    for pair in pairs:
-        grid.add_row(*pair)
+    for label, text in pairs:
+        grid.add_row(label.ljust(label_width), text)
     return grid
 
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from servesim.engine import PS_PER_S, Limit, Role
 from servesim.engine.cost import PS_PER_US
-from servesim.files.output import replacing
+from servesim.files.output import write_text
 from servesim.results.batches import take, thinned
 from servesim.results.metrics import RunMetrics
 from servesim.results.replicas import kv_share
@@ -46,9 +47,8 @@ def write_timeline(run: RunMetrics, path: Path) -> list[str]:
     for name, kept in batches.items():
         events += _step_events(run, name, kept)
     about = {"deployment": run.deployment.spec.title, "left_out": notes}
-    with replacing(path) as draft:
-        document = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}
-        draft.write_text(json.dumps(document, separators=(",", ":")))
+    document = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}
+    write_text(path, json.dumps(document, separators=(",", ":")))
     return notes
 
 
@@ -112,7 +112,9 @@ def _request_events(run: RunMetrics, kept: Ints) -> Iterator[Event]:
         **{name: rows[name] for name in ("replica", "hit_tokens", "preemptions")},
         **({"prefill_replica": rows["prefill_replica"]} if run.cluster.link else {}),
     }
-    for times_us, args in zip(marks_us.tolist(), _records(facts), strict=True):
+    for times_us, args in zip(
+        marks_us.tolist(), pd.DataFrame(facts).to_dict("records"), strict=True
+    ):
         span = {"cat": "request", "id2": {"local": hex(args["request"])}, "pid": 1}
         yield span | {"ph": "b", "name": "request", "ts": times_us[0], "args": args}
         for phase, (start_us, end_us) in zip(_PHASES, pairwise(times_us), strict=True):
@@ -139,7 +141,7 @@ def _step_events(run: RunMetrics, name: Role, kept: Ints) -> Iterator[Event]:
     }
     threads_free_us: defaultdict[int, list[int]] = defaultdict(list)
     levels: dict[tuple[int, str], float] = {}
-    for args in sorted(_records(columns), key=lambda row: row["start_us"]):
+    for args in pd.DataFrame(columns).sort_values("start_us", kind="stable").to_dict("records"):
         pid, start_us, end_us = (args.pop(key) for key in ("pid", "start_us", "end_us"))
         for counter in ("waiting", "KV %"):
             if levels.get((pid, counter)) != (level := args.pop(counter)):
@@ -158,8 +160,3 @@ def _step_events(run: RunMetrics, name: Role, kept: Ints) -> Iterator[Event]:
         kinds = [kind for kind, count in counts.items() if count]
         times = {"ts": start_us, "dur": end_us - start_us}
         yield thread | times | {"ph": "X", "name": " + ".join(kinds), "args": args}
-
-
-def _records(columns: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return (dict(zip(columns, row, strict=True)) for row in rows)

@@ -12,10 +12,9 @@ BAND = 1.2
 
 
 def plot_validation(results: pd.DataFrame, path: Path) -> None:
-    with figures.new_figure(11, 5.6) as figure:
+    with figures.saved_figure(path, 11, 5.6) as figure:
         for axes, name in zip(figure.subplots(1, 2), ("tpot", "ttft"), strict=True):
             _panel(axes, results.dropna(subset=[f"{name}_ms", f"predicted_{name}_ms"]), name)
-        figures.save_figure(figure, path)
 
 
 def _panel(axes: Axes, rows: pd.DataFrame, name: str) -> None:

@@ -3,19 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from servesim.errors import InputError
-from servesim.files.documents import Spec, validated
-from servesim.files.records import json_records
-from servesim.files.tabular import InputTable, is_json
+from servesim.files.documents import Excerpt, validated
+from servesim.files.tabular import InputTable, first_records
 from servesim.options.base import MAX_TOKENS
 from servesim.workload.arrivals import at_rate
 from servesim.workload.requests import Floats, Ints, Workload
@@ -23,33 +20,27 @@ from servesim.workload.times import PER_SECOND
 from servesim.workload.trace import Measured, Trace
 
 _Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
-_Seconds = Annotated[float, Field(allow_inf_nan=False)]
 # Only a benchmark's result has these at its top level: vLLM's and SGLang's, and AIPerf's summary.
 _RESULT_KEYS = {"input_lens", "total_input_tokens", "request_throughput"}
 
 
-class _VllmResult(Spec):
+class _VllmResult(Excerpt):
     """What a replay needs of `vllm bench serve --save-detailed`."""
-
-    model_config = ConfigDict(extra="ignore", allow_inf_nan=True)
 
     input_lens: list[_Tokens] = Field(min_length=1)
     output_lens: list[_Tokens]
-    ttfts: list[_Seconds]
-    itls: list[list[_Seconds]]
+    ttfts: list[float]
+    itls: list[list[float]]
     errors: list[str | None]
-    start_times: list[_Seconds] | None = None
-    request_rate: float = Field(math.inf, gt=0)
-    burstiness: float = Field(1.0, gt=0)
+    start_times: list[float] | None = None
+    request_rate: float = Field(math.inf, gt=0, allow_inf_nan=True)
+    burstiness: float = Field(1.0, gt=0, allow_inf_nan=True)
     max_concurrency: int | None = Field(None, ge=1)
 
 
 def vllm_result_in(path: Path) -> dict[str, Any] | None:
     """The result of a whole benchmark run, if that is what the file holds."""
-    if not is_json(path):
-        return None
-    with closing(json_records(path)) as records:
-        runs = [record for _, record in islice(records, 2)]
+    runs = first_records(path, 2)
     if not runs or _RESULT_KEYS.isdisjoint(runs[0]):
         return None
     if "input_lens" not in runs[0]:
@@ -63,7 +54,7 @@ def vllm_result_in(path: Path) -> dict[str, Any] | None:
 
 
 def read_vllm_result(path: Path, document: Mapping[str, Any]) -> Trace:
-    result = validated(_VllmResult, document, lambda key: f"{path}: {key}")
+    result = validated(_VllmResult, document, f"{path}: ")
     count = len(result.input_lens)
     for name, values in vars(result).items():
         if isinstance(values, list) and len(values) != count:
@@ -72,7 +63,7 @@ def read_vllm_result(path: Path, document: Mapping[str, Any]) -> Trace:
     # The gaps are between streamed chunks, which may hold several tokens, so only their sum counts.
     ttft_s, decode_s = np.array(result.ttfts), np.array([sum(gaps) for gaps in result.itls])
     unpaced = math.isinf(result.request_rate)
-    # In a closed loop each start follows from a finish, which is ours to predict.
+    # In a closed loop a request starts when another ends, which the simulation predicts.
     recorded = None if unpaced and result.max_concurrency else result.start_times
     starts_s = np.array(recorded or [0.0] * count)
     workload = Workload(starts_s - starts_s.min(), inputs, outputs, result.max_concurrency)

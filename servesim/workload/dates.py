@@ -94,7 +94,7 @@ def _instants_ns(table: InputTable, name: str, day_first: bool | None) -> Ints:
             "the month may come first. Give --day-first or --no-day-first."
         )
     day_first = bool((order[:, 0] > 12).any()) if day_first is None else day_first
-    # dateutil would take a month over 12 for the day, and swap the two without a word.
+    # dateutil would take a month over 12 for the day, and silently swap the two.
     table.check(name, (order[:, int(day_first)] > 12)[places], "has no such month")
     minutes, zones = map(np.array, zip(*(_parse(text, day_first) for text in texts), strict=True))
     table.check(name, (zones == "?")[places], "is not a date and time")

@@ -14,6 +14,8 @@ from servesim.options.traffic import Traffic
 from servesim.workload.load import build_workload
 from servesim.workload.requests import Ints, Turns, Workload
 
+_REQUIRED_COLUMNS = ("arrival_s", "input_tokens", "output_tokens")
+
 
 def export_trace(traffic: Traffic, output: Path | str) -> Workload:
     """Write the requests that `traffic` describes, and return them."""
@@ -26,7 +28,8 @@ def export_trace(traffic: Traffic, output: Path | str) -> Workload:
 
 def write_workload(workload: Workload, path: Path) -> None:
     """Write servesim's own trace format, as .csv, .csv.gz or .parquet."""
-    suffix, table = _suffix(path), _as_table(workload)
+    required = {name: getattr(workload, name) for name in _REQUIRED_COLUMNS}
+    suffix, table = _suffix(path), pa.table(required | optional_columns(workload))
     with replacing(path) as draft:
         if suffix == ".parquet":
             from pyarrow.parquet import write_table
@@ -45,15 +48,6 @@ def _suffix(path: Path) -> str:
         if path.name.lower().endswith(suffix):
             return suffix
     raise InputError(f"Cannot write a trace to {path}. End its name in .csv, .csv.gz or .parquet.")
-
-
-def _as_table(workload: Workload) -> pa.Table:
-    columns = {
-        "arrival_s": workload.arrival_s,
-        "input_tokens": workload.input_tokens,
-        "output_tokens": workload.output_tokens,
-    }
-    return pa.table(columns | optional_columns(workload))
 
 
 def optional_columns(workload: Workload) -> dict[str, Any]:

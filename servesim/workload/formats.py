@@ -79,7 +79,8 @@ def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
         known_unit = _TIME_UNITS.get((name, times.lower()))
         arrival_s, taken = arrival_seconds(table, times, traffic, known_unit)
         reading = f"{table.spelling(times)} {taken}"
-    clients = constant(table, "concurrency", MAX_REQUESTS) if _has_clients(table) else None
+    has_clients = "concurrency" in table and "arrival_s" in table
+    clients = constant(table, "concurrency", MAX_REQUESTS) if has_clients else None
     turns = _read_turns(table, arrival_s)
     return Trace(
         Workload(arrival_s, inputs, outputs, clients, prefixes, turns), name, times=reading
@@ -104,7 +105,7 @@ def _refuse_totals(table: InputTable, inputs: Ints, outputs: Ints) -> None:
 
 
 def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes | None) -> str:
-    """Mooncake and Bailian share their keys but not their unit of time, so a doubt is a `table`."""
+    """Mooncake and Bailian share keys but not a unit of time. An unclear file is a `table`."""
     if columns != ("input_length", "output_length") or "timestamp" not in table:
         return _LENGTH_COLUMNS.get(columns, "table")
     if "parent_chat_id" in table:
@@ -115,10 +116,6 @@ def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes
     if prefixes.tokens_per_id != BAILIAN_TOKENS_PER_ID:
         return "Mooncake"
     return "Qwen Bailian" if table.cast("timestamp", pa.int64()) is None else "table"
-
-
-def _has_clients(table: InputTable) -> bool:
-    return "concurrency" in table and "arrival_s" in table
 
 
 def _read_turns(table: InputTable, arrival_s: Floats) -> Turns | None:

@@ -28,8 +28,13 @@ def generate(traffic: Traffic) -> Workload:
 
     sizes = _chat_sizes(traffic, count)
     turn = positions(sizes)
-    spoken = offsets_of(inputs + outputs)[:-1]
-    prompts = (traffic.prefix_len or 0) + spoken - spoken[np.arange(count) - turn] + inputs
+    earlier_tokens = offsets_of(inputs + outputs)[:-1]
+    prompts = (
+        (traffic.prefix_len or 0)
+        + earlier_tokens
+        - earlier_tokens[np.arange(count) - turn]
+        + inputs
+    )
     if prompts.max() > MAX_TOKENS:
         raise InputError(
             f"Prompts would reach {prompts.max():,} tokens, over the limit of {MAX_TOKENS:,}. "

@@ -64,7 +64,7 @@ class Workload:
 
     @property
     def openers(self) -> Ints:
-        """The requests that arrive by the clock, rather than after another."""
+        """The requests that have an arrival time, and do not follow an earlier turn."""
         return np.flatnonzero(self.turns.previous < 0) if self.turns else np.arange(len(self))
 
     @property

@@ -1,4 +1,4 @@
-"""A workload with what its file said about it, and cutting it to size."""
+"""A workload with what its file said about it, and the flags that cut, repeat or rescale it."""
 
 from dataclasses import dataclass, replace
 from math import ceil
@@ -82,7 +82,7 @@ class Trace:
 def reshape(trace: Trace, traffic: Traffic) -> Trace:
     """Apply `select`, then the rate, then the concurrency."""
     if traffic.trace is not None:
-        _refuse_idle_flags(trace.workload, traffic)
+        _refuse_unused_flags(trace.workload, traffic)
     trace = select(trace, traffic)
     workload = trace.workload
     if traffic.request_rate is not None:
@@ -155,7 +155,7 @@ def _with_workload(trace: Trace, workload: Workload) -> Trace:
     return trace if workload is trace.workload else replace(trace, workload=workload, measured=None)
 
 
-def _refuse_idle_flags(workload: Workload, traffic: Traffic) -> None:
+def _refuse_unused_flags(workload: Workload, traffic: Traffic) -> None:
     if workload.span_s > 0:
         traffic.refuse("burstiness", "seed", because="to a trace that has arrival times")
         return
@@ -165,7 +165,7 @@ def _refuse_idle_flags(workload: Workload, traffic: Traffic) -> None:
 
 
 def _take_turns(turns: Turns, rows: Ints) -> Turns | None:
-    """A turn whose forerunner is left out opens its chat."""
+    """A turn whose previous turn is left out becomes its chat's first."""
     # One spare place at the end maps -1 to itself.
     new_place = np.full(len(turns.previous) + 1, -1)
     new_place[rows] = np.arange(len(rows))

@@ -7,7 +7,8 @@ import pytest
 from servesim import Deployment, Server, Traffic, simulate
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import read_cases
-from servesim.calibration.linear import Linearised, slopes_of
+from servesim.calibration.linear import Linearised
+from servesim.calibration.sensitivity import slopes_of
 from servesim.calibration.shipped import cross_validate
 from servesim.calibration.validation import mean_latencies_ms
 from servesim.cost.constants import SPECS, shipped

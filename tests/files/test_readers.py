@@ -41,7 +41,7 @@ def notes(path):
 
 
 def case_name(path):
-    return read_testlist(path).skipped[0]
+    return read_testlist(path)[1][0]
 
 
 def kernel(path):

@@ -9,7 +9,6 @@ from servesim.errors import InputError
 from servesim.kernels.importers.flashinfer_cases import (
     ListedCase,
     arguments_of,
-    op_of,
     read_testlist,
 )
 from servesim.ops import (
@@ -163,23 +162,23 @@ SIZES |= {"num_experts": 64, "top_k": 4, "batch_size": 1}
     ],
 )
 def test_each_routine_is_an_op(routine, arguments, op):
-    assert op_of(arguments_of(SIZES | arguments | {"routine": routine})) == op
+    assert arguments_of(SIZES | arguments | {"routine": routine}).op() == op
 
 
 @pytest.mark.parametrize("arguments", [{"s_qo": 128, "causal": True}, {"s_qo": 1024}])
 def test_prefill_that_is_not_a_whole_causal_prompt_is_not_taken_for_one(arguments):
     with pytest.raises(InputError, match="causal, with no cached prefix"):
-        op_of(arguments_of(SIZES | arguments | {"routine": "BatchPrefillWithPagedKVCacheWrapper"}))
+        arguments_of(SIZES | arguments | {"routine": "BatchPrefillWithPagedKVCacheWrapper"}).op()
 
 
 @pytest.mark.parametrize(
     "text", [TESTLIST, TESTLIST.replace(" --", "\xa0--").replace("\n", "\r\n")]
 )
-def test_a_test_list_keeps_routines_and_back_ends(saved, text):
+def test_a_test_list_keeps_its_routines(saved, text):
     cases, skipped = read_testlist(saved(text))
     assert cases == [
-        ListedCase("bmm_fp8", ("cudnn", "cublas"), BatchedGemm(8, 4096, 1024, Quant.FP8, 4)),
-        ListedCase("BatchMLAPagedAttentionWrapper", (), MlaDecode(16, 1024, Quant.FP8, 128)),
+        ListedCase("bmm_fp8", BatchedGemm(8, 4096, 1024, Quant.FP8, 4)),
+        ListedCase("BatchMLAPagedAttentionWrapper", MlaDecode(16, 1024, Quant.FP8, 128)),
     ]
     assert skipped == ["line 5: servesim has no op for the routine rmsnorm"]
 
@@ -229,4 +228,4 @@ def test_a_damaged_file_gives_sound_rows_or_an_input_error(read, text):
 @given(damaged(TESTLIST))
 def test_a_damaged_test_list_gives_sound_ops_or_an_input_error(saved, text):
     with suppress(InputError):
-        assert all(case.op.flops > 0 for case in read_testlist(saved(text)).cases)
+        assert all(case.op.flops > 0 for case in read_testlist(saved(text))[0])

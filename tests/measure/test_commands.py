@@ -8,19 +8,15 @@ from importlib.util import find_spec
 
 import pandas as pd
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from servesim.cli.flags import command
 from servesim.cli.main import app
-from servesim.cli.measure import measure
 from servesim.kernels.store import read_folder
 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 
 MEASURE = (
-    "import typer; from servesim.cli import flags, measure; "
-    "typer.run(flags.command(measure.measure))"
+    "import sys; from servesim.cli.main import app; app(['calibrate', 'measure', *sys.argv[1:]])"
 )
 LOAD = "--input-len 5:12 --output-len 4 --num-requests 6 --concurrency 2"
 CASES = """\
@@ -33,9 +29,7 @@ CASES = """\
 
 
 def run_measure(words):
-    alone = typer.Typer()
-    alone.command()(command(measure))
-    return CliRunner().invoke(alone, words.split())
+    return CliRunner().invoke(app, ["calibrate", "measure", *words.split()])
 
 
 def simulate(words, tmp_path):

@@ -43,7 +43,7 @@ def measure(folder, ranges, seconds, gpu=H100, name="made up"):
     return outcome, Lookup(read_folder(folder, gpu.name)[type(ranges[0].low)], gpu)
 
 
-def test_a_smooth_curve_needs_only_the_ladder(tmp_path):
+def test_a_smooth_curve_needs_only_the_coarse_loads(tmp_path):
     outcome, _ = measure(tmp_path, [LoadRange(ops.Norm(1, 4096), ops.Norm(8192, 4096))], smooth_s)
     assert outcome.measured == len([1, 4, 16, 64, 256, 1024, 4096, 8192])
 

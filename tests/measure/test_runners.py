@@ -1,4 +1,4 @@
-"""The torch runners and the timing, in this process."""
+"""The torch runners and the timing of a call, in this process."""
 
 # ruff: noqa: E402
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from servesim.analysis.trace_plot import plot_trace
 from servesim.analysis.trace_summary import summarize_trace
 from servesim.cli.main import app
 from servesim.files.bundled import TRACES
@@ -58,7 +57,7 @@ def test_plot(folder, flags, name, start):
 
 def test_a_file_name_stays_text_in_a_plot(folder):
     (folder / r"$\oops$ <b>.csv").write_text(ROWS)
-    plot_trace(summarize_trace(Traffic(trace=r"$\oops$ <b>.csv")), "a.svg")
+    summarize_trace(Traffic(trace=r"$\oops$ <b>.csv")).plot("a.svg")
     assert r"$\oops$ &lt;b&gt;.csv" in (folder / "a.svg").read_text()
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import AliasPath, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AliasPath, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from servesim.calibration.results.result import Lengths, Result, check_served, of_trace, rebuilt
 from servesim.errors import InputError
-from servesim.files.documents import Spec, validated
+from servesim.files.documents import Excerpt, validated
 from servesim.files.tabular import read_table
 from servesim.hardware.gpu import gpu_of_device
 from servesim.workload.benchmarks import read_aiperf
@@ -22,17 +22,13 @@ _TURNAROUND = 0.1
 """A waiting client sends its next request within this share of a request's latency."""
 
 
-class _Part(Spec):
-    model_config = ConfigDict(extra="ignore", protected_namespaces=())
-
-
-class _Metric(_Part):
+class _Metric(Excerpt):
     unit: str = ""
     avg: NonNegativeFloat
     std: NonNegativeFloat | None = None
 
 
-class _Load(_Part):
+class _Load(Excerpt):
     concurrency: PositiveInt | None = None
     request_rate: PositiveFloat | None = None
     arrival_pattern: str | None = None
@@ -45,11 +41,11 @@ class _Load(_Part):
         return inf if steady else self.arrival_smoothness or 1
 
 
-class _Device(_Part):
+class _Device(Excerpt):
     gpu_name: str | None = None
 
 
-class _Host(_Part):
+class _Host(Excerpt):
     gpus: dict[str, _Device] = Field(default_factory=dict)
 
 
@@ -57,7 +53,7 @@ def _at(*keys: str | int, default: Any = None) -> Any:
     return Field(default, validation_alias=AliasPath(*keys))  # type: ignore[arg-type]
 
 
-class _Summary(_Part):
+class _Summary(Excerpt):
     request_count: _Metric | None = None
     error_request_count: _Metric | None = None
     input_sequence_length: _Metric | None = None
@@ -74,7 +70,7 @@ class _Summary(_Part):
 
 
 def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | None) -> Result:
-    summary = validated(_Summary, record, lambda key: f"{name}: {key}")
+    summary = validated(_Summary, record, f"{name}: ")
     counts = summary.request_count, summary.error_request_count
     served, failed = (round(count.avg) if count else 0 for count in counts)
     notes = check_served(name, served, served + failed)
@@ -122,7 +118,7 @@ def read_aiperf_requests(path: Path, clients: int | None) -> Result:
     result = replace(result, identity=starts_ns[timed].min() // 1e9)
     if not (found := _waiting_clients(trace)) and not clients:
         return result
-    # In a closed loop each start follows from a finish, which is ours to predict.
+    # In a closed loop a request starts when another ends, which the simulation predicts.
     arrival_s = np.zeros(len(result.workload)) if found else result.workload.arrival_s
     workload = replace(result.workload, arrival_s=arrival_s, concurrency=found or clients)
     return replace(result, workload=workload, settings={"concurrency": workload.concurrency})

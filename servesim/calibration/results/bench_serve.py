@@ -5,26 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import AliasChoices, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from servesim.calibration.results.result import Lengths, Result, check_served, of_trace, rebuilt
 from servesim.errors import InputError
-from servesim.files.documents import Spec, validated
+from servesim.files.documents import Excerpt, validated
 from servesim.frameworks.sglang.bench import ServerInfo, engine_of_backend
 from servesim.workload.benchmarks import read_vllm_result
 
 UNKNOWN_SPREAD = 0.2
 _SHAREGPT_VARIATION = 1.0
 
-_Ms = Annotated[float | None, Field(ge=0, allow_inf_nan=False)]
+_Ms = NonNegativeFloat | None
 _Tokens = Annotated[int, Field(ge=0, le=2**53)]
 
 
-class _Part(Spec):
-    model_config = ConfigDict(extra="ignore", allow_inf_nan=True, protected_namespaces=())
-
-
-class _Latencies(_Part):
+class _Latencies(Excerpt):
     mean_ttft_ms: _Ms = None
     median_ttft_ms: _Ms = None
     mean_tpot_ms: _Ms = None
@@ -34,13 +30,13 @@ class _Latencies(_Part):
     )
 
 
-class _Summary(_Part):
+class _Summary(Excerpt):
     completed: NonNegativeInt
     num_prompts: NonNegativeInt = 0
     total_input_tokens: _Tokens
     total_output_tokens: _Tokens
-    request_rate: float = Field(gt=0)
-    burstiness: float = Field(1, ge=0.01)
+    request_rate: float = Field(gt=0, allow_inf_nan=True)
+    burstiness: float = Field(1, ge=0.01, allow_inf_nan=True)
     ramp_up_strategy: str | None = None
     max_concurrency: PositiveInt | None = None
     dataset_name: str | None = None
@@ -65,7 +61,7 @@ def read_bench_serve(name: str, record: Mapping[str, Any], spread: float | None)
         if is_certain:
             settings |= likely  # type: ignore[arg-type]
     if isinstance(server := record.get("server_info"), dict) and "tp_size" in server:
-        stated = validated(ServerInfo, server, lambda key: f"{name}: server_info.{key}")
+        stated = validated(ServerInfo, server, f"{name}: server_info.")
         settings, model = settings | stated.settings(), server.get("model_path")
     return replace(result, settings=settings, likely=likely, served_model=model and str(model))
 
@@ -75,8 +71,8 @@ def _is_sglang(record: Mapping[str, Any]) -> bool:
 
 
 def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> Result:
-    summary = validated(_Summary, record, lambda key: f"{name}: {key}")
-    latencies = validated(_Latencies, record, lambda key: f"{name}: {key}")
+    summary = validated(_Summary, record, f"{name}: ")
+    latencies = validated(_Latencies, record, f"{name}: ")
     count = summary.completed
     served = count if summary.total_output_tokens else 0
     notes = check_served(name, served, max(count, summary.num_prompts))

@@ -34,12 +34,30 @@ COLLECTIVES = {
     "reduce_scatter": ops.ReduceScatter,
     "alltoall": ops.AllToAll,
 }
+_UNFUSED = "SGLang's static baseline is unfused"
+KNOWN_FAULTS = {
+    "gemm": (
+        {"engine": "vllm", "gemm_dtype": "fp8_block"},
+        "vLLM's fp8_block rows time launch overhead",
+    ),
+    "scale_matrix": ({"engine": "sglang"}, _UNFUSED),
+    "compute_scale": ({"engine": "sglang"}, _UNFUSED),
+    "mla_context": (
+        {"kernel": "flash_attention"},
+        "SGLang's Hopper MLA rows time a path that prompts avoid",
+    ),
+    "mla_generation": (
+        {"kernel": "flash_attention", "kv_cache_dtype": "fp8"},
+        "SGLang's Hopper MLA rows time widening the whole FP8 cache",
+    ),
+}
+"""By the source's `op_name`: the cells that mark a faulty row, and why it is dropped."""
 
 
 def convert(
     source: pd.DataFrame, gpu: Gpu, timer: Timer, origin: str, faults: RowFaults
 ) -> Iterator[Table]:
-    """Tables, not yet cleaned, from the rows of one file. Each row is kept or is in `faults`.
+    """Tables, not yet cleaned, from the rows of one file. Dropped rows are counted in `faults`.
 
     `timer` gives the quantisation time that the source's GEMM rows include and ours do not.
     """
@@ -53,16 +71,18 @@ def convert(
     known = source["op_name"].isin(CONVERTERS)
     source = faults.drop(source, ~known, UNKNOWN_OP)
     for name, rows in source.groupby("op_name"):
-        for op, converted in CONVERTERS[str(name)](rows, faults):
+        if name in KNOWN_FAULTS:
+            marks, reason = KNOWN_FAULTS[str(name)]
+            faulty = pd.DataFrame({column: rows[column] == cell for column, cell in marks.items()})
+            rows = faults.drop(rows, faulty.all(axis=1), reason)
+        for op, converted in CONVERTERS[str(name)](rows, faults) if len(rows) else ():
             if len(converted):
                 table = Table.of(gpu.name, op, converted)
                 yield _without_quantization(table, timer) if op is ops.Gemm else table
 
 
 def _gemm(rows: pd.DataFrame, faults: RowFaults) -> Converted:
-    rows = _with_format(rows, faults, quant="gemm_dtype")
-    ungraphed = (rows["engine"] == "vllm") & (rows["quant"] == Quant.FP8_BLOCK)
-    yield ops.Gemm, faults.drop(rows, ungraphed, "vLLM's fp8_block rows time launch overhead")
+    yield ops.Gemm, _with_format(rows, faults, quant="gemm_dtype")
 
 
 def _without_quantization(table: Table, timer: Timer) -> Table:
@@ -81,7 +101,6 @@ def _without_quantization(table: Table, timer: Timer) -> Table:
 
 def _quantize(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     op = ops.Quantize if rows["op_name"].iloc[0] == "scale_matrix" else ops.ComputeScale
-    rows = faults.drop(rows, rows["engine"] == "sglang", "SGLang's static baseline is unfused")
     rows = _with_format(rows, faults, quant="quant_dtype")
     yield op, rows.assign(tokens=rows["m"], width=rows["k"])
 
@@ -109,15 +128,11 @@ def _decode(rows: pd.DataFrame, faults: RowFaults) -> Converted:
 
 
 def _mla_prefill(rows: pd.DataFrame, faults: RowFaults) -> Converted:
-    absorbed = rows["kernel"] == "flash_attention"
-    rows = faults.drop(rows, absorbed, "SGLang's Hopper MLA rows time a path that prompts avoid")
     # The source times DeepSeek-V3's head sizes only, and does not record them.
     yield ops.PrefillAttention, _attention(rows, faults).assign(head_dim=192, value_dim=128)
 
 
 def _mla_decode(rows: pd.DataFrame, faults: RowFaults) -> Converted:
-    widened = (rows["kernel"] == "flash_attention") & (rows["kv_cache_dtype"] == "fp8")
-    rows = faults.drop(rows, widened, "SGLang's Hopper MLA rows time widening the whole FP8 cache")
     yield ops.MlaDecode, _attention(rows, faults)
 
 

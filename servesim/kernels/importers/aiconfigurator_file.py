@@ -30,11 +30,11 @@ def read_aiconfigurator(imported: ImportedFile) -> None:
     if "kernel_source" not in cells:
         raise cells.missing("kernel_source", "Is it one of AIConfigurator's tables?")
     imported.rows = len(cells)
-    ours = _is_ours(cells)
-    if not ours.any():
-        imported.ledger.dropped[UNKNOWN_OP] += len(cells)
+    convertible = _is_convertible(cells)
+    if not convertible.any():
+        imported.drop(UNKNOWN_OP, len(cells))
         return
-    source = imported.ledger.drop(_typed(cells), ~ours, UNKNOWN_OP)
+    source = imported.ledger.drop(_typed(cells), ~convertible, UNKNOWN_OP)
     for device, rows in source.groupby("device"):
         gpu = imported.gpu_for(str(device))
         if not has_spec(gpu) and "gemm_dtype" in rows:
@@ -52,7 +52,7 @@ def read_aiconfigurator(imported: ImportedFile) -> None:
                 imported.keep(table, gpu)
 
 
-def _is_ours(cells: InputTable) -> "pd.Series[bool]":
+def _is_convertible(cells: InputTable) -> "pd.Series[bool]":
     names, kernels = (pd.Series(cells.texts(n, blank="")) for n in ("op_name", "kernel_source"))
     cells.check("op_name", (names == "").to_numpy(), "is blank. Fill it in")
     names = names.str.lower()

@@ -3,32 +3,32 @@
 import argparse
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
+from math import sqrt
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NoReturn
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from servesim import ops
 from servesim.errors import InputError
-from servesim.files.documents import validated
+from servesim.files.documents import Excerpt, validated
 from servesim.files.streams import read_text
 from servesim.ops import Op, Quant
 
 MAX_TESTLIST_BYTES = 2**22
+QUARTILES_PER_DEVIATION = 1.349
+"""The interquartile range of a normal distribution, in standard deviations."""
 
 Size = Annotated[int, Field(gt=0, le=2**31)]
 
 
 class Unsupported(InputError):
-    """A sound case that is none of servesim's ops."""
+    """A valid case that is none of servesim's ops."""
 
 
-class Arguments(BaseModel):
+class Arguments(Excerpt):
     """The benchmark's arguments that decide a time, with its defaults. 0 is a size not given."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
     routine: str
     backends: tuple[str, ...] = ()
@@ -63,6 +63,21 @@ class Arguments(BaseModel):
     fp4_mode: Literal["nvfp4", "mxfp4_mxfp8", "mxfp4_bf16"] = "nvfp4"
     activation_type: str = "swiglu"
 
+    def op(self) -> Op:
+        """One rank's op. With random lengths, attention has their upper bound as its length."""
+        return ROUTINES[self.routine](self)
+
+    def has_random_lengths(self) -> bool:
+        return self.random_actual_seq_len and ROUTINES[self.routine] in (_prefill, _decode)
+
+    def kernel_name(self, backend: str) -> str:
+        backend = backend.replace("trtllm-gen-native", "trtllm-native")  # Its name since 0.6.
+        return f"{self.routine} {backend}" + (" quantized_input" if self.quantized_input else "")
+
+    def ran_eagerly(self, backend: str) -> bool:
+        """The benchmark never captures fa2, whatever its arguments say."""
+        return self.no_cuda_graph or backend == "fa2"
+
     def sizes(self, *names: str) -> list[int]:
         for name in names:
             if name not in self.model_fields_set:
@@ -70,18 +85,9 @@ class Arguments(BaseModel):
         return [getattr(self, name) for name in names]
 
 
-@dataclass(frozen=True)
-class ListedCase:
+class ListedCase(NamedTuple):
     routine: str
-    backends: tuple[str, ...]
-    """Empty when the case names none."""
     op: Op
-
-
-class CaseList(NamedTuple):
-    cases: list[ListedCase]
-    skipped: list[str]
-    """Each line that is none of servesim's ops, with the reason."""
 
 
 def arguments_of(values: Mapping[str, Any]) -> Arguments:
@@ -90,33 +96,34 @@ def arguments_of(values: Mapping[str, Any]) -> Arguments:
     if routine is None and values.get("routine"):
         raise Unsupported(f"servesim has no op for the routine {str(values['routine'])[:60]}")
     given = {name: v for name, v in {**values, "routine": routine}.items() if v is not None}
-    return validated(Arguments, given, lambda name: f"--{name}")
+    return validated(Arguments, given, "--")
 
 
-def op_of(arguments: Arguments) -> Op:
-    """One rank's op. With random lengths, an attention op has their upper bound as its length."""
-    return ROUTINES[arguments.routine](arguments)
+def with_flops(op: Op, flops: float) -> Op:
+    """The batch of equal lengths that does `flops`, as a batch of random lengths up to op's did."""
+    batch, longest = op.point
+    share = min(1.0, flops / op.flops)
+    length = longest * (sqrt(share) if isinstance(op, ops.PrefillAttention) else share)
+    return op.at(batch, max(1, round(length)))
 
 
-def read_testlist(path: Path) -> CaseList:
-    """The cases of a test list: one line of benchmark flags each."""
-    found, parser = CaseList([], []), _Parser()
+def read_testlist(path: Path) -> tuple[list[ListedCase], list[str]]:
+    """The cases of a test list, with one line of flags each, and why other lines were skipped."""
+    cases, skipped, parser = [], [], _Parser()
     lines = read_text(path, MAX_TESTLIST_BYTES).split("\n")
     for number, line in enumerate(lines, 1):
         try:
             if values := parser.values_of(line):
                 arguments = arguments_of(values)
-                found.cases.append(
-                    ListedCase(arguments.routine, arguments.backends, op_of(arguments))
-                )
+                cases.append(ListedCase(arguments.routine, arguments.op()))
         except Unsupported as reason:
-            found.skipped.append(f"line {number}: {reason}")
+            skipped.append(f"line {number}: {reason}")
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
-    if not found.cases:
-        cause = found.skipped[0] if found.skipped else "each line should start with --routine"
+    if not cases:
+        cause = skipped[0] if skipped else "each line should start with --routine"
         raise InputError(f"{path} lists no case that servesim can run: {cause}.")
-    return found
+    return cases, skipped
 
 
 class _Parser(argparse.ArgumentParser):

@@ -11,24 +11,21 @@ from servesim.errors import InputError
 from servesim.files.columns import InputTable, column_key
 from servesim.files.delimited import CsvFile
 from servesim.files.streams import open_text
-from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
-from servesim.kernels.importers.flashinfer_results import (
+from servesim.kernels.importers.flashinfer_cases import (
     QUARTILES_PER_DEVIATION,
-    BackendResult,
-    has_random_lengths,
-    kernel_name,
-    ran_eagerly,
-    store,
+    Arguments,
+    Unsupported,
+    arguments_of,
     with_flops,
 )
-from servesim.kernels.importers.imported_file import ImportedFile
+from servesim.kernels.importers.imported_file import ImportedFile, ImportedRow
 
 COLUMNS = ("routine", "median_time", "std_time", "tflops", "backend")
 _MAX_LINE = 2**16
 
 
 def read_csv(imported: ImportedFile) -> None:
-    store(_results(_read_cells(imported), imported), imported)
+    imported.keep_rows(_results(_read_cells(imported), imported))
 
 
 def _read_cells(imported: ImportedFile) -> InputTable:
@@ -45,8 +42,7 @@ def _read_cells(imported: ImportedFile) -> InputTable:
                 continue
             imported.rows += 1
             if len(cells) < len(keys):
-                imported.ledger.dropped["a row that is cut off"] += 1
-                imported.notes.append(f"Left out line {line}: it is cut off.")
+                imported.drop_cut_off(line)
                 continue
             pairs = zip(keys, map(str.strip, cells), strict=False)
             records.append({key: cell for key, cell in pairs if cell not in ("", "None")})
@@ -57,7 +53,7 @@ def _read_cells(imported: ImportedFile) -> InputTable:
     return InputTable(imported.path, cells_table, lambda row: f"line {lines[row]}", file.separator)
 
 
-def _results(table: InputTable, imported: ImportedFile) -> Iterator[BackendResult]:
+def _results(table: InputTable, imported: ImportedFile) -> Iterator[ImportedRow]:
     if not len(table):
         return
     gpu = imported.gpu_for("")
@@ -68,22 +64,22 @@ def _results(table: InputTable, imported: ImportedFile) -> Iterator[BackendResul
     for row, values in enumerate(_argument_rows(table)):
         try:
             arguments = arguments_of(values)
-            op = op_of(arguments)
+            op = arguments.op()
             if not median_ms[row] > 0:
                 raise Unsupported("no positive time")
-            if has_random_lengths(arguments, op):
+            if arguments.has_random_lengths():
                 if not tflops[row] > 0:
                     raise InputError("random lengths can only be told from the column tflops.")
                 op = with_flops(op, tflops[row] * median_ms[row] * 1e9)
         except Unsupported as reason:
-            imported.ledger.dropped[str(reason)] += 1
+            imported.drop(str(reason))
         except InputError as error:
             raise InputError(f"{table.where(row)}: {str(error).replace('--', 'column ')}") from None
         else:
             spread = QUARTILES_PER_DEVIATION * std_ms[row] / median_ms[row]
             backend = backends[row].lower()
-            kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
-            yield BackendResult(gpu, op, kernel, provenance, eager, median_ms[row] / 1e3, spread)
+            kernel, eager = arguments.kernel_name(backend), arguments.ran_eagerly(backend)
+            yield ImportedRow(gpu, op, kernel, provenance, eager, median_ms[row] / 1e3, spread)
 
 
 def _argument_rows(table: InputTable) -> Iterator[dict[str, Any]]:

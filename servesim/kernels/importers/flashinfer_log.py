@@ -6,17 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from servesim.errors import InputError
-from servesim.kernels.importers.flashinfer_cases import Arguments, Unsupported, arguments_of, op_of
-from servesim.kernels.importers.flashinfer_results import (
+from servesim.kernels.importers.flashinfer_cases import (
     QUARTILES_PER_DEVIATION,
-    BackendResult,
-    has_random_lengths,
-    kernel_name,
-    ran_eagerly,
-    store,
+    Arguments,
+    Unsupported,
+    arguments_of,
     with_flops,
 )
-from servesim.kernels.importers.imported_file import ImportedFile
+from servesim.kernels.importers.imported_file import ImportedFile, ImportedRow
 from servesim.ops import Moe, Op, PrefillAttention
 
 ROUNDING = 0.0005
@@ -56,7 +53,7 @@ class Section:
 
 
 def read_log(text: str, imported: ImportedFile) -> None:
-    results: list[BackendResult] = []
+    results: list[ImportedRow] = []
     for section in _sections(text, imported):
         rows = [line for line in section.lines if "[PERF]" in line]
         if not (rows or section.arguments):
@@ -64,19 +61,17 @@ def read_log(text: str, imported: ImportedFile) -> None:
         imported.cases += 1
         imported.rows += len(rows)
         try:
-            arguments, op, perfs = _understand(section, rows)
+            arguments, op, perfs = _parse(section, rows)
+        except Unsupported as reason:
+            imported.drop(str(reason), len(rows))
         except InputError as error:
-            unsupported = isinstance(error, Unsupported)
-            if rows:
-                reason = str(error) if unsupported else "an incomplete case"
-                imported.ledger.dropped[reason] += len(rows)
-            if not unsupported:
-                routine = re.match(r"routine='(\w{1,60})'", section.arguments)
-                name = f" ({routine[1]})" if routine else ""
-                imported.notes.append(f"Left out the case at line {section.start}{name}: {error}")
+            imported.drop("an incomplete case", len(rows))
+            routine = re.match(r"routine='(\w{1,60})'", section.arguments)
+            name = f" ({routine[1]})" if routine else ""
+            imported.notes.append(f"Left out the case at line {section.start}{name}: {error}")
         else:
             results += _results(section, arguments, op, perfs, imported)
-    store(results, imported)
+    imported.keep_rows(results)
 
 
 def _sections(text: str, imported: ImportedFile) -> Iterator[Section]:
@@ -97,20 +92,20 @@ def _sections(text: str, imported: ImportedFile) -> Iterator[Section]:
     yield section
 
 
-def _understand(section: Section, rows: list[str]) -> tuple[Arguments, Op, list[Perf]]:
+def _parse(section: Section, rows: list[str]) -> tuple[Arguments, Op, list[Perf]]:
     if not section.arguments:
         raise InputError("it has no 'args =' line. Run the benchmark with -vv.")
     if not section.arguments.endswith(")"):
         raise InputError("its 'args =' line is cut off.")
     arguments = arguments_of({k: _value(v) for k, v in _ARGUMENT.findall(section.arguments)})
-    op = op_of(arguments)
+    op = arguments.op()
     found = [_PERF.search(row) for row in rows]
     perfs = [Perf(m[1], float(m[2]), float(m[3]), float(m[4])) for m in found if m]
     if not rows:
         raise InputError("it has no result.")
     # A back end that is still to come may be the fastest, so part of a case is not imported.
-    excused = sum("skipping" in line.lower() for line in section.lines)
-    expected = 1 if isinstance(op, Moe) else len(arguments.backends) - excused
+    skipped = sum("skipping" in line.lower() for line in section.lines)
+    expected = 1 if isinstance(op, Moe) else len(arguments.backends) - skipped
     if len(perfs) < len(rows) or (section.last and len(perfs) < expected):
         raise InputError("its results are cut off.")
     return arguments, op, perfs
@@ -124,20 +119,20 @@ def _value(text: str) -> Any:
 
 def _results(
     section: Section, arguments: Arguments, op: Op, perfs: list[Perf], imported: ImportedFile
-) -> Iterator[BackendResult]:
+) -> Iterator[ImportedRow]:
     device = section.first(r"gpu_name = '([^'\n]*)'").replace("_", " ")
     gpu = imported.gpu_for(device)
     version = section.first(r"FlashInfer version: (\S+)")
     provenance = f"{imported.path.name}; FlashInfer {version}".strip() + f"; {device or gpu.name}"
     flops = _counted_flops(section, arguments, op)
-    if has_random_lengths(arguments, op):
+    if arguments.has_random_lengths():
         slowest = max(perfs, key=lambda perf: perf.median_ms)
         op = with_flops(op, flops or slowest.tflops * slowest.median_ms * 1e9)
     wrong = _MISMATCH.findall("\n".join(section.lines))
     for perf in perfs:
         backend = _full_name(perf.backend, arguments)
-        kernel, eager = kernel_name(arguments, backend), ran_eagerly(arguments, backend)
-        result = BackendResult(gpu, op, kernel, provenance, eager)
+        kernel, eager = arguments.kernel_name(backend), arguments.ran_eagerly(backend)
+        result = ImportedRow(gpu, op, kernel, provenance, eager)
         if backend.removesuffix("_autotune") in wrong:
             yield result._replace(failure="its output differs from the reference back end's")
             continue
@@ -150,7 +145,7 @@ def _counted_flops(section: Section, arguments: Arguments, op: Op) -> float:
     """The work behind the printed TFLOP/s, or 0 if the log does not give the random lengths."""
     if isinstance(op, Moe):  # The benchmark counts the whole layer's work, even on one rank.
         return op.flops * op.ep * arguments.intermediate_size / op.width
-    if not has_random_lengths(arguments, op):
+    if not arguments.has_random_lengths():
         return op.flops
     side = "q" if isinstance(op, PrefillAttention) else "kv"
     printed = section.first(rf"actual_seq_lens_{side}\.flatten\(\) = tensor\(\[([\d,\s]*)\]")

@@ -1,15 +1,33 @@
-"""What one imported file gave, and which GPU its timings belong to."""
+"""The rows of one imported file, and which GPU its timings belong to."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from math import nan
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from servesim.errors import InputError
 from servesim.hardware.gpu import Gpu, Tflops, bundled_gpus, gpu_of_device
 from servesim.kernels.cleaning import RowFaults, clean
 from servesim.kernels.table import Table
+from servesim.ops import Op
 
 MAX_FILE_BYTES = 256 * 2**20
+
+
+class ImportedRow(NamedTuple):
+    gpu: Gpu
+    op: Op
+    kernel: str
+    provenance: str
+    eager: bool
+    seconds: float = nan
+    spread: float = nan
+    failure: str = ""
+    engine: str = ""
 
 
 @dataclass
@@ -42,6 +60,26 @@ class ImportedFile:
         if len(cleaned.rows):
             self.tables.append(cleaned)
 
+    def keep_rows(self, rows: Iterable[ImportedRow]) -> None:
+        groups: dict[tuple[Gpu, type[Op]], list[dict[str, Any]]] = {}
+        for row in rows:
+            groups.setdefault((row.gpu, type(row.op)), []).append(row._asdict() | vars(row.op))
+        for (gpu, op), records in groups.items():
+            table = Table.of(gpu.name, op, pd.DataFrame(records))
+            failed = table.rows["failure"] != ""
+            if failed.any():
+                self.tables.append(replace(table, rows=table.rows[failed]))
+            timed = self.ledger.drop(table.rows, failed, "a wrong output, stored as a failure")
+            self.keep(replace(table, rows=timed), gpu)
+
+    def drop(self, reason: str, count: int = 1) -> None:
+        if count:
+            self.ledger.dropped[reason] += count
+
+    def drop_cut_off(self, line: int) -> None:
+        self.drop("a row that is cut off")
+        self.notes.append(f"Left out line {line}: it is cut off.")
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
@@ -59,11 +97,11 @@ class ImportedFile:
         if _slug(device) in map(_slug, given.devices):
             return given
         # A driver may call a GPU by a longer name than its spec lists, as in "NVIDIA H200 NVL".
-        akin = f"-{_slug(given.name)}-" in f"-{_slug(device)}-"
+        same_family = f"-{_slug(given.name)}-" in f"-{_slug(device)}-"
         if given in bundled_gpus().values():
-            fits = akin and known is None
+            fits = same_family and known is None
         else:
-            fits = akin or not given.devices
+            fits = same_family or not given.devices
         if not fits:
             raise InputError(
                 f"{self.path} was timed on {device}, not on {given.name}. "
@@ -82,7 +120,7 @@ class ImportedFile:
 
 
 def unknown_gpu(name: str) -> Gpu:
-    """Stands in for a GPU without a spec. It is so fast that its roofline rules nothing out."""
+    """Stands in for a GPU without a spec. It is so fast that no row beats its roofline."""
     return Gpu(
         name=name,
         sm=0,

@@ -3,16 +3,13 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import NamedTuple
 
 from servesim import ops
 from servesim.errors import InputError
 from servesim.files.columns import column_key
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.importers.imported_file import ImportedFile, has_spec
-from servesim.kernels.table import Table
+from servesim.kernels.importers.imported_file import ImportedFile, ImportedRow, has_spec
 
 TESTS: dict[str, type[ops.Collective] | None] = {
     "all_reduce": ops.AllReduce,
@@ -59,30 +56,29 @@ class Run:
 
 
 def read_nccl(text: str, imported: ImportedFile) -> None:
-    groups: dict[tuple[Gpu, type[ops.Collective]], list[dict[str, Any]]] = {}
-    for run in _runs(text, imported):
-        if not run.hosts:
-            raise InputError(f"{imported.path} has no 'Rank' lines. Keep the output's header.")
-        if len(run.devices) > 1:
-            raise InputError(f"{imported.path} mixes GPUs: {', '.join(sorted(run.devices))}.")
-        device = run.devices.pop()
-        gpu, op = imported.gpu_for(device), _op_of(run, imported)
-        if op is None or len(run.hosts) == 1:
-            imported.ledger.dropped["a test that is none of servesim's collectives"] += len(
-                run.rows
-            )
-        elif not _fills_nodes(run, gpu, imported):
-            reason = "its ranks span nodes that they do not fill, unlike a simulated replica's"
-            imported.ledger.dropped[reason] += len(run.rows)
+    imported.keep_rows(row for run in _runs(text, imported) for row in _usable_rows(run, imported))
+
+
+def _usable_rows(run: Run, imported: ImportedFile) -> Iterator[ImportedRow]:
+    if not run.hosts:
+        raise InputError(f"{imported.path} has no 'Rank' lines. Keep the output's header.")
+    if len(run.devices) > 1:
+        raise InputError(f"{imported.path} mixes GPUs: {', '.join(sorted(run.devices))}.")
+    device, ranks = run.devices.pop(), len(run.hosts)
+    gpu, op_type = imported.gpu_for(device), _op_of(run, imported)
+    provenance = f"{imported.path.name}; NCCL {run.version}".strip() + f"; {device}"
+    if op_type is None or ranks == 1:
+        imported.drop("a test that is none of servesim's collectives", len(run.rows))
+        return
+    fills_nodes = _fills_nodes(run, gpu, imported)
+    for row in run.rows:
+        if not fills_nodes:
+            imported.drop("its ranks span nodes that they do not fill, unlike a simulated replica")
+        elif not row.size_bytes or row.wrong:
+            imported.drop("a wrong output" if row.size_bytes else "an empty message")
         else:
-            provenance = f"{imported.path.name}; NCCL {run.version}".strip() + f"; {device}"
-            notes = {"ranks": len(run.hosts), "provenance": provenance, "eager": run.eager}
-            groups.setdefault((gpu, op), []).extend(row._asdict() | notes for row in run.rows)
-    for (gpu, op), records in groups.items():
-        rows = pd.DataFrame(records).assign(engine="nccl", kernel="NCCL")
-        rows = imported.ledger.drop(rows, rows["size_bytes"] == 0, "an empty message")
-        rows = imported.ledger.drop(rows, rows["wrong"], "a wrong output")
-        imported.keep(Table.of(gpu.name, op, rows), gpu)
+            op = op_type(row.size_bytes, ranks)
+            yield ImportedRow(gpu, op, "NCCL", provenance, run.eager, row.seconds, engine="nccl")
 
 
 def _runs(text: str, imported: ImportedFile) -> Iterator[Run]:
@@ -107,8 +103,7 @@ def _runs(text: str, imported: ImportedFile) -> Iterator[Run]:
             run.rows.append(_row(row))
         elif _ROW_START.match(line):
             imported.rows += 1
-            imported.ledger.dropped["a row that is cut off"] += 1
-            imported.notes.append(f"Left out line {number}: it is cut off.")
+            imported.drop_cut_off(number)
     if run.rows:
         yield run
 

@@ -3,7 +3,6 @@
 import flashinfer
 from torch import Tensor
 
-from servesim.measure.flashinfer_runners.tuning import tuned
 from servesim.measure.runner import BLACKWELL, FP8_CUDA, HOPPER, SM100, Call, runner
 from servesim.measure.tensors import (
     BF16,
@@ -20,6 +19,13 @@ FP8, FP8_BLOCK = [Quant.FP8], [Quant.FP8_BLOCK]
 FP4_MAX = 6.0
 
 
+def tuned(call: Call) -> Call:
+    """Let the autotuner try the tactics, as engines do when they start. It remembers the best."""
+    with flashinfer.autotune(True):
+        call.run()
+    return call
+
+
 @runner(Gemm, "bmm_fp8 cublas", FP8, FP8_CUDA, backend="cublas")
 @runner(Gemm, "bmm_fp8 cudnn", FP8, FP8_CUDA, needs="cudnn", backend="cudnn")
 @runner(Gemm, "bmm_fp8 cutlass", FP8, BLACKWELL, backend="cutlass")
@@ -30,10 +36,6 @@ def _per_tensor(op: Gemm, x: Tensor, w: Tensor, backend: str) -> Call:
     a, a_scale = fp8_tensor(x.view(-1, op.m, op.k))
     b, b_scale = fp8_tensor(w.view(-1, op.n, op.k))
     return tuned(Call(lambda: flashinfer.bmm_fp8(a, b.mT, a_scale, b_scale, BF16, backend=backend)))
-
-
-def _column_major(scales: Tensor) -> Tensor:
-    return scales.mT.contiguous().mT
 
 
 def _mma_sms(op: Gemm) -> int:
@@ -53,7 +55,7 @@ def _groupwise(op: Gemm, x: Tensor, w: Tensor) -> Call:
 @runner(Gemm, "gemm_fp8_nt_groupwise trtllm", FP8_BLOCK, SM100, lambda op: op.k % 256 == 0)
 def _groupwise_trtllm(_op: Gemm, x: Tensor, w: Tensor) -> Call:
     (a, a_scale), (b, b_scale) = fp8_groups(x), fp8_blocks(w)
-    scales = _column_major(a_scale), b_scale.mT
+    scales = a_scale.mT.contiguous().mT, b_scale.mT  # Both in column-major order.
     return Call(lambda: flashinfer.gemm.gemm_fp8_nt_groupwise(a, b, *scales, backend="trtllm"))
 
 

@@ -15,7 +15,7 @@ from flashinfer.quantization.fp8_quantization import per_token_group_quant_8bit
 from flashinfer.tllm_enums import ActivationType, RoutingMethodType
 from torch import Tensor
 
-from servesim.measure.flashinfer_runners.tuning import tuned
+from servesim.measure.flashinfer_runners.gemm import tuned
 from servesim.measure.runner import BLACKWELL, FP8_CUDA, HOPPER, SM100, Call, runner
 from servesim.measure.tensors import BF16, BLOCK, fp8_blocks, fp8_tensor, fused, padded, to_fp8
 from servesim.measure.torch_runners.moe import route

@@ -1,16 +1,18 @@
 """Mamba 2's update, and the gated delta rule. The latter's kernels are written in CuTe DSL."""
 
+from functools import partial
+
 import flashinfer
 import torch
 from torch import Tensor
 
 from servesim.measure.runner import CUDA, HOPPER, SM100, Call, runner
 from servesim.measure.tensors import BF16, offsets
-from servesim.ops import Op, RecurrentDecode, RecurrentPrefill
+from servesim.ops import RecurrentDecode, RecurrentPrefill
 
-
-def _is_delta(op: Op) -> bool:
-    return "gated_delta" in op.shape
+_delta_runner = partial(
+    runner, sm=[*HOPPER, *SM100], when=lambda op: op.rule == "gated_delta", needs="cutlass"
+)
 
 
 @runner(RecurrentDecode, "selective_state_update", sm=CUDA, when=lambda op: op.rule == "mamba2")
@@ -24,13 +26,7 @@ def _mamba(op: RecurrentDecode, *inputs: Tensor) -> Call:
     return Call(lambda: flashinfer.mamba.selective_state_update(state, x, step, rate, k, q, skip))
 
 
-@runner(
-    RecurrentDecode,
-    "gated_delta_rule_decode",
-    sm=[*HOPPER, *SM100],
-    when=_is_delta,
-    needs="cutlass",
-)
+@_delta_runner(RecurrentDecode, "gated_delta_rule_decode")
 def _delta_decode(op: RecurrentDecode, *inputs: Tensor) -> Call:
     from flashinfer.gdn_decode import gated_delta_rule_decode_pretranspose as decode
 
@@ -41,13 +37,7 @@ def _delta_decode(op: RecurrentDecode, *inputs: Tensor) -> Call:
     return Call(lambda: decode(q, k, v, inputs[5], zeros, a, zeros, b, scale=1.0)[0])
 
 
-@runner(
-    RecurrentPrefill,
-    "chunk_gated_delta_rule",
-    sm=[*HOPPER, *SM100],
-    when=_is_delta,
-    needs="cutlass",
-)
+@_delta_runner(RecurrentPrefill, "chunk_gated_delta_rule")
 def _delta_prefill(op: RecurrentPrefill, *inputs: Tensor) -> Call:
     from flashinfer.gdn_prefill import chunk_gated_delta_rule as scan
 

@@ -87,7 +87,7 @@ def _best_scores(op: IndexScores, q: Tensor, k: Tensor) -> Tensor:
 
 
 def _sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
-    # Pinned, since torch would otherwise fall back to an unfused product without a word.
+    # Pinned, since torch would otherwise fall back to an unfused product silently.
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
         return F.scaled_dot_product_attention(
             q, k.to(BF16), v.to(BF16), is_causal=causal, enable_gqa=q.shape[1] != k.shape[1]

@@ -37,8 +37,8 @@ def chosen_experts(op: Moe) -> Tensor:
     power = 1 - float(op.routing.rpartition("_")[2])
     quantiles = (torch.randperm(op.experts) + 0.5) / op.experts
     popularity = (1 + quantiles * (max(2, 0.8 * op.tokens) ** power - 1)) ** (1 / power)
-    clocks = torch.empty(op.tokens, op.experts).exponential_()
-    chosen = (popularity / clocks).topk(op.top_k).indices
+    draws = torch.empty(op.tokens, op.experts).exponential_()
+    chosen = (popularity / draws).topk(op.top_k).indices
     busiest = (chosen // local).flatten().bincount().argmax()
     return torch.remainder(chosen - busiest * local, op.experts)
 

@@ -59,7 +59,7 @@ def _grouped(_op: Quantize, x: Tensor) -> Call:
 
 
 @runner(ComputeScale, "torch amax")
-def _dynamic_less_static(op: ComputeScale, x: Tensor) -> Call:
+def _dynamic_minus_static(op: ComputeScale, x: Tensor) -> Call:
     cast, static = fused(fp8_tensor, x), _static(Quantize(op.tokens, op.width, Quant.FP8), x)
     return Call(lambda: cast(x), lambda output: output[0].float() * output[1], static.run)
 
@@ -141,7 +141,7 @@ def _likeliest(_op: Sample, logits: Tensor) -> Tensor:
 
 
 def draw(logits: Tensor) -> Tensor:
-    """The first of independent exponential clocks to ring. Unlike `multinomial`, it never waits."""
+    """Gumbel-max sampling. Unlike `multinomial`, it does not synchronise with the device."""
     rates = logits.softmax(-1, dtype=torch.float32)
     return (rates / torch.empty_like(rates).exponential_()).argmax(-1)
 

@@ -5,16 +5,16 @@ weight is the waiting that requests did during it. So a few sampled steps, coste
 the latency moves. Only the front end's queue needs a second simulation.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from servesim.calibration.validation import mean_latencies_ms
-from servesim.cost.constants import Constants
+from servesim.cost.constants import SPECS, Constants
 from servesim.deployment.deployment import Deployment
-from servesim.deployment.spec import DeploymentSpec
 from servesim.engine import Batch, PoolRecords
 from servesim.engine.cost import PS_PER_MS
 from servesim.results.simulation import RunResult, simulate
@@ -24,6 +24,8 @@ from servesim.workload.requests import Floats, Ints
 STEPS_PER_PART = 4
 TTFT, TPOT = 0, 1
 _FRONT_END_NUDGE = 1.3
+_NUDGE = 0.2
+"""In spreads of each constant."""
 
 
 class SampledStep(NamedTuple):
@@ -34,57 +36,51 @@ class SampledStep(NamedTuple):
     """How many such steps the mean request waits for, in its TTFT or in each token's gap."""
 
 
-@dataclass(frozen=True)
-class Probe:
-    spec: DeploymentSpec
-    constants: Constants
-    means_ms: Floats
-    """TTFT and TPOT, as simulated with `constants`."""
-    steps: list[SampledStep]
-    mean_input: float
-    front_end_gain: float
+def slopes_of(run: RunResult) -> Floats:
+    """[latency, constant]: how ln(mean TTFT) and ln(mean TPOT) move with each of `SPECS`."""
+    constants = run.deployment.constants
+    latencies_ms = partial(_latencies_ms, run, list(_steps(run)), _front_end_gain(run))
+    before_ms, columns = latencies_ms(constants), []
+    for name, spec in SPECS.items():
+        value, step = getattr(constants, name), _NUDGE * spec.metadata["spread"]
+        nudged = value + step if value + step <= spec.metadata["bounds"][1] else value - step
+        after_ms = latencies_ms(replace(constants, **{name: nudged}))
+        columns.append((after_ms - before_ms) / (nudged - value))
+    return np.transpose(columns / mean_latencies_ms(run))
+
+
+def _latencies_ms(
+    run: RunResult, steps: list[SampledStep], front_end_gain: float, constants: Constants
+) -> Floats:
+    """The parts of the mean TTFT and TPOT that depend on `constants`."""
+    spec, parts = run.deployment.spec, np.zeros(2)
+    pools = Deployment(spec, constants).pools
+    for pool, batches, metric, count in steps:
+        step_ms = pools[pool].cost.seconds(batches) * 1e3
+        per_token = metric == TPOT and not any(batch.chunks for batch in batches)
+        parts[metric] += count * step_ms / (pools[pool].acceptance_length if per_token else 1)
+    delay_ms = constants.front_end_ms + constants.handoff_ms * spec.is_disaggregated
+    parts[TTFT] += delay_ms + front_end_gain * _service_ms(run, constants)
+    return parts
+
+
+def _front_end_gain(run: RunResult) -> float:
     """How much TTFT grows with the front end's time for one request."""
-
-    def slopes(self, nudged: Mapping[str, Constants]) -> Floats:
-        """[latency, name]: the change of ln(latency) per unit of each named constant."""
-        parts_ms, before = self._parts_ms(self.constants), vars(self.constants)
-        columns = [
-            (self._parts_ms(constants) - parts_ms) / (vars(constants)[name] - before[name])
-            for name, constants in nudged.items()
-        ]
-        slopes: Floats = np.transpose(columns / self.means_ms)
-        return slopes
-
-    def _parts_ms(self, constants: Constants) -> Floats:
-        pools = Deployment(self.spec, constants).pools
-        parts = np.zeros(2)
-        for pool, batches, metric, count in self.steps:
-            step_ms = pools[pool].cost.seconds(batches) * 1e3
-            per_token = metric == TPOT and not any(batch.chunks for batch in batches)
-            parts[metric] += count * step_ms / (pools[pool].acceptance_length if per_token else 1)
-        service_ms = _service_ms(constants, self.mean_input)
-        delay_ms = constants.front_end_ms + constants.handoff_ms * self.spec.is_disaggregated
-        parts[TTFT] += delay_ms + self.front_end_gain * service_ms
-        return parts
-
-
-def probe(run: RunResult) -> Probe:
-    spec, constants, workload = run.deployment.spec, run.deployment.constants, run.workload
+    spec, constants = run.deployment.spec, run.deployment.constants
+    if spec.is_disaggregated:  # There TTFT is the queue of a prefill pool, and runs are long.
+        return 1.0
     slower = replace(
         constants,
         front_end_request_us=constants.front_end_request_us * _FRONT_END_NUDGE + 50,
         front_end_token_us=constants.front_end_token_us * _FRONT_END_NUDGE,
     )
-    means_ms, mean_input = mean_latencies_ms(run), float(workload.input_tokens.mean())
-    gain = 1.0
-    if not spec.is_disaggregated:  # There TTFT is the queue of a prefill pool, and runs are long.
-        nudged_ms = mean_latencies_ms(simulate(Deployment(spec, slower), workload))
-        extra_ms = _service_ms(slower, mean_input) - _service_ms(constants, mean_input)
-        gain = max(0.0, (nudged_ms[TTFT] - means_ms[TTFT]) / extra_ms)
-    return Probe(spec, constants, means_ms, list(_steps(run)), mean_input, gain)
+    slower_ms = mean_latencies_ms(simulate(Deployment(spec, slower), run.workload))
+    extra_ms = _service_ms(run, slower) - _service_ms(run, constants)
+    return max(0.0, float(slower_ms[TTFT] - mean_latencies_ms(run)[TTFT]) / extra_ms)
 
 
-def _service_ms(constants: Constants, input_tokens: float) -> float:
+def _service_ms(run: RunResult, constants: Constants) -> float:
+    input_tokens = float(run.workload.input_tokens.mean())
     return (constants.front_end_request_us + constants.front_end_token_us * input_tokens) / 1e3
 
 
