@@ -10,7 +10,7 @@ from typing import Any
 from servesim.calibration.cases import read_cases
 from servesim.calibration.results.aiperf import read_aiperf_requests, read_aiperf_summary
 from servesim.calibration.results.bench_serve import is_vllm_summary, read_bench_serve
-from servesim.calibration.results.result import MAX_RUNS, Result, check_size
+from servesim.calibration.results.result import MAX_RUNS, BenchRun, check_size
 from servesim.deployment.spec import resolve
 from servesim.errors import InputError
 from servesim.files.bundled import MODEL_SPECS, bundled
@@ -61,7 +61,7 @@ def read_runs(paths: Sequence[Path], flags: Benchmarked) -> list[MeasuredRun]:
     return runs
 
 
-def _results(paths: Sequence[Path], flags: Benchmarked) -> Iterator[Result]:
+def _results(paths: Sequence[Path], flags: Benchmarked) -> Iterator[BenchRun]:
     spread_used = False
     for path in paths:
         records = first_records(path, MAX_RUNS + 1)
@@ -78,7 +78,7 @@ def _results(paths: Sequence[Path], flags: Benchmarked) -> Iterator[Result]:
         flags.refuse("length_spread", because="without a summary from vllm bench serve")
 
 
-def _of_record(name: str, record: dict[str, Any], flags: Benchmarked) -> Result:
+def _of_record(name: str, record: dict[str, Any], flags: Benchmarked) -> BenchRun:
     if "total_input_tokens" in record or "input_lens" in record:
         return read_bench_serve(name, record, flags.length_spread)
     if "request_count" in record or "error_request_count" in record:
@@ -89,7 +89,7 @@ def _of_record(name: str, record: dict[str, Any], flags: Benchmarked) -> Result:
     )
 
 
-def _cases(path: Path) -> Iterator[Result]:
+def _cases(path: Path) -> Iterator[BenchRun]:
     cases = read_cases(path)
     check_size(len(cases), sum(case.traffic_options["num_requests"] for case in cases))
     for case in cases:
@@ -100,10 +100,10 @@ def _cases(path: Path) -> Iterator[Result]:
             raise InputError(f"{name}: {error}") from None
         latencies_ms = {"mean_ttft_ms": case.ttft_ms, "mean_tpot_ms": case.tpot_ms}
         settings = case.server_options | {"concurrency": workload.concurrency}
-        yield Result(name, workload, latencies_ms, settings, identity=repr(case))
+        yield BenchRun(name, workload, latencies_ms, settings, identity=repr(case))
 
 
-def _completed(result: Result, flags: Benchmarked) -> MeasuredRun:
+def _completed(result: BenchRun, flags: Benchmarked) -> MeasuredRun:
     known = {key: value for key, value in result.latencies_ms.items() if value and value > 0}
     first, second = (next((key for key in keys if key in known), keys[0]) for keys in STATISTICS)
     measured_ms = known.get(first, nan), known.get(second, nan)
@@ -118,7 +118,7 @@ def _completed(result: Result, flags: Benchmarked) -> MeasuredRun:
     )
 
 
-def _server(result: Result, given: dict[str, Any]) -> Server:
+def _server(result: BenchRun, given: dict[str, Any]) -> Server:
     for name, value in result.settings.items():
         if name in given and str(given[name]).lower() != str(value).lower():
             raise _contradiction(name, given[name], value or "none")

@@ -74,10 +74,9 @@ def measured(
             )
         _log.warning("Not timed for %s: %s.", row["shape"], "; ".join(row["failures"]))
     if failed:
-        _log.warning("Other kernels or bundled timings serve. To retry, delete %s.", outcome.folder)
-    return replace(
-        spec, options=replace(spec.options, tables=(*spec.options.tables, outcome.folder))
-    )
+        _log.warning("Using other kernels or bundled timings. To retry, delete %s.", outcome.folder)
+    tables = (*spec.options.tables, outcome.folder)
+    return replace(spec, options=replace(spec.options, tables=tables))
 
 
 def cache_folder(device: Device) -> Path:

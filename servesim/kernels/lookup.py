@@ -55,9 +55,6 @@ class Lookup:
         self._surfaces: dict[int, Surface] = {}
         self._neighbourhoods: dict[Shape, Neighbourhood] = {}
 
-    def __len__(self) -> int:
-        return len(self._table.rows)
-
     def time(self, op: Op, gpu: Gpu) -> Timing:
         """The time of `op` on `gpu`, which may borrow another GPU's efficiency."""
         near, point = self.neighbourhood(op), op.point
@@ -104,11 +101,12 @@ class Lookup:
     @cached_property
     def _starts(self) -> list[int]:
         """The first row of each shape, and then the end of the table."""
-        changes = np.zeros(len(self) - 1, dtype=bool)
+        count = len(self._table.rows)
+        changes = np.zeros(count - 1, dtype=bool)
         for name in shape_columns(self._table.op):
             values = self._columns[name]
             changes |= np.asarray(values[1:] != values[:-1])
-        return [0, *(np.flatnonzero(changes) + 1).tolist(), len(self)]
+        return [0, *(np.flatnonzero(changes) + 1).tolist(), count]
 
     @cached_property
     def _shapes(self) -> list[np.ndarray]:

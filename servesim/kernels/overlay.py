@@ -45,9 +45,8 @@ def with_user_tables(
     base: Timer, gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = ()
 ) -> Timer:
     """`base`, replaced where `folders` cover an op and corrected nearby."""
-    overlays = {
-        table.op: _overlay(base, gpu, table) for table in user_tables(gpu, folders, other_gpus)
-    }
+    tables = user_tables(gpu, folders, other_gpus)
+    overlays = {table.op: Overlay(base, gpu, table) for table in tables}
     return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
 
 
@@ -77,15 +76,6 @@ def _timed_rows(*tables: Table) -> Table:
     return replace(table, rows=table.rows.dropna(subset="seconds"))
 
 
-def _overlay(base: Timer, gpu: Gpu, table: Table) -> "Overlay":
-    if table.rows["eager"].any():
-        in_graph = graphed(table)
-        table = without_launches(
-            table, Overlay(base, gpu, in_graph) if len(in_graph.rows) else base
-        )
-    return Overlay(base, gpu, table)
-
-
 class Overlay:
     """Times one type of op from the user's table of it and from `base`.
 
@@ -94,6 +84,10 @@ class Overlay:
     """
 
     def __init__(self, base: Timer, gpu: Gpu, table: Table) -> None:
+        if table.rows["eager"].any():
+            in_graph = graphed(table)
+            expected = Overlay(base, gpu, in_graph) if len(in_graph.rows) else base
+            table = without_launches(table, expected)
         self._base, self._gpu = base, gpu
         self._own = Lookup(table, gpu)
         self._ratios = Lookup(table, gpu, baseline=lambda op: base(op).seconds)

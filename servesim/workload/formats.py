@@ -82,9 +82,8 @@ def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
     has_clients = "concurrency" in table and "arrival_s" in table
     clients = constant(table, "concurrency", MAX_REQUESTS) if has_clients else None
     turns = _read_turns(table, arrival_s)
-    return Trace(
-        Workload(arrival_s, inputs, outputs, clients, prefixes, turns), name, times=reading
-    )
+    workload = Workload(arrival_s, inputs, outputs, clients, prefixes, turns)
+    return Trace(workload, name, times=reading)
 
 
 def _length_column(table: InputTable, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import AliasPath, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from servesim.calibration.results.result import Lengths, Result, check_served, of_trace, rebuilt
+from servesim.calibration.results.result import BenchRun, Lengths, check_served, of_trace, rebuilt
 from servesim.errors import InputError
 from servesim.files.documents import Excerpt, validated
 from servesim.files.tabular import read_table
@@ -69,7 +69,7 @@ class _Summary(Excerpt):
     hosts: dict[str, _Host] = _at("telemetry_data", "endpoints", default={})
 
 
-def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | None) -> Result:
+def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | None) -> BenchRun:
     summary = validated(_Summary, record, f"{name}: ")
     counts = summary.request_count, summary.error_request_count
     served, failed = (round(count.avg) if count else 0 for count in counts)
@@ -94,7 +94,7 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
     elif named:
         notes += (f"--gpu is not checked against its telemetry, of {' and '.join(named)}",)
     start = summary.min_request_timestamp
-    return Result(
+    return BenchRun(
         name,
         rebuilt(served, inputs, outputs, *pace),
         {
@@ -109,7 +109,7 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
     )
 
 
-def read_aiperf_requests(path: Path, clients: int | None) -> Result:
+def read_aiperf_requests(path: Path, clients: int | None) -> BenchRun:
     table = read_table(path)
     trace = read_aiperf(table)
     result = of_trace(str(path), trace)

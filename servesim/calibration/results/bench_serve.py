@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from servesim.calibration.results.result import Lengths, Result, check_served, of_trace, rebuilt
+from servesim.calibration.results.result import BenchRun, Lengths, check_served, of_trace, rebuilt
 from servesim.errors import InputError
 from servesim.files.documents import Excerpt, validated
 from servesim.frameworks.sglang.bench import ServerInfo, engine_of_backend
@@ -47,7 +47,7 @@ def is_vllm_summary(record: Mapping[str, Any]) -> bool:
     return "total_input_tokens" in record and not ("input_lens" in record or _is_sglang(record))
 
 
-def read_bench_serve(name: str, record: Mapping[str, Any], spread: float | None) -> Result:
+def read_bench_serve(name: str, record: Mapping[str, Any], spread: float | None) -> BenchRun:
     if "input_lens" in record:
         result = of_trace(name, read_vllm_result(Path(name), record))
     else:
@@ -70,7 +70,7 @@ def _is_sglang(record: Mapping[str, Any]) -> bool:
     return "total_output_tokens_retokenized" in record
 
 
-def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> Result:
+def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> BenchRun:
     summary = validated(_Summary, record, f"{name}: ")
     latencies = validated(_Latencies, record, f"{name}: ")
     count = summary.completed
@@ -98,4 +98,4 @@ def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> R
         )
     pace = summary.max_concurrency, summary.request_rate, summary.burstiness
     workload = rebuilt(count, inputs, outputs, *pace)
-    return Result(name, workload, vars(latencies), notes=notes)
+    return BenchRun(name, workload, vars(latencies), notes=notes)

@@ -1,4 +1,4 @@
-"""One benchmark run as its file tells it, whichever client wrote that."""
+"""One benchmark run as its result file records it, whichever client wrote the file."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _STEADY = 1e9
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchRun:
     name: str
     workload: Workload
     latencies_ms: Mapping[str, float | None]
@@ -33,7 +33,7 @@ class Result:
     served_model: str | None = None
     """The server's own name for its model."""
     identity: Hashable = None
-    """Equal for two kinds of file that tell of one run."""
+    """Equal for two kinds of file that record the same run."""
     notes: tuple[str, ...] = ()
     """What had to be assumed or left out."""
 
@@ -55,7 +55,7 @@ def check_served(name: str, served: int, sent: int) -> tuple[str, ...]:
     return (f"{lost}, and are left out",) if served < sent else ()
 
 
-def of_trace(name: str, trace: Trace) -> Result:
+def of_trace(name: str, trace: Trace) -> BenchRun:
     """From a record of each request."""
     served = np.flatnonzero(trace.workload.output_tokens)
     notes = check_served(name, len(served), len(trace.workload))
@@ -67,7 +67,7 @@ def of_trace(name: str, trace: Trace) -> Result:
         for latency, values in seconds.items()
         if not np.isnan(values).all()
     }
-    return Result(name, trace.workload, means_ms, notes=notes)
+    return BenchRun(name, trace.workload, means_ms, notes=notes)
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ _ROW = re.compile(
 )
 
 
-class Row(NamedTuple):
+class NcclRow(NamedTuple):
     size_bytes: int
     seconds: float
     bus_factor: float
@@ -44,7 +44,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Run:
+class NcclRun:
     test: str = ""
     version: str = ""
     eager: bool = True
@@ -52,14 +52,14 @@ class Run:
     hosts: dict[str, str] = field(default_factory=dict)
     """By rank."""
     devices: set[str] = field(default_factory=set)
-    rows: list[Row] = field(default_factory=list)
+    rows: list[NcclRow] = field(default_factory=list)
 
 
 def read_nccl(text: str, imported: ImportedFile) -> None:
     imported.keep_rows(row for run in _runs(text, imported) for row in _usable_rows(run, imported))
 
 
-def _usable_rows(run: Run, imported: ImportedFile) -> Iterator[ImportedRow]:
+def _usable_rows(run: NcclRun, imported: ImportedFile) -> Iterator[ImportedRow]:
     if not run.hosts:
         raise InputError(f"{imported.path} has no 'Rank' lines. Keep the output's header.")
     if len(run.devices) > 1:
@@ -81,14 +81,14 @@ def _usable_rows(run: Run, imported: ImportedFile) -> Iterator[ImportedRow]:
             yield ImportedRow(gpu, op, "NCCL", provenance, run.eager, row.seconds, engine="nccl")
 
 
-def _runs(text: str, imported: ImportedFile) -> Iterator[Run]:
+def _runs(text: str, imported: ImportedFile) -> Iterator[NcclRun]:
     """A file may hold several runs, one after another."""
-    run = Run()
+    run = NcclRun()
     for number, whole_line in enumerate(text.splitlines(), 1):
         line = _LAUNCHER_TAG.sub("", whole_line[:_MAX_LINE]).rstrip()
         if run.rows and re.search(r"test starting|nThread|Using devices", line):
             yield run
-            run = Run()
+            run = NcclRun()
         if test := re.search(r"test starting: (\w+)_perf", line):
             run.test = test[1]
         elif launches := re.search(r"nThread\b.* graph: (\d+)", line):
@@ -108,9 +108,9 @@ def _runs(text: str, imported: ImportedFile) -> Iterator[Run]:
         yield run
 
 
-def _row(cells: re.Match[str]) -> Row:
+def _row(cells: re.Match[str]) -> NcclRow:
     """The out-of-place figures, which come first."""
-    return Row(
+    return NcclRow(
         size_bytes=int(cells["size"]),
         seconds=float(cells["us"]) / 1e6,
         bus_factor=float(cells["busbw"]) / (float(cells["algbw"]) or float("nan")),
@@ -121,7 +121,7 @@ def _row(cells: re.Match[str]) -> Row:
     )
 
 
-def _op_of(run: Run, imported: ImportedFile) -> type[ops.Collective] | None:
+def _op_of(run: NcclRun, imported: ImportedFile) -> type[ops.Collective] | None:
     """Only new versions name the test. Otherwise its ratio of busbw to algbw narrows it down."""
     largest, share = max(run.rows), 1 - 1 / len(run.hosts)
     if run.test or largest.rooted:
@@ -143,7 +143,7 @@ def _op_of(run: Run, imported: ImportedFile) -> type[ops.Collective] | None:
     return TESTS[tests[0]]
 
 
-def _fills_nodes(run: Run, gpu: Gpu, imported: ImportedFile) -> bool:
+def _fills_nodes(run: NcclRun, gpu: Gpu, imported: ImportedFile) -> bool:
     """Whether the ranks lay as a simulation assumes: on as few nodes as can hold them."""
     ranks, hosts = len(run.hosts), len(set(run.hosts.values()))
     if hosts > 1 and not has_spec(gpu):

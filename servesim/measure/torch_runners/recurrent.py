@@ -12,10 +12,10 @@ from servesim.measure.runner import CPU, Call, problem, runner
 from servesim.measure.tensors import noise
 from servesim.ops import RecurrentDecode, RecurrentPrefill
 
-Recurrent = RecurrentDecode | RecurrentPrefill
+RecurrentOp = RecurrentDecode | RecurrentPrefill
 
 
-def _tokens(op: Recurrent, device: torch.device) -> list[Tensor]:
+def _tokens(op: RecurrentOp, device: torch.device) -> list[Tensor]:
     rows = (op.tokens, op.heads)
     q, k = (F.normalize(noise(device, *rows, op.key_dim), dim=-1) for _ in "qk")
     decay, strength = 0.5 + 0.45 * torch.rand(2, *rows, device=device)
@@ -29,7 +29,7 @@ def _tokens_and_states(op: RecurrentDecode, device: torch.device) -> list[Tensor
 
 @problem(RecurrentDecode, inputs=_tokens_and_states)
 def _step(
-    op: Recurrent, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, strength: Tensor, state: Tensor
+    op: RecurrentOp, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, strength: Tensor, state: Tensor
 ) -> Tensor:
     q, k, v = q.float()[..., None], k.float()[..., None], v.float()[..., None]
     state *= decay[..., None, None]
