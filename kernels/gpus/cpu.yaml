@@ -8,3 +8,4 @@ memory_gb_s: 16000
 tflops: {bf16: 500, fp8: 1000}
 link_gb_s: 16000
 link_domain: 64
+gpus_per_node: 64

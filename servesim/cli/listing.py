@@ -26,9 +26,20 @@ def gpus() -> None:
     from servesim.files.bundled import KERNEL_TABLES
     from servesim.hardware.gpu import bundled_gpus
 
-    rows = table("GPU", "GiB", "GB/s", "bf16 TFLOP/s", "fp8", "fp4", "link GB/s", "tables")
-    for name, gpu in bundled_gpus().items():
-        rates = (gpu.memory_gb_s, *vars(gpu.tflops).values(), gpu.link_gb_s)
-        measured = "yes" if (KERNEL_TABLES / name).is_dir() else "no"
-        rows.add_row(name, f"{gpu.memory_gib:.1f}", *map(figure, rates), measured)
+    peaks = ("bf16 TFLOP/s", "fp8", "fp4", "int8")
+    rows = table("GPU", "GiB", "GB/s", *peaks, "link GB/s", "limit W", "tables")
+    for name, gpu in sorted(bundled_gpus().items()):
+        values = {
+            "memory_gb_s": gpu.memory_gb_s,
+            **{f"tflops.{precision}": peak for precision, peak in gpu.tflops},
+            "link_gb_s": gpu.link_gb_s,
+            "power_w.limit": gpu.power_w.limit if gpu.power_w else None,
+        }
+        cells = {"memory_gib": f"{gpu.memory_gib:.1f}"} | {k: figure(v) for k, v in values.items()}
+        for key in filter(gpu.is_assumed, cells):
+            cells[key] += "?"
+        if gpu.link_gb_s:
+            cells["link_gb_s"] += f" {gpu.topology}"
+        rows.add_row(name, *cells.values(), "yes" if (KERNEL_TABLES / name).is_dir() else "no")
     show(rows)
+    show("? marks a value with no source. A GPU without tables borrows another's.")

@@ -14,7 +14,10 @@ from servesim.hardware.gpu import Gpu
 
 SHIPPED = Path(__file__).with_name("constants.yaml")
 
-Owner = Literal["engine", "generation", "all"]
+Owner = Literal["engine", "family", "all"]
+
+PEERS = {"ampere": "hopper", "geforce": "blackwell", "amd": "hopper"}
+"""A family of GPUs without a fitted value takes that of its nearest peer."""
 
 
 def _constant(owner: Owner, prior: float, spread: float, low: float, high: float) -> Any:
@@ -24,7 +27,7 @@ def _constant(owner: Owner, prior: float, spread: float, low: float, high: float
 
 @dataclass(frozen=True)
 class Constants:
-    """For one engine on one GPU generation. docs/accuracy.md explains each."""
+    """For one engine on one family of GPUs. docs/accuracy.md explains each."""
 
     collective_scale: float = _constant("engine", 1, 0.3, 0.5, 3)
     small_kernel_us: float = _constant("engine", 2, 1, 0.3, 6)
@@ -33,7 +36,7 @@ class Constants:
     draft_request_us: float = _constant("engine", 10, 30, 0, 300)
     front_end_ms: float = _constant("engine", 15, 15, 1, 200)
 
-    throttle: float = _constant("generation", 1, 0.1, 0.8, 1.6)
+    throttle: float = _constant("family", 1, 0.1, 0.8, 1.6)
 
     kernel_scale: float = _constant("all", 1, 0.1, 0.6, 2)
     step_gap_us: float = _constant("all", 200, 200, 0, 5000)
@@ -72,7 +75,7 @@ class Band(Spec):
 
 
 class Shipped(SpecFile):
-    """`values` are by owner: an engine, a GPU generation, or `all`. `bands` are by latency."""
+    """`values` are by owner: an engine, a family of GPUs, or `all`. `bands` are by latency."""
 
     values: dict[str, dict[str, float]]
     bands: dict[str, Band] = Field(default_factory=dict)
@@ -89,11 +92,12 @@ class Profile(SpecFile):
 
 
 def owner_of(name: str, engine: str, gpu: Gpu) -> str:
-    generation = "blackwell" if gpu.sm >= 100 else "hopper" if gpu.sm else "cpu"
-    return {"engine": engine, "generation": generation}.get(SPECS[name].metadata["owner"], "all")
+    return {"engine": engine, "family": gpu.family}.get(SPECS[name].metadata["owner"], "all")
 
 
 def resolve(values: Mapping[str, Mapping[str, float]], engine: str, gpu: Gpu) -> Constants:
+    peer, own = values.get(PEERS.get(gpu.family, ""), {}), values.get(gpu.family, {})
+    values = {**values, gpu.family: {**peer, **own}}
     owned = {name: values.get(owner_of(name, engine, gpu), {}) for name in SPECS}
     return Constants(**{name: found[name] for name, found in owned.items() if name in found})
 

@@ -42,12 +42,12 @@ def _timer(
     _file_versions: object,
 ) -> Timer:
     timer: Timer
-    if gpu.sm:
-        corrected = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
-        timer = with_user_tables(corrected, gpu, tables, other_gpus)
-    else:
+    if gpu.is_cpu:
         check_cpu_tables(gpu, tables)
         timer = CpuTimer(gpu, user_tables(gpu, tables, other_gpus))
+    else:
+        corrected = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
+        timer = with_user_tables(corrected, gpu, tables, other_gpus)
     return lru_cache(_CACHED_OPS)(timer)
 
 

@@ -90,10 +90,11 @@ class Deployment:
         sender, receiver = self.spec.pools
         gpu, memory = receiver.gpu, self.pools[-1].memory
         senders, receivers = (pool.layout.tp * pool.layout.pp for pool in (sender, receiver))
-        in_one_domain = sender.gpu == gpu and self.spec.gpus <= gpu.link_domain
+        link = gpu.link_among(self.spec.gpus)
+        in_one_domain = sender.gpu == gpu and self.spec.gpus <= link.gpus
         network_gb_s = min(gpu.network_gb_s, sender.gpu.network_gb_s)
         gb_s = self.spec.options.kv_transfer_gb_s or _LINK_EFFICIENCY * (
-            gpu.link_gb_s if in_one_domain else network_gb_s
+            link.pair_gb_s if in_one_domain else network_gb_s
         )
         return Link(
             bytes_per_token=memory.kv_per_token * receivers,

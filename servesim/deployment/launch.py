@@ -31,7 +31,7 @@ def launch_script(spec: DeploymentSpec) -> str:
 
 
 def _caveats(pool: PoolSpec) -> Iterator[str]:
-    if pool.layout.gpus > pool.gpu.link_domain:
+    if pool.layout.gpus > pool.gpu.gpus_per_node:
         yield "A replica spans several nodes: add the engine's multi-node flags."
     yield from pool.caveats()
     if pool.draft_tokens:

@@ -67,7 +67,7 @@ def measured(
         outcome = sweep.run(_ranges(spec, profiler, workload), progress=progress)
     failed = [row for row in outcome.shapes.to_dict("records") if row["failures"]]
     for row in failed:
-        if not (row["loads"] or outcome.gpu.sm):
+        if outcome.gpu.is_cpu and not row["loads"]:
             raise InputError(
                 f"Cannot time {row['shape']} on the CPU ({row['failures'][0]}), and it has no "
                 "bundled timings. Choose another --quant, layout or model."
@@ -88,7 +88,7 @@ def cache_folder(device: Device) -> Path:
 def _device_kind(gpu: str | None, device: str | None = None) -> str:
     if gpu is None:
         return device or "cuda"
-    kind = "cuda" if load_gpu(gpu).sm else "cpu"
+    kind = "cpu" if load_gpu(gpu).is_cpu else "cuda"
     if device not in (None, kind):
         raise InputError(f"--device {device} cannot measure --gpu {gpu}. Leave one of them out.")
     return kind

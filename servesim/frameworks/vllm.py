@@ -22,7 +22,9 @@ class Vllm(PoolSpec, name="vllm"):
 
     @property
     def defaults(self) -> Defaults:
-        is_large = self.gpu.memory_gib >= 70 and self.gpu.sm > 80
+        # However large their memory, it keeps A100 on the small defaults, and lately GB10 too.
+        kept_small = (80, 121) if self.version >= (0, 36) else (80,)
+        is_large = self.gpu.memory_gib >= 70 and self.gpu.sm not in kept_small
         tokens, seqs = (8192, 1024) if is_large else (2048, 256)
         caches = not self.model.has_state or self.version >= (0, 28)
         return Defaults(tokens, seqs, 16, overlap=self.version >= (0, 14), prefix_caching=caches)

@@ -1,4 +1,4 @@
-"""Timings of a device without a compute capability, which only its own tables can give."""
+"""Timings of a CPU, which only its own tables can give."""
 
 from collections.abc import Iterable
 from math import exp
@@ -47,7 +47,7 @@ class CpuTimer:
 
 
 def not_measured(gpu: Gpu, problem: str) -> InputError:
-    if_gpu = "" if gpu.name == "cpu" else " If it is a GPU, set sm to its compute capability."
+    if_gpu = "" if gpu.name == "cpu" else " If it is a GPU, set sm, or for AMD vendor in its place."
     return InputError(
         f"{gpu.name} {problem}, and a CPU (sm: 0) cannot borrow a GPU's timings. Measure it with "
         "'simulate --measure', or with 'calibrate measure --output DIR' and the same "

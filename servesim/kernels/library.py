@@ -1,19 +1,25 @@
 """The bundled timings of every op on any GPU."""
 
-from functools import cache
-from math import log
+from functools import cache, partial
 from pathlib import Path
 
-from servesim.files.bundled import KERNEL_TABLES
-from servesim.hardware.gpu import Gpu, bundled_gpus, load_gpu
+from servesim.files.bundled import GPU_SPECS, KERNEL_TABLES, bundled
+from servesim.hardware.gpu import Gpu, Link, load_gpu
+from servesim.kernels.borrowing import (
+    as_efficient_as,
+    gemm_share,
+    nearest_in_kernels,
+    nearest_in_link,
+)
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import read_table, table_path
-from servesim.kernels.timing import Source, Timing
+from servesim.kernels.timing import Source, Timer, Timing
 from servesim.ops import Collective, Op
 
-FORMULA_EFFICIENCY = {"compute": 0.5, "memory": 0.8, "network": 0.8}
-"""The share of the roofline that an op reaches when no GPU has a table for it."""
+# What an op reaches when no GPU has a table for it: of the best GEMM's rate, and of a bandwidth.
+FORMULA_COMPUTE_SHARE = 0.625
+FORMULA_BANDWIDTH_SHARE = 0.8
 
 _read_once = cache(read_table)
 
@@ -26,40 +32,48 @@ class Library:
     ) -> None:
         """`cap` replaces `engine_cap`."""
         self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
-        self._lookups: dict[type[Op], Lookup | None] = {}
+        self._timers: dict[tuple[type[Op], Link | None], Timer] = {}
 
     def __call__(self, op: Op) -> Timing:
-        if type(op) not in self._lookups:
-            self._lookups[type(op)] = self._find_lookup(type(op))
-        if lookup := self._lookups[type(op)]:
-            return lookup.time(op, self._gpu)
-        limits = roofline(op, self._gpu)
-        seconds = LAUNCH_S + max(limits) / FORMULA_EFFICIENCY[limits.bound]
-        return Timing(seconds, Source.ESTIMATED, "roofline")
+        key = type(op), self._gpu.link_among(op.ranks) if isinstance(op, Collective) else None
+        if key not in self._timers:
+            self._timers[key] = self._find_timer(*key)
+        return self._timers[key](op)
 
-    def _find_lookup(self, op: type[Op]) -> Lookup | None:
-        def has_table(name: str) -> bool:
-            return table_path(self._folder, name, op).is_file()
+    def _find_timer(self, op: type[Op], link: Link | None) -> Timer:
+        nearest = self._nearest(op, link)
+        if nearest is None:
+            return self._by_formula
+        path, gpu = table_path(self._folder, nearest.name, op), self._gpu
+        lookup = _lookup(path, self._engine, self._cap or engine_cap(nearest, op))
+        if nearest.runs_like(gpu):
+            return partial(lookup.time, gpu=gpu)
+        alike = as_efficient_as(gpu, nearest)
 
-        name = self._gpu.name
-        if not (has_table(name) and load_gpu(name) == self._gpu):
-            with_table = (gpu for gpu in bundled_gpus().values() if has_table(gpu.name))
-            nearest = min(with_table, key=self._distance_to, default=None)
-            if nearest is None:
-                return None
-            name = nearest.name
-        cap = self._cap or engine_cap(load_gpu(name), op)
-        return _lookup(table_path(self._folder, name, op), self._engine, cap)
+        def borrowed(op: Op) -> Timing:
+            seconds, _, kernel = lookup.time(op, alike)
+            return Timing(max(seconds, *roofline(op, gpu)), Source.ESTIMATED, kernel)
 
-    def _distance_to(self, other: Gpu) -> float:
-        """Architecture counts most, since it decides which kernels run."""
+        return borrowed
+
+    def _nearest(self, op: type[Op], link: Link | None) -> Gpu | None:
+        """The GPU whose table answers: this one, or else the most similar."""
         gpu = self._gpu
-        ratios = (
-            gpu.memory_gb_s / other.memory_gb_s,
-            gpu.tflops.bf16 / other.tflops.bf16,
-            gpu.link_gb_s / other.link_gb_s,
-        )
-        return 3 * (gpu.sm != other.sm) + sum(abs(log(ratio)) for ratio in ratios)
+        names = [
+            name for name in bundled(GPU_SPECS) if table_path(self._folder, name, op).is_file()
+        ]
+        if gpu.name in names and load_gpu(gpu.name).runs_like(gpu):
+            return load_gpu(gpu.name)
+        if not names:
+            return None
+        measured = map(load_gpu, names)
+        return nearest_in_link(gpu, link, measured) if link else nearest_in_kernels(gpu, measured)
+
+    def _by_formula(self, op: Op) -> Timing:
+        limits = roofline(op, self._gpu)
+        compute_s = limits.compute / (FORMULA_COMPUTE_SHARE * gemm_share(self._gpu))
+        transfer_s = max(limits.memory, limits.network) / FORMULA_BANDWIDTH_SHARE
+        return Timing(LAUNCH_S + max(compute_s, transfer_s), Source.ESTIMATED, "roofline")
 
 
 def engine_cap(gpu: Gpu, op: type[Op]) -> float:
@@ -68,7 +82,7 @@ def engine_cap(gpu: Gpu, op: type[Op]) -> float:
         return 1.2
     # Before Blackwell each engine has its own kernels. On it they share libraries, of which
     # servers pick the fastest.
-    return 2 if gpu.sm < 100 else 1
+    return 1 if gpu.is_blackwell else 2
 
 
 @cache

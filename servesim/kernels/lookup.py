@@ -62,12 +62,7 @@ class Lookup:
         log_ratio = sum(weight * estimate.log_ratio for weight, estimate in estimates)
         seconds = max(exp(log_ratio) * ideal_s(op, gpu), *roofline(op, gpu))
         nearest = estimates[0][1]
-        source = (
-            weakest(near.source, nearest.source)
-            if gpu is self._gpu or gpu == self._gpu
-            else Source.ESTIMATED
-        )
-        return Timing(seconds, source, nearest.kernel)
+        return Timing(seconds, weakest(near.source, nearest.source), nearest.kernel)
 
     def neighbourhood(self, op: Op) -> Neighbourhood:
         shape = op.shape

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from servesim.errors import InputError
 from servesim.files.bundled import KERNEL_TABLES
-from servesim.hardware.gpu import Gpu, bundled_gpus
+from servesim.hardware.gpu import Gpu, load_gpu
 from servesim.kernels.eager import LAUNCH_REMOVED, graphed, without_launches
 from servesim.kernels.locking import read_between_writes
 from servesim.kernels.lookup import Lookup, Shape
@@ -160,9 +160,8 @@ class Overlay:
             return OVER_MEASURED_SHAPE
         gpu = self._gpu
         has_table = table_path(KERNEL_TABLES, gpu.name, type(op)).is_file()
-        return (
-            OVER_ESTIMATED_SHAPE if has_table and gpu in bundled_gpus().values() else OVER_NO_TABLE
-        )
+        is_own = has_table and load_gpu(gpu.name).runs_like(gpu)
+        return OVER_ESTIMATED_SHAPE if is_own else OVER_NO_TABLE
 
 
 def _fade(distance: float) -> float:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from servesim.hardware.gpu import Gpu
-from servesim.ops import Collective, Op, Send
+from servesim.ops import AllReduce, Collective, Op, Send
 
 LAUNCH_S = 3e-6
 """About what the smallest kernel takes inside a CUDA graph."""
@@ -38,16 +38,20 @@ def ideal_s(op: Op, gpu: Gpu) -> float:
 
 
 def _network_s(op: Collective, gpu: Gpu) -> float:
-    link_s = op.link_bytes / (gpu.link_gb_s * 1e9)
-    if op.ranks <= gpu.link_domain:
+    link = gpu.link_among(op.ranks)
+    link_bytes = op.link_bytes
+    if isinstance(op, AllReduce) and not link.reduces:
+        link_bytes *= 2 * (op.ranks - 1) / op.ranks  # A reduce-scatter, and then a gather.
+    link_s = link_bytes / ((link.pair_gb_s if isinstance(op, Send) else link.gb_s) * 1e9)
+    if op.ranks <= link.gpus:
         return link_s
-    return link_s + NETWORK_HOP_S + _bytes_between_nodes(op, gpu) / (gpu.network_gb_s * 1e9)
+    return link_s + NETWORK_HOP_S + _bytes_between_nodes(op, link.gpus) / (gpu.network_gb_s * 1e9)
 
 
-def _bytes_between_nodes(op: Collective, gpu: Gpu) -> float:
+def _bytes_between_nodes(op: Collective, node_gpus: int) -> float:
     if isinstance(op, Send):
         return op.size_bytes
-    remote_bytes = op.size_bytes * (1 - gpu.link_domain / op.ranks)
+    remote_bytes = op.size_bytes * (1 - node_gpus / op.ranks)
     # Reductions and gathers work within the node first, so its GPUs share what crosses.
-    shares = {"all_to_all": 1, "all_reduce": gpu.link_domain / 2}
-    return remote_bytes / shares.get(op.table, gpu.link_domain)
+    shares = {"all_to_all": 1, "all_reduce": node_gpus / 2}
+    return remote_bytes / shares.get(op.table, node_gpus)

@@ -89,7 +89,7 @@ def fastest(results: Iterable[KernelResult]) -> KernelResult | None:
 
 def check_cpu_tables(gpu: Gpu, folders: Iterable[Path]) -> None:
     """The spec `cpu` is the local CPU, so it refuses tables that another model of CPU gave."""
-    if gpu.sm or gpu.devices:
+    if not gpu.is_cpu or gpu.devices:
         return
     for folder in folders:
         for device in _devices(read_folder(folder, gpu.name)):

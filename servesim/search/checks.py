@@ -35,7 +35,7 @@ def check_question(search: Search, traffic: Traffic) -> None:
         )
     gpus = [load_gpu(name) for name in search.all_gpus()]
     for gpu in gpus:
-        if not (gpu.sm or user_tables(gpu, search.tables, gpus)):
+        if gpu.is_cpu and not user_tables(gpu, search.tables, gpus):
             raise not_measured(gpu, "has no kernel tables")
 
 

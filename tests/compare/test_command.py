@@ -71,7 +71,7 @@ def test_odd_results_are_finished_runs(cli, tmp_path, flags, said):
         ("--gpus 2 --tp 4", "fewest that hold it are 4"),
         ("--gpus 2 --quant nvfp4", "no fp4"),
         ("--gpus 2 --quant fp9", "should be 'bf16'"),
-        ("--gpus 2 --gpu h201", "Did you mean h200"),
+        ("--gpus 2 --gpu h200-sxm", "Did you mean h200"),
         ("--gpus 2 --recv-interval 4", "--recv-interval applies to no candidate"),
         ("--gpus 1 --router least-loaded", "--router applies to no candidate"),
         ("--gpus 2 --no-disaggregate --kv-transfer-gb-s 9", "applies to no candidate"),

@@ -28,7 +28,7 @@ def _files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     spec = (GPU_SPECS / "h100.yaml").read_text().replace("name: h100", "name: mine")
-    (tmp_path / "mine.yaml").write_text(spec.replace("sm: 90", "sm: 0"))
+    (tmp_path / "mine.yaml").write_text(spec.replace("family: hopper\nsm: 90", "sm: 0"))
 
 
 @pytest.mark.parametrize("gpu", ["cpu", "mine.yaml"])

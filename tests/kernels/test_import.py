@@ -134,8 +134,8 @@ def test_wrong_and_cut_off_nccl_rows_are_dropped(read):
     ("device", "given", "stored", "noted"),
     [
         ("NVIDIA H200", "h200", "h200", False),
-        ("NVIDIA H200 NVL", "h200", "h200", True),
-        ("NVIDIA H200 NVL", None, "h200-nvl", True),
+        ("NVIDIA H200 96GB", "h200", "h200", True),
+        ("NVIDIA H200 96GB", None, "h200-96gb", True),
         ("../Tesla K80", None, "tesla-k80", True),
     ],
 )

@@ -8,6 +8,7 @@ from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.sglang.scheduler import SglangScheduler
 from servesim.frameworks.shell import above_one, words
+from servesim.model.attention import Mla
 from servesim.ops import Quant
 from servesim.units import MIB
 
@@ -45,7 +46,7 @@ class Sglang(PoolSpec, name="sglang"):
     def default_kv_dtype(self) -> Quant:
         """Its sparse kernels for Blackwell default to FP8."""
         is_sparse = any(block.type == "indexer" for block in self.model.blocks)
-        return Quant.FP8 if is_sparse and self.gpu.sm >= 100 else super().default_kv_dtype
+        return Quant.FP8 if is_sparse and self.gpu.is_blackwell else super().default_kv_dtype
 
     @property
     def states_at_forks(self) -> bool:
@@ -87,14 +88,26 @@ class Sglang(PoolSpec, name="sglang"):
         return self.given.gpu_memory_utilization or fraction
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
-        return self.memory_fraction * (self.gpu.memory_bytes - runtime) - weights
+        # It leaves room for AITER's workspace, even within a fraction that was given.
+        share = 0.85 if self._uses_aiter and self.max_model_len > 8192 else 1
+        return share * self.memory_fraction * (self.gpu.memory_bytes - runtime) - weights
+
+    @property
+    def _uses_aiter(self) -> bool:
+        """AMD's attention kernels. For MLA they take only 16 or 128 heads on a GPU."""
+        latent = (block for block in self.model.blocks if isinstance(block, Mla))
+        return self.gpu.vendor == "amd" and all(
+            block.heads // self.layout.stage_gpus in (16, 128) and not block.top_k
+            for block in latent
+        )
 
     @property
     def graphs(self) -> Graphs:
         sizes = [1, 2, 4, 8, 12, *range(16, 256, 8), *range(256, 512, 16)]
         whole = self.decode_graphs([*sizes, *range(512, self.max_seqs, 32)], self._graph_cap)
         plain = self.layout.attention_dp == self.layout.pp == 1 and not self.draft_tokens
-        if whole and plain and self.version >= (0, 5, 10) and self.role is Role.SERVER:
+        captures_prefills = self.version >= (0, 5, 10) and self.gpu.vendor != "amd"
+        if whole and plain and captures_prefills and self.role is Role.SERVER:
             return Graphs(whole, piecewise=(*sizes, *range(512, 2048 + 1, 64)))
         return Graphs(whole)
 

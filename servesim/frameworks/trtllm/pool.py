@@ -58,6 +58,11 @@ class TrtLlm(PoolSpec, name="trtllm"):
         return reasons | dict.fromkeys(_DP_BALANCE, "without --attention-dp")
 
     def check(self) -> None:
+        if self.gpu.vendor == "amd":
+            raise InputError(
+                f"TensorRT-LLM runs only on NVIDIA's GPUs, not {self.gpu.name}. "
+                "Use --engine vllm or sglang."
+            )
         super().check()
         if self.given.dp_balance_timeout is None:
             self.given.refuse("dp_balance_wait", because="without --dp-balance-timeout")

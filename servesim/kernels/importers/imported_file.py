@@ -96,7 +96,7 @@ class ImportedFile:
             return known or self._without_spec(device)
         if _slug(device) in map(_slug, given.devices):
             return given
-        # A driver may call a GPU by a longer name than its spec lists, as in "NVIDIA H200 NVL".
+        # A driver may call a GPU by a longer name than its spec lists, as in "NVIDIA H100 96GB".
         same_family = f"-{_slug(given.name)}-" in f"-{_slug(device)}-"
         if given in bundled_gpus().values():
             fits = same_family and known is None

@@ -148,5 +148,5 @@ def _fills_nodes(run: NcclRun, gpu: Gpu, imported: ImportedFile) -> bool:
     ranks, hosts = len(run.hosts), len(set(run.hosts.values()))
     if hosts > 1 and not has_spec(gpu):
         imported.note(f"It ran across nodes: set link_domain to {ranks // hosts} in that spec.")
-    rack_wide_link = gpu.link_domain > 8
-    return hosts == 1 or rack_wide_link or ranks == hosts * gpu.link_domain
+    rack_wide_link = gpu.link_domain > gpu.gpus_per_node
+    return hosts == 1 or rack_wide_link or ranks == hosts * gpu.gpus_per_node

@@ -1,0 +1,58 @@
+"""Whose tables a GPU uses when it has none of its own, and how its peaks then compare."""
+
+from collections.abc import Iterable
+from math import log
+
+from servesim.hardware.gpu import Gpu, Link, Tflops
+
+USUAL_GEMM_SHARE = 0.8
+"""Of its peak, what the best GEMMs reach on a GPU whose spec does not say."""
+
+_POOR_HOSTS = {"l40s"}
+"""Its all-reduce falls from 20 GB/s on 2 GPUs to 2 on 8, where another L40S server keeps 21."""
+
+
+def nearest_in_kernels(gpu: Gpu, measured: Iterable[Gpu]) -> Gpu:
+    """Architecture counts most, since it decides which kernels run."""
+
+    def distance(other: Gpu) -> float:
+        ratios = gpu.memory_gb_s / other.memory_gb_s, gpu.tflops.bf16 / other.tflops.bf16
+        return _architecture_gap(gpu, other) + sum(abs(log(ratio)) for ratio in ratios)
+
+    return min(measured, key=distance)
+
+
+def nearest_in_link(gpu: Gpu, link: Link, measured: Iterable[Gpu]) -> Gpu:
+    """The kind of link counts most. A mesh and a bridge are like a switch that does not reduce."""
+
+    def distance(other: Gpu) -> tuple[bool, bool, bool, float]:
+        theirs = other.link_among(other.link_domain)
+        rate_gap = abs(log(min(link.gb_s, gpu.memory_gb_s) / theirs.gb_s))
+        return (
+            (link.topology == "pcie") != (theirs.topology == "pcie"),
+            link.reduces != theirs.reduces,
+            other.name in _POOR_HOSTS,
+            _architecture_gap(gpu, other) + rate_gap,
+        )
+
+    return min(measured, key=distance)
+
+
+def gemm_share(gpu: Gpu, default: float = USUAL_GEMM_SHARE) -> float:
+    """The share of its peak that its best GEMMs reach. Power limits and libraries set it."""
+    return min(1.0, gpu.best_gemm_tflops / gpu.tflops.bf16) if gpu.best_gemm_tflops else default
+
+
+def as_efficient_as(gpu: Gpu, other: Gpu) -> Gpu:
+    """`gpu` with the peaks at which `other`'s efficiency gives its own best GEMM rate."""
+    scale = gemm_share(gpu, gemm_share(other)) / gemm_share(other)
+    if scale == 1:
+        return gpu
+    peaks = {name: peak and peak * scale for name, peak in gpu.tflops}
+    return gpu.model_copy(update={"tflops": Tflops(**peaks)})
+
+
+def _architecture_gap(gpu: Gpu, other: Gpu) -> float:
+    """In the units of ln(ratio of rates)."""
+    unlike_formats = gpu.supports("fp8") != other.supports("fp8")
+    return 4 * (gpu.family != other.family) + 3 * (gpu.sm != other.sm) + 3 * unlike_formats
