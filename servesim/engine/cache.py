@@ -30,7 +30,9 @@ class OwnBlocks(NamedTuple):
 class Lru:
     """Blocks by key, least recently used first."""
 
-    def __init__(self) -> None:
+    def __init__(self, divisible: bool) -> None:
+        """Unless `divisible`, an id is evicted whole."""
+        self.divisible = divisible
         self.sizes: OrderedDict[Key, int] = OrderedDict()
         self.blocks = 0
 
@@ -44,11 +46,11 @@ class Lru:
         return blocks
 
     def trim(self, room: int) -> None:
-        """Evict until `room` blocks suffice. An id goes whole; a request's own blocks, singly."""
-        while self.blocks > room:
+        """Evict until `room` blocks suffice. The last key to go keeps what still fits."""
+        while self.blocks > room and self.blocks:
             key, blocks = self.sizes.popitem(last=False)
             self.blocks -= blocks
-            if self.blocks < room and isinstance(key, tuple):
+            if self.blocks < room and (self.divisible or isinstance(key, tuple)):
                 self.put(key, room - self.blocks)
                 self.sizes.move_to_end(key, last=False)
 
@@ -62,13 +64,16 @@ class PrefixCache:
         self.tokens_per_id = tokens_per_id
         self.offload = settings.offload
         self.references: dict[int, int] = {}
-        self.idle = Lru()
-        self.cpu = Lru()
+        self.idle = Lru(divisible=self.rule.is_plain)
+        self.cpu = Lru(divisible=False)
         self.left_behind: dict[int, OwnBlocks] = {}
 
     def match(self, request: RequestState) -> tuple[int, int]:
         """The request's leading tokens that are on the GPU, and in either tier."""
-        blocks = self._blocks(self._matched_ids(request, False)) if request.prefix_ids else 0
+        depth = self._matched_ids(request, False) if request.prefix_ids else 0
+        blocks = self._blocks(depth)
+        if depth and self.idle.divisible and (left := self.idle.sizes.get(request.prefix_ids[depth - 1])):
+            blocks = self._blocks(depth - 1) + left
         if self.left_behind:
             blocks = max(blocks, self._own_blocks(request))
         offloaded = self._blocks(self._matched_ids(request, True)) if self.offload else 0
@@ -95,17 +100,16 @@ class PrefixCache:
         id_ = request.prefix_ids[depth]
         return id_ in self.references or id_ in self.idle.sizes or id_ in self.cpu.sizes
 
-    def blocks_in_use(self, request: RequestState) -> int:
-        """The blocks that admitting the request would share with running ones."""
-        in_use = _leading(self._known_ids(request), self.references)
+    def blocks_in_use(self, request: RequestState, hit_tokens: int) -> int:
+        """The blocks of its hit that the request would share with running ones."""
+        in_use = _leading(request.prefix_ids[: hit_tokens // self.tokens_per_id], self.references)
         return self.rule.full_groups * self._blocks(in_use)
 
     def acquire(self, request: RequestState) -> int:
         """Hold what an admitted request matches, and return the blocks newly shared."""
         if own := self.left_behind.pop(request.index, None):
             self.idle.take(own.key)
-        in_use = _leading(self._known_ids(request), self.references) * self.tokens_per_id
-        return self._pin(request, max(request.computed, in_use))
+        return self._pin(request, request.computed)
 
     def publish(self, request: RequestState, tokens: int) -> int:
         """Let others match the request's first `tokens`, and return the blocks newly shared."""

@@ -39,9 +39,9 @@ class CheckpointCache(PrefixCache):
             )
         ]
 
-    def blocks_in_use(self, request: RequestState) -> int:
-        ids, depth = request.prefix_ids, self.match(request)[1] // self.tokens_per_id
-        return super().blocks_in_use(request) + sum(
+    def blocks_in_use(self, request: RequestState, hit_tokens: int) -> int:
+        ids, depth = request.prefix_ids, hit_tokens // self.tokens_per_id
+        return super().blocks_in_use(request, hit_tokens) + sum(
             self._size(window, at)
             for window in self._windows
             for at in range(self._first_lasting(window, request), min(depth, len(ids)))

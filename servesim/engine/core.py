@@ -60,6 +60,7 @@ class EngineCore(Replica):
         self._cancelled: list[RequestState] = []
         self._last_prefill_step = 0
         self._policy_steps = FOREVER  # how long the policy's latest decision stands
+        self._retries = False  # whether to schedule again at once, after an empty step
         self._queues: list[tuple[int, int, int]] = []  # as the policy last saw them
         self._alarm: object = None
         self._next_ps, self._wakes = NEVER_PS, True
@@ -100,6 +101,10 @@ class EngineCore(Replica):
         self._policy_steps = self.scheduler.plan(self.ranks, runner.steps) if pending else FOREVER
         for rank in self.ranks:
             batch = rank.finish_batch(work.index)
+            if rank.finished or rank.has_preempted:
+                rank.release_finished()
+                if rank.placed > rank.running:  # What held its queue back may be gone next step.
+                    self._policy_steps = 1
             if batch.chunks:
                 prefills, steps = True, 1
                 if rank.kv_pool.load_ps:
@@ -107,6 +112,7 @@ class EngineCore(Replica):
             elif batch.decodes and (unchanged := steps_unchanged(batch, rank.kv_pool)) < steps:
                 steps = unchanged
         if steps == FOREVER:
+            self._retries = self._policy_steps == 1 and not runner.in_flight
             return False
         if self._policy_steps < steps:
             steps = self._policy_steps
@@ -219,7 +225,10 @@ class EngineCore(Replica):
         """Find when the loop must next turn: as repeats run out, or to read an event."""
         runner, inbox = self._runner, self._inbox
         self._next_ps = stop_ps = runner.next_stop_ps()
-        self._wakes = False
+        self._wakes = self._retries
+        if self._retries:
+            self._next_ps, self._retries = now_ps, False
+            return
         if not inbox or (due_ps := inbox[0].due_ps) >= stop_ps:
             return
         if self._free or (self._slots and due_ps >= runner.in_flight[0].end_ps):

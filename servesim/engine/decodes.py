@@ -65,7 +65,6 @@ class Decodes:
         del self.endings[bisect_left(self.endings, (request.last_step, request.index))]
         self._forget(request)
         request.tokens = int(request.origin + self.emitted)
-        request.computed = request.tokens - 1
         if request in self.newcomers:
             self.newcomers.remove(request)
         else:

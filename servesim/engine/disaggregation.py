@@ -169,7 +169,8 @@ class DecodeRank(RankState):
                 self.limit = limit
                 break
             request = self._incoming.popleft()
-            self.kv_pool.reserve(request)
+            self.kv_pool.admit(request)
+            self.kv_pool.extend(request, request.tokens)
             self.transferring += 1
             self._receiving.add(request)
             self._transfers.reserved(request, now_ps)

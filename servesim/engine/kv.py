@@ -29,17 +29,26 @@ class KvPool(Kv):
         if self.cache:
             assert isinstance(request, RequestState)
             computed = max(computed, self.cache.match(request)[1])
-            blocks -= self.cache.blocks_in_use(request)
+            blocks -= self.cache.blocks_in_use(request, computed)
         return request.tokens - computed, blocks
 
-    def reserve(self, request: RequestState) -> None:
-        """Give the request blocks for all its tokens so far."""
-        request.blocks = self.rule.blocks(request.tokens)
+    def admit(self, request: RequestState) -> None:
+        """Promise the request its blocks, and give it those that it matches in the cache."""
         request.promised_blocks = self.rule.blocks(request.prompt + request.max_tokens - 1)
-        self.free -= request.blocks
         self.unpromised -= request.promised_blocks
         if self.cache:
             self._reuse(request, self.cache)
+
+    def extend(self, request: RequestState, tokens: int) -> bool:
+        """Give the request blocks for its first `tokens`, if there are enough."""
+        blocks = self.rule.blocks(tokens)
+        if blocks - request.blocks > self.free:
+            return False
+        self.free -= blocks - request.blocks
+        request.blocks = blocks
+        if self.cache:
+            self.cache.idle.trim(self.free)
+        return True
 
     def _reuse(self, request: RequestState, cache: PrefixCache) -> None:
         on_gpu, anywhere = cache.match(request)
@@ -52,21 +61,18 @@ class KvPool(Kv):
         if not request.preemptions:
             request.hit_tokens, request.offload_hit_tokens = request.computed, loaded
         self._share(cache.acquire(request))
-        cache.idle.trim(max(self.free, 0))
         if not (self._has_prefixes or cache.left_behind):
             self.cache, self.caches = None, False
 
     def grow(self, decodes: Decodes) -> bool:
         """Charge for the decodes' next step, and return whether the pool can bear it."""
-        if decodes.blocks:
+        if decodes.count or decodes.blocks:
             blocks = decodes.block_sum.total(decodes.emitted)
             self.free -= blocks - decodes.blocks
             decodes.blocks = blocks
-            if self.free < 0:
-                return False
         if self.cache:
             self.cache.idle.trim(self.free)
-        return True
+        return self.free >= 0
 
     def publish(self, request: RequestState) -> None:
         """Let others match what the request has computed."""

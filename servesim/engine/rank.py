@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, ValuesView
 from dataclasses import dataclass
+from operator import attrgetter
 
 from servesim.engine.cluster import Pool
 from servesim.engine.decodes import Decodes, RankBatch
@@ -40,15 +41,21 @@ class RankState(Rank):
             for _ in range(pool.stages)
         ]
         self._batch = self.batches[0]
+        self.has_preempted = False
+        self.finished: list[RequestState] = []
+        """With overlap, those that ended in the last step, which the scheduler cannot know yet."""
+        self._overlaps = settings.overlap and pool.stages == 1
+        self._admissions = 0
 
     def start_batch(self, microbatch: int, now_ps: int) -> bool:
         """Give the batch's decodes their next blocks. Returns whether prompts are pending."""
         self._batch = batch = self.batches[microbatch]
         self.now_ps = now_ps
         self.limit = 0
+        self.has_preempted = False
         while not self.kv_pool.grow(batch.decoding):
-            self._preempt(self.scheduler.victim(self))
-        return self.placed > batch.decoding.count and bool(self.waiting or self.prefilling)
+            self._make_room()
+        return bool(self.waiting or self.prefilling)
 
     def finish_batch(self, microbatch: int) -> RankBatch:
         """Work out the batch's sums for the step cost."""
@@ -76,16 +83,20 @@ class RankState(Rank):
         assert isinstance(request, RequestState)
         if most_tokens < 1:
             raise ValueError("A scheduler must give a prefill at least one token.")
-        admitted = request.blocks
+        kv, batch, admitted = self.kv_pool, self._batch, request.blocks
         if not admitted:
             self.waiting.remove(request)
-            self.kv_pool.reserve(request)
-            if self.kv_pool.free < 0:
-                raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
+            kv.admit(request)
             self.running += 1
+            request.admission = self._admissions = self._admissions + 1
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
-        batch, tokens = self._batch, request.tokens - request.computed
+        tokens = request.tokens - request.computed
+        if not kv.extend(request, request.computed + min(tokens, most_tokens)):
+            if not admitted:
+                raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
+            self._preempt(request)  # Decodes have taken the blocks that its later chunks need.
+            return 0
         if tokens > most_tokens:
             tokens = most_tokens
             batch.chunks.append((tokens, request.computed))
@@ -131,8 +142,19 @@ class RankState(Rank):
                     break
         return found + [(each.prompt + each.max_tokens - each.tokens, each) for each in starting]
 
-    def _preempt(self, request: Request) -> None:
-        assert isinstance(request, RequestState)
+    def _make_room(self) -> None:
+        victim = self.scheduler.victim(self)
+        assert isinstance(victim, RequestState)
+        newest = max(self.finished, key=attrgetter("admission"), default=victim)
+        if newest.admission > victim.admission:
+            self.finished.remove(newest)
+            self._release(newest, self._cacheable_tokens(newest))
+            self.has_preempted = True
+        else:
+            self._preempt(victim)
+
+    def _preempt(self, request: RequestState) -> None:
+        self.has_preempted = True
         self._stop(request, self._batch)
         request.preemptions += 1
         kept = request.computed
@@ -148,6 +170,7 @@ class RankState(Rank):
             self.prefilling.remove(request)
         else:
             batch.decoding.remove(request)
+            request.computed = self._cacheable_tokens(request)
         self.running -= 1
 
     def cancel(self, request: RequestState, now_ps: int, in_flight: list[int]) -> bool:
@@ -183,7 +206,12 @@ class RankState(Rank):
             decoding.step = step = decoding.step + steps
             decoding.emitted = step * decoding.rate
             while decoding.count and decoding.endings[0][0] == step:
-                self._finish(decoding.pop_finished(), now_ps)
+                request = decoding.pop_finished()
+                if self._overlaps:  # It keeps the blocks of its last step.
+                    last_context = int(request.origin + decoding.emitted - decoding.rate)
+                    request.blocks = self.kv.rule.blocks(last_context)
+                    decoding.blocks -= request.blocks
+                self._finish(request, now_ps)
         elif not decoding.count:
             decoding.token_ps = now_ps
         if batch.chunks:
@@ -225,9 +253,27 @@ class RankState(Rank):
         request.blocks = 0
 
     def _finish(self, request: RequestState, now_ps: int) -> None:
-        self.running -= 1
-        self.kv_pool.release(request, request.tokens - 1)
+        if self._overlaps:
+            self.finished.append(request)
+        else:
+            self._release(request, request.tokens - 1)
         self._leave(request, now_ps)
+
+    def release_finished(self) -> None:
+        """Free the slots and blocks of `finished`, once the next step has been scheduled."""
+        if len(self.finished) > 1:
+            self.finished.sort(key=attrgetter("admission"))
+        for request in self.finished:
+            self._release(request, request.tokens - 1)
+        self.finished.clear()
+
+    def _release(self, request: RequestState, cached_tokens: int) -> None:
+        self.running -= 1
+        self.kv_pool.release(request, cached_tokens)
+
+    def _cacheable_tokens(self, request: RequestState) -> int:
+        """On preemption. The last token has no KV, and overlap hides the step that ran last."""
+        return max(request.computed, request.tokens - (2 if self._overlaps else 1))
 
     def _leave(self, request: RequestState, now_ps: int) -> None:
         self.placed -= 1

@@ -21,6 +21,7 @@ class RequestState(Request):
 
         self.blocks = 0  # held before it decodes; 0 while it waits
         self.promised_blocks = self.pinned_ids = 0
+        self.admission = 0  # its place in the order of its rank's admissions
         self.window_ids = 0  # how far its windowed layers have been published
         self.fork_ids = 0  # how many of its ids were cached when it was admitted
         self.origin = 0.0  # its context, less the tokens that its batch has emitted

@@ -88,6 +88,8 @@ class DecodeFirst(Scheduler):
         if rank.prefilling and budget > 0:
             budget -= rank.prefill(rank.prefilling[0], budget)
         while rank.waiting:
+            if rank.has_preempted:
+                return Limit.KV_POOL
             if budget <= 0:
                 return Limit.TOKEN_BUDGET
             if rank.running >= rank.max_running:

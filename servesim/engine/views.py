@@ -67,6 +67,8 @@ class Rank:
     """Summed over those."""
     transferring: int
     """Requests that hold blocks for a KV transfer."""
+    has_preempted: bool
+    """Whether it has preempted a request for this batch."""
     limit: int
     """The `Limit` that held requests back from this batch. `Scheduler.plan` sets it."""
 

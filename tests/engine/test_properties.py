@@ -212,9 +212,9 @@ def test_held_and_cached_blocks_never_exceed_the_pool(engine, monkeypatch):
         kv, batch = rank.kv_pool, rank.batches[microbatch]
         if cache := kv.cache:
             # Counted afresh: what requests hold, less what they share, and what is only cached.
-            starting = [*rank.prefilling, *batch.sampling]
+            starting = [*rank.prefilling, *batch.sampling, *rank.finished]
             held = sum(kv.rule.blocks(int(rank.context(each))) for each in rank.decoding())
-            held += sum(kv.rule.blocks(each.tokens) for each in starting)
+            held += sum(each.blocks for each in starting)
             assert held >= kv.settings.num_blocks - kv.free >= 0
             assert sum(cache.idle.sizes.values()) <= kv.free
             if not any(each.prefix_ids for each in (*starting, *rank.decoding())):
