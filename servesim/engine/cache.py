@@ -72,7 +72,11 @@ class PrefixCache:
         """The request's leading tokens that are on the GPU, and in either tier."""
         depth = self._matched_ids(request, False) if request.prefix_ids else 0
         blocks = self._blocks(depth)
-        if depth and self.idle.divisible and (left := self.idle.sizes.get(request.prefix_ids[depth - 1])):
+        if (
+            depth
+            and self.idle.divisible
+            and (left := self.idle.sizes.get(request.prefix_ids[depth - 1]))
+        ):
             blocks = self._blocks(depth - 1) + left
         if self.left_behind:
             blocks = max(blocks, self._own_blocks(request))

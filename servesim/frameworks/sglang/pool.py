@@ -1,13 +1,11 @@
 """SGLang's defaults, memory rule, graphs and launch command."""
 
-from typing import Any
-
 from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.sglang import launch
 from servesim.frameworks.sglang.scheduler import SglangScheduler
-from servesim.frameworks.shell import above_one, words
 from servesim.model.attention import Mla
 from servesim.ops import Quant
 from servesim.units import MIB
@@ -120,29 +118,4 @@ class Sglang(PoolSpec, name="sglang"):
         return values[sum(self.gpu.memory_gib >= edge for edge in (35, 60, 160))]
 
     def command(self, checkpoint: str) -> str:
-        given, layout, drafts = self.given, self.layout, self.draft_tokens
-        tracks_states = self.model.has_state and self.prefix_caching and self.states_at_forks
-        flags: dict[str, Any] = {
-            "--tp-size": layout.stage_gpus,
-            "--pp-size": above_one(layout.pp),
-            "--ep-size": above_one(layout.ep),
-            "--dp-size": above_one(layout.attention_dp),
-            "--enable-dp-attention": layout.attention_dp > 1,
-            **self.given_flags(),
-            "--max-total-tokens": (given.num_gpu_blocks_override or 0) * self.block_size,
-            "--kv-cache-dtype": {"bf16": "bf16", "fp8": "fp8_e4m3"}.get(str(given.kv_cache_dtype)),
-            "--disable-radix-cache": given.enable_prefix_caching is False,
-            "--disable-overlap-schedule": given.async_scheduling is False,
-            "--disable-cuda-graph": given.graph_max_batch == 0,
-            "--mamba-scheduler-strategy": tracks_states and "extra_buffer",
-            "--disaggregation-mode": self.role is not Role.SERVER and self.role.value,
-        }
-        if not self.chunked_prefill:
-            flags["--chunked-prefill-size"] = -1
-        elif self.role is Role.PREFILL:
-            flags["--chunked-prefill-size"] = self.max_num_batched_tokens
-        if drafts:
-            flags |= {"--speculative-algorithm": "EAGLE", "--speculative-num-steps": drafts}
-            flags |= {"--speculative-eagle-topk": 1, "--speculative-num-draft-tokens": drafts + 1}
-        prefix = "SGLANG_ENABLE_SPEC_V2=1 " if drafts and self.overlap else ""
-        return f"{prefix}python -m sglang.launch_server --model-path {checkpoint} {words(flags)}"
+        return launch.command(self, checkpoint)

@@ -1,15 +1,12 @@
 """TensorRT-LLM's defaults, memory rule, graphs and launch command."""
 
-import json
-import shlex
 from collections.abc import Iterator
-from typing import Any
 
 from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
-from servesim.frameworks.shell import above_one, words
+from servesim.frameworks.trtllm import launch
 from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
 
 _BATCH_WAIT = ("batch_wait_steps", "batch_wait_ratio")
@@ -85,43 +82,7 @@ class TrtLlm(PoolSpec, name="trtllm"):
         return Graphs(self.decode_graphs(sizes, 128))
 
     def command(self, checkpoint: str) -> str:
-        layout, file, options = self.layout, f"{self.role}.yaml", self._file_options()
-        flags = {
-            "--tp_size": layout.stage_gpus,
-            "--pp_size": above_one(layout.pp),
-            "--ep_size": self.model.has_experts and layout.ep,
-            **{name: value for name, value in self.given_flags().items() if name.startswith("-")},
-            "--extra_llm_api_options": options and file,
-        }
-        # JSON is YAML, and fits on one line.
-        write = f"echo {shlex.quote(json.dumps(options))} > {file}\n" if options else ""
-        return f"{write}trtllm-serve {checkpoint} {words(flags)}"
-
-    def _file_options(self) -> dict[str, Any]:
-        given = self.given
-        keys = {name: value for name, value in self.given_flags().items() if name[0] != "-"}
-        switches = {
-            "enable_attention_dp": self.layout.attention_dp > 1,
-            "attention_dp_config.enable_balance": given.dp_balance_timeout is not None,
-            "disable_overlap_scheduler": given.async_scheduling is False,
-            "kv_cache_config.max_tokens": (given.num_gpu_blocks_override or 0) * self.block_size,
-            "kv_cache_config.dtype": given.kv_cache_dtype == "fp8" and "fp8",
-            "speculative_config.decoding_type": self.draft_tokens and "MTP",
-            "speculative_config.num_nextn_predict_layers": self.draft_tokens,
-            "cache_transceiver_config.backend": self.role is not Role.SERVER and "DEFAULT",
-        }
-        keys |= {key: value for key, value in switches.items() if value}
-        if not self.prefix_caching:
-            keys["kv_cache_config.enable_block_reuse"] = False
-        if (cap := given.graph_max_batch) is not None:
-            keys["cuda_graph_config"] = (
-                {"max_batch_size": cap, "enable_padding": True} if cap else None
-            )
-        nested: dict[str, Any] = {}
-        for key, value in keys.items():
-            section, _, name = key.rpartition(".")
-            (nested.setdefault(section, {}) if section else nested)[name] = value
-        return nested
+        return launch.command(self, checkpoint)
 
     def caveats(self) -> Iterator[str]:
         if self.layout.tp > 1 and self.layout.attention_dp > 1:

@@ -1,12 +1,10 @@
 """vLLM. Its scheduler is the engine's `DecodeFirst`."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from servesim.engine import Role
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
-from servesim.frameworks.shell import above_one, words
+from servesim.frameworks.vllm import launch
 from servesim.options.base import flag
 
 _SAME_NAME = (
@@ -45,26 +43,7 @@ class Vllm(PoolSpec, name="vllm"):
         return sorted({1, tp * attention_dp})
 
     def command(self, checkpoint: str) -> str:
-        layout, graphs = self.layout, self.given.graph_max_batch
-        flags: dict[str, Any] = {
-            "--tensor-parallel-size": layout.tp,
-            "--pipeline-parallel-size": above_one(layout.pp),
-            "--data-parallel-size": above_one(layout.attention_dp),
-            "--enable-expert-parallel": layout.ep > 1,
-            "--kv-cache-dtype": {"bf16": "bfloat16", "fp8": "fp8"}.get(
-                str(self.given.kv_cache_dtype)
-            ),
-            "--enforce-eager": graphs == 0,
-            "--max-cudagraph-capture-size": graphs and graphs * (1 + self.draft_tokens),
-        }
-        for name, value in self.given_flags().items():
-            flags |= {f"--no-{name[2:]}": True} if value is False else {name: value}
-        if self.draft_tokens:
-            drafts = {"method": "mtp", "num_speculative_tokens": self.draft_tokens}
-            flags["--speculative-config"] = drafts
-        if self.role is not Role.SERVER:
-            flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
-        return f"vllm serve {checkpoint} {words(flags)}"
+        return launch.command(self, checkpoint)
 
     def caveats(self) -> Iterator[str]:
         if (ep := self.layout.ep) not in (1, gpus := self.layout.stage_gpus):

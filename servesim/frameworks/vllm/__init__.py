@@ -1,0 +1,5 @@
+"""vLLM."""
+
+from servesim.frameworks.vllm.pool import Vllm
+
+__all__ = ["Vllm"]
