@@ -124,6 +124,6 @@ class Stage:
 
 def stages_of(pool: PoolSpec) -> tuple[Stage, ...]:
     model, layout = pool.model, pool.layout
-    sizes = layout.tp, layout.attention_dp, layout.ep
+    sizes = layout.tp, layout.attention_dp, layout.ep, pool.widened
     shard = Shard(model.hidden, pool.quant, pool.kv_dtype, model.dynamic_scales, *sizes)
     return tuple(Stage(model, shard, pool.draft_tokens, at, layout.pp) for at in range(layout.pp))

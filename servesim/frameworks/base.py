@@ -54,6 +54,8 @@ class PoolSpec:
     """Whether KV that falls out of a layer's window returns to the pool."""
     mixes_tp_and_dp: ClassVar[bool] = True
     """Whether an attention-DP rank may have several GPUs."""
+    serves_weight_only: ClassVar[bool] = True
+    """Whether it runs a format whose arithmetic the GPU lacks, by widening the weights."""
 
     def __init_subclass__(cls, name: str) -> None:
         cls.framework = name
@@ -101,12 +103,11 @@ class PoolSpec:
 
     def check(self) -> None:
         """Refuse a pool that cannot run."""
-        gpu, layout, model, quant = self.gpu, self.layout, self.model, self.quant
-        if not gpu.supports(quant.precision):
-            usable = (q for q in Quant if gpu.supports(q.precision) and q != Quant.INT4_FP8)
+        layout, model = self.layout, self.model
+        if self.quant in self.widened and not self.serves_weight_only:
             raise InputError(
-                f"{gpu.name} has no {quant.precision} arithmetic for {quant}. "
-                f"For --quant use {', '.join(usable)}."
+                f"{self.gpu.name} has no {self.quant.needs} arithmetic for {self.quant}, and "
+                f"{self.framework} cannot serve it weight-only. Choose another --quant or --engine."
             )
         for flag, size in (("--ep", layout.ep), ("--attention-dp", layout.attention_dp)):
             if size > 1 and not model.has_experts:
@@ -151,6 +152,13 @@ class PoolSpec:
     @property
     def quant(self) -> Quant:
         return self.given_quant or self.model.quant
+
+    @property
+    def widened(self) -> frozenset[Quant]:
+        """The formats that this GPU serves weight-only, as it lacks their arithmetic."""
+        lacking = {quant for quant in Quant if not self.gpu.supports(quant.needs)}
+        # AMD's FP4 arithmetic reads MX scales only.
+        return frozenset(lacking | {Quant.NVFP4} if self.gpu.vendor == "amd" else lacking)
 
     @property
     def kv_dtype(self) -> Quant:

@@ -42,7 +42,8 @@ class Block(Spec):
         return self
 
     def format_of(self, part: str, shard: Shard) -> Quant:
-        return self.formats.get(shard.quant, {}).get(part, shard.quant)
+        quant = self.formats.get(shard.quant, {}).get(part, shard.quant)
+        return quant.weight_only if quant in shard.widened else quant
 
     def weights(self, shard: Shard) -> Iterable[Linear]:
         raise NotImplementedError

@@ -18,6 +18,8 @@ class Shard:
     tp: int = 1
     attention_dp: int = 1
     ep: int = 1
+    widened: frozenset[Quant] = frozenset()
+    """The formats that the GPU serves weight-only."""
 
     @property
     def stage_gpus(self) -> int:

@@ -8,7 +8,9 @@ from typing import Literal
 from servesim.errors import InputError
 from servesim.options.base import MAX_TOKENS, Options, option, options
 
-QuantName = Literal["bf16", "fp8", "fp8_block", "nvfp4", "mxfp4", "int4"]
+QuantName = Literal[
+    "bf16", "fp8", "fp8_block", "mxfp8", "int8", "int8_a16", "nvfp4", "nvfp4_a16", "mxfp4", "int4"
+]
 
 RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
 """How an engine's version starts."""

@@ -69,7 +69,7 @@ def test_odd_results_are_finished_runs(cli, tmp_path, flags, said):
         ("--gpus 4 --tp 3", "cannot be split 3 ways"),
         ("--gpus 2 --tp 2 --ep 2", "no experts"),
         ("--gpus 2 --tp 4", "fewest that hold it are 4"),
-        ("--gpus 2 --quant nvfp4", "no fp4"),
+        ("--gpus 2 --quant nvfp4 --engine trtllm", "no fp4"),
         ("--gpus 2 --quant fp9", "should be 'bf16'"),
         ("--gpus 2 --gpu h200-sxm", "Did you mean h200"),
         ("--gpus 2 --recv-interval 4", "--recv-interval applies to no candidate"),

@@ -18,7 +18,7 @@ SERVER = "--model llama-3.1-8b --gpu h100"
         (f"{SERVER} --pp 33 {LOAD}", "32 layers", "Lower it"),
         (f"--model llama-3.1-405b --gpu h100 {LOAD}", "does not fit", "Raise --tp"),
         (f"--model qwen3-32b --gpu h100 --prefill-gpu l4 {LOAD}", "prefill pool", "Raise --tp"),
-        (f"{SERVER} --quant nvfp4 {LOAD}", "h100 has no fp4", "use bf16"),
+        (f"{SERVER} --quant nvfp4 --engine trtllm {LOAD}", "h100 has no fp4", "another --quant"),
         (f"{SERVER} {LOAD} --request-rate 0", "--request-rate", "greater than 0"),
         (f"{SERVER} {LOAD} --request-rate nan", "--request-rate", "greater than 0"),
         (f"{SERVER} {LOAD} --tables missing", "missing", "calibrate"),

@@ -18,6 +18,7 @@ class TrtLlm(PoolSpec, name="trtllm"):
     scheduler = TrtLlmScheduler
     frees_windows = False
     mixes_tp_and_dp = False
+    serves_weight_only = False
     # A name without dashes is a key of its YAML file.
     flags = {
         "max_num_batched_tokens": "--max_num_tokens",
