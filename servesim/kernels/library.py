@@ -1,7 +1,9 @@
 """The bundled timings of every op on any GPU."""
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from servesim.files.bundled import GPU_SPECS, KERNEL_TABLES, bundled
 from servesim.hardware.gpu import Gpu, Link, load_gpu
@@ -14,14 +16,24 @@ from servesim.kernels.borrowing import (
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import read_table, table_path
-from servesim.kernels.timing import Source, Timer, Timing
-from servesim.ops import Collective, Op
+from servesim.kernels.timing import Source, Timing
+from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
+from servesim.ops import Collective, Gemm, Moe, Op, Quant, Quantize
 
 # What an op reaches when no GPU has a table for it: of the best GEMM's rate, and of a bandwidth.
 FORMULA_COMPUTE_SHARE = 0.625
 FORMULA_BANDWIDTH_SHARE = 0.8
 
 _read_once = cache(read_table)
+
+
+class _TableSource(NamedTuple):
+    path: Path
+    measured: Gpu
+    """The GPU that the table is of."""
+    timed_as: Gpu
+    """The simulated GPU, with the peaks at which the table's efficiency holds for it."""
+    is_own: bool
 
 
 class Library:
@@ -32,42 +44,60 @@ class Library:
     ) -> None:
         """`cap` replaces `engine_cap`."""
         self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
-        self._timers: dict[tuple[type[Op], Link | None], Timer] = {}
+        self._sources: dict[tuple[type[Op], Link | None], _TableSource | None] = {}
 
     def __call__(self, op: Op) -> Timing:
+        if isinstance(op, Gemm | Moe) and is_weight_only(op, self._gpu):
+            return self._weight_only(op)
+        if isinstance(op, Gemm) and op.quant == Quant.MXFP4:
+            # It runs as NVFP4 does, but its op includes quantising the input.
+            parts = Quantize(op.m, op.k, Quant.NVFP4), replace(op, quant=Quant.NVFP4)
+            seconds = sum(self(part).seconds for part in parts)
+            return Timing(max(seconds, *roofline(op, self._gpu)), Source.ESTIMATED, "as nvfp4")
+        if not (source := self._source(op)):
+            return self._by_formula(op)
+        cap = self._cap or engine_cap(source.measured, type(op))
+        return self._look_up(_lookup(source.path, self._engine, cap), source, op)
+
+    def _weight_only(self, op: Gemm | Moe) -> Timing:
+        """Only the engine's own rows count: another's faster kernel needs another checkpoint."""
+        if not (source := self._source(op)):
+            return self._by_formula(op)
+        if own := _own_lookup(source.path, self._engine, op.quant):
+            return self._look_up(own, source, op)
+        if isinstance(op, Gemm):
+            return gemm_from_bf16(op, self._gpu, self._engine, self)
+        # vLLM's INT4 rows are Marlin's. Where it has none, so are SGLang's.
+        for engine in ("vllm", "sglang"):
+            if marlin := _own_lookup(source.path, engine, Quant.INT4):
+                return moe_from_int4(op, self._gpu, partial(self._look_up, marlin, source))
+        return self._by_formula(op)
+
+    def _look_up(self, lookup: Lookup, source: _TableSource, op: Op) -> Timing:
+        timing = lookup.time(op, source.timed_as)
+        if source.is_own:
+            return timing
+        seconds = max(timing.seconds, *roofline(op, self._gpu))
+        return Timing(seconds, Source.ESTIMATED, timing.kernel)
+
+    def _source(self, op: Op) -> _TableSource | None:
         key = type(op), self._gpu.link_among(op.ranks) if isinstance(op, Collective) else None
-        if key not in self._timers:
-            self._timers[key] = self._find_timer(*key)
-        return self._timers[key](op)
+        if key not in self._sources:
+            self._sources[key] = self._find_source(*key)
+        return self._sources[key]
 
-    def _find_timer(self, op: type[Op], link: Link | None) -> Timer:
-        nearest = self._nearest(op, link)
-        if nearest is None:
-            return self._by_formula
-        path, gpu = table_path(self._folder, nearest.name, op), self._gpu
-        lookup = _lookup(path, self._engine, self._cap or engine_cap(nearest, op))
-        if nearest.runs_like(gpu):
-            return partial(lookup.time, gpu=gpu)
-        alike = as_efficient_as(gpu, nearest)
-
-        def borrowed(op: Op) -> Timing:
-            seconds, _, kernel = lookup.time(op, alike)
-            return Timing(max(seconds, *roofline(op, gpu)), Source.ESTIMATED, kernel)
-
-        return borrowed
-
-    def _nearest(self, op: type[Op], link: Link | None) -> Gpu | None:
-        """The GPU whose table answers: this one, or else the most similar."""
+    def _find_source(self, op: type[Op], link: Link | None) -> _TableSource | None:
+        """This GPU's table of `op`, or else that of the most similar GPU that has one."""
         gpu = self._gpu
-        names = [
-            name for name in bundled(GPU_SPECS) if table_path(self._folder, name, op).is_file()
-        ]
+        paths = {name: table_path(self._folder, name, op) for name in bundled(GPU_SPECS)}
+        names = [name for name, path in paths.items() if path.is_file()]
         if gpu.name in names and load_gpu(gpu.name).runs_like(gpu):
-            return load_gpu(gpu.name)
+            return _TableSource(paths[gpu.name], gpu, gpu, is_own=True)
         if not names:
             return None
-        measured = map(load_gpu, names)
-        return nearest_in_link(gpu, link, measured) if link else nearest_in_kernels(gpu, measured)
+        others = map(load_gpu, names)
+        other = nearest_in_link(gpu, link, others) if link else nearest_in_kernels(gpu, others)
+        return _TableSource(paths[other.name], other, as_efficient_as(gpu, other), is_own=False)
 
     def _by_formula(self, op: Op) -> Timing:
         limits = roofline(op, self._gpu)
@@ -89,3 +119,12 @@ def engine_cap(gpu: Gpu, op: type[Op]) -> float:
 def _lookup(path: Path, engine: str, cap: float) -> Lookup:
     table = _read_once(path)
     return Lookup(table, load_gpu(table.gpu), engine, cap)
+
+
+@cache
+def _own_lookup(path: Path, engine: str, quant: Quant) -> Lookup | None:
+    """Over the rows of one format and one engine, or of all engines if none is named."""
+    table = _read_once(path)
+    rows = table.rows[table.rows["quant"] == quant]
+    own = rows[rows["engine"] == engine] if engine else rows
+    return Lookup(replace(table, rows=own), load_gpu(table.gpu)) if len(own) else None

@@ -29,7 +29,8 @@ class Gemm(Op, table="gemm"):
 
     @property
     def precision(self) -> Precision:
-        return self.quant.precision
+        # A GPU with FP4 arithmetic quantises the input of an MXFP4 layer too.
+        return "fp4" if self.quant == Quant.MXFP4 else self.quant.precision
 
 
 @dataclass(frozen=True)
