@@ -85,7 +85,12 @@ def test_one_ranks_prefill_stalls_all_ranks():
         (9, {"engine_version": "0.10.2"}, (Launch.PIECEWISE, 16)),
         (9, {"graph_max_batch": 0}, (Launch.EAGER, 9)),
         (9, {"engine": "sglang"}, (Launch.GRAPH, 12)),
-        (300, {"engine": "sglang", "decodes_only": False}, (Launch.EAGER, 300)),
+        (300, {"engine": "sglang", "decodes_only": False}, (Launch.PIECEWISE, 320)),
+        (
+            9,
+            {"engine": "sglang", "engine_version": "0.5.9", "decodes_only": False},
+            (Launch.EAGER, 9),
+        ),
         (33, {"engine": "trtllm"}, (Launch.EAGER, 33)),
         (129, {"engine": "trtllm", "graph_max_batch": 512}, (Launch.GRAPH, 256)),
     ],

@@ -18,6 +18,7 @@ FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
 DP_CONSERVATIVENESS = 0.3
 RETRACTION_STEPS = 20
 SPARE_DECODE_TOKENS = 512
+MAX_PREFILL_TOKENS = 16384
 
 
 @dataclass(slots=True)
@@ -37,7 +38,10 @@ class SglangScheduler(Scheduler):
     samples_first_token: ClassVar[bool] = False
 
     def __init__(
-        self, settings: Settings, recv_interval: int = 1, max_prefill_tokens: int = 16384
+        self,
+        settings: Settings,
+        recv_interval: int = 1,
+        max_prefill_tokens: int = MAX_PREFILL_TOKENS,
     ) -> None:
         """`max_prefill_tokens` is a second budget, which a batch's first request may exceed."""
         super().__init__(settings)
