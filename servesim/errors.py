@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Bad input. The message is short, and names the cause and a remedy."""
 
 
+class DoesNotFit(InputError):
+    """A GPU's memory is too small for a server to start."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a name that is not among `known`, suggesting the nearest or listing all."""
     names = sorted(known)

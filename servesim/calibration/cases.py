@@ -86,10 +86,12 @@ def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
         for name in [_COLUMN.get(spec.name, spec.name)]
         if spec.name not in ("tables", "profile") and (name in table or name in _REQUIRED)
     }
-    for row in zip(*columns.values(), strict=True):
+    stand_ins = table.texts("defaults_of", blank="")
+    for stand_in, *row in zip(stand_ins, *columns.values(), strict=True):
         cells = {name: cell for name, cell in zip(columns, row, strict=True) if cell is not None}
-        # "nightly" says nothing, and with two pools the version is often the router's.
-        if "prefill_replicas" in cells or not RELEASE.match(cells.get("engine_version", "")):
+        if stand_in:
+            cells["engine_version"] = stand_in
+        elif not RELEASE.match(cells.get("engine_version", "")):  # such as "nightly"
             cells.pop("engine_version", None)
         yield cells
 

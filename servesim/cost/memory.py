@@ -1,25 +1,19 @@
 """Where a GPU's memory goes, and the KV pool that results."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from math import ceil, lcm
+from math import ceil, inf, lcm
 from typing import Any
 
 from servesim.cost.stage import Stage
 from servesim.engine import Window
-from servesim.errors import InputError
-from servesim.frameworks.base import PoolSpec
+from servesim.errors import DoesNotFit
+from servesim.frameworks.base import KvRoom, PoolSpec
+from servesim.model.feedforward import RoutedExperts
 from servesim.units import GIB
-
-# Memory outside PyTorch: the CUDA context and libraries, and NCCL's buffers.
-_CONTEXT_BYTES = 0.15 * GIB
-_NCCL_BYTES = 0.4 * GIB
-
-
-class DoesNotFit(InputError):
-    """The weights leave no room for a KV pool."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +22,14 @@ class Memory:
 
     total: float
     weights: float
+    padding: float
+    """What kernels add to the weights."""
+    tables: float
+    """Rotary tables."""
     activations: float
     runtime: float
+    """Outside PyTorch."""
+    graphs: float
     kv_pool: float
     kv_per_token: float
     """In all layers, for as long as the token is within every window."""
@@ -38,7 +38,12 @@ class Memory:
 
     @property
     def unused(self) -> float:
-        return self.total - self.weights - self.activations - self.runtime - self.kv_pool
+        return self.total - self.weights - self.kv_pool - self.overhead
+
+    @property
+    def overhead(self) -> float:
+        """All that is in use besides the weights and the KV pool."""
+        return self.padding + self.tables + self.activations + self.runtime + self.graphs
 
     @property
     def block_bytes(self) -> float:
@@ -76,8 +81,8 @@ def plan_memory(stages: Sequence[Stage], pool: PoolSpec) -> Memory:
     if memory.blocks < 1:
         raise DoesNotFit(
             f"{pool.model.name} in {pool.quant} does not fit on {pool.layout.gpus} × "
-            f"{pool.gpu.name}: weights take {memory.weights / GIB:.1f} GiB and activations "
-            f"{memory.activations / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, "
+            f"{pool.gpu.name}: weights take {memory.weights / GIB:.1f} GiB and the engine "
+            f"{memory.overhead / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, "
             f"leaving no KV cache at a memory fraction of {pool.memory_fraction:.2f}. "
             "Raise --tp or --pp, or use a narrower --quant."
         )
@@ -93,10 +98,13 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
         for layers in ends + stage.body
         for matrix in layers.block.weights(layers.shard)
     )
-    working = 4 * model.hidden + max(block.working_values(shard) for block in model.blocks)
-    logits = 4 * min(pool.max_seqs, pool.token_budget, 1024) * model.vocabulary
-    activations = 2 * pool.token_budget * working + 2 * logits
-    runtime = _CONTEXT_BYTES + (_NCCL_BYTES if pool.layout.gpus > 1 else 0)
+    padding = sum(
+        count * block.padding_bytes(its_shard)
+        for _, block, its_shard, count in stage.body
+        if isinstance(block, RoutedExperts)
+    )
+    tables = 0.0
+    activations = _peak_activations(stage, pool)
 
     per_token = _kv_per_token(stage)
     state = sum(count * block.state_bytes(shard) for _, block, _, count in stage.body)
@@ -104,15 +112,56 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
     return Memory(
         total=pool.gpu.memory_bytes,
         weights=weights,
+        padding=padding,
+        tables=tables,
         activations=activations,
-        runtime=runtime,
+        runtime=pool.runtime_bytes,
+        graphs=pool.graph_bytes,
         kv_pool=blocks * pool.block_size * per_token
         if blocks
-        else pool.kv_bytes(weights, activations, runtime),
+        else pool.kv_bytes(weights + padding + tables, activations, pool.runtime_bytes),
         kv_per_token=per_token,
         state_per_request=state,
         block_size=pool.block_size,
     )
+
+
+def _peak_activations(stage: Stage, pool: PoolSpec) -> float:
+    """The larger of a full step's layers and its sampling. The experts' workspace is kept."""
+    model, value_bytes = stage.model, 2 * pool.token_budget
+    workspace = layer = 0.0
+    for block in model.blocks:
+        if isinstance(block, RoutedExperts):
+            workspace = max(workspace, block.working_values(stage.shard))
+        else:
+            layer = max(layer, block.working_values(stage.shard))
+    logits = min(pool.max_seqs, pool.token_budget, 1024) * model.vocabulary
+    sampling = pool.sampler_bytes * logits + value_bytes * model.hidden
+    return value_bytes * workspace + max(value_bytes * (4 * model.hidden + layer), sampling)
+
+
+def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:
+    """While a prompt is prefilled, a windowed layer holds a chunk besides its window."""
+    layers = [
+        (block.kv_window if pool.frees_windows else 0, count * block.kv_bytes(shard))
+        for _, block, shard, count in stage.body
+    ]
+    size = memory.block_size
+
+    def needed(context: int) -> float:
+        return memory.state_per_request + sum(
+            ceil(min(context, window + pool.token_budget if window else inf) / size) * size * each
+            for window, each in layers
+        )
+
+    def longest_context(size_bytes: float) -> int:
+        return bisect_right(range(1, pool.max_model_len + 1), size_bytes * (1 + 1e-12), key=needed)
+
+    with_state = sum(count for _, block, shard, count in stage.body if block.state_bytes(shard))
+    with_kv = sum(count for _, block, shard, count in stage.body if block.kv_bytes(shard))
+    groups = max(1, with_state / with_kv) if with_kv else 1
+    states = groups * memory.kv_pool / memory.state_per_request if with_state else inf
+    return KvRoom(memory.kv_pool, memory.block_bytes, longest_context, states)
 
 
 def _kv_per_token(stage: Stage) -> float:

@@ -123,7 +123,5 @@ class Stage:
 
 
 def stages_of(pool: PoolSpec) -> tuple[Stage, ...]:
-    model, layout = pool.model, pool.layout
-    sizes = layout.tp, layout.attention_dp, layout.ep, pool.widened
-    shard = Shard(model.hidden, pool.quant, pool.kv_dtype, model.dynamic_scales, *sizes)
-    return tuple(Stage(model, shard, pool.draft_tokens, at, layout.pp) for at in range(layout.pp))
+    shard, stages = pool.shard, pool.layout.pp
+    return tuple(Stage(pool.model, shard, pool.draft_tokens, at, stages) for at in range(stages))

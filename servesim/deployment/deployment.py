@@ -1,7 +1,7 @@
 """A deployment's spec, compiled: its pools, their front ends and the link between them."""
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from servesim.cost.constants import Constants, load_constants
@@ -34,6 +34,7 @@ class Deployment:
         self.spec = resolve(source) if isinstance(source, Server) else source
         # The last pool goes first, as a fault that all share is best told in its flags.
         self.pools = [self._compile(pool, constants, timer) for pool in self.spec.pools[::-1]][::-1]
+        self.spec = replace(self.spec, pools=tuple(pool.spec for pool in self.pools))
         self.constants = self.pools[-1].constants
 
     def settings(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from servesim.cost.constants import Constants
-from servesim.cost.memory import Memory, block_settings, plan_memory
+from servesim.cost.memory import Memory, block_settings, kv_room, plan_memory
 from servesim.cost.stage import stages_of
 from servesim.cost.step import ReplicaCost, StageCost
 from servesim.engine import PS_PER_S, Offload, Settings
@@ -21,13 +21,15 @@ _stage_cost = lru_cache(maxsize=128)(StageCost)
 class CompiledPool:
     def __init__(self, spec: PoolSpec, constants: Constants, timer: Timer) -> None:
         spec.check()
+        self.stages = stages_of(spec)
+        self.memory: Memory = plan_memory(self.stages, spec)
+        if (fitted := spec.fitted_to(kv_room(self.memory, self.stages[-1], spec))) is not spec:
+            spec, self.memory = fitted, plan_memory(self.stages, fitted)
         self.spec, self.constants = spec, constants
         drafts, given_rate = spec.draft_tokens, spec.given.acceptance_rate
         self.acceptance_rate = constants.acceptance_rate if given_rate is None else given_rate
         emitted = sum(self.acceptance_rate**draft for draft in range(drafts + 1))
         self.acceptance_length = round(emitted * 64) / 64 if drafts else 1
-        self.stages = stages_of(spec)
-        self.memory: Memory = plan_memory(self.stages, spec)
         running = (spec.graphs, spec.overlap, self.acceptance_length)
         self.cost = ReplicaCost(
             [_stage_cost(stage, spec.gpu, timer, constants, *running) for stage in self.stages]

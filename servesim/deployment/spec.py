@@ -50,7 +50,13 @@ class DeploymentSpec:
     @property
     def title(self) -> str:
         pools = (f"{p.role} on {p.title}" if self.is_disaggregated else p.title for p in self.pools)
-        return f"{self.model.name} ({self.pools[-1].quant}), {self.framework}, {'; '.join(pools)}"
+        last = self.pools[-1]
+        return f"{self.model.name} ({last.quant}), {last.release_name}, {'; '.join(pools)}"
+
+    @property
+    def notes(self) -> list[str]:
+        """What a report must say about how the options were taken."""
+        return list(dict.fromkeys(note for pool in self.pools for note in pool.notes))
 
     def inapplicable(self) -> dict[str, str]:
         """The options that would have no effect on any pool, each with the reason."""

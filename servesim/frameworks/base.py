@@ -8,10 +8,17 @@ from servesim.engine import DecodeFirst, Role, Scheduler, Settings
 from servesim.errors import InputError
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.layout import Layout
+from servesim.frameworks.releases import Version
 from servesim.hardware.gpu import Gpu
+from servesim.model.feedforward import RoutedExperts
+from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
 from servesim.ops import Quant
 from servesim.options.server import RELEASE, EngineOptions, FrameworkOptions
+from servesim.units import GIB, MIB
+
+# The mean of vLLM's own estimates for models of 26 to 80 layers.
+_GRAPH_BYTES_PER_LAYER = 0.21 * MIB
 
 FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
 
@@ -24,6 +31,17 @@ class Defaults(NamedTuple):
     overlap: bool = True
     prefix_caching: bool = True
     memory_fraction: float = 0.9
+
+
+class KvRoom(NamedTuple):
+    """What one rank's KV pool can hold."""
+
+    size_bytes: float
+    block_bytes: float
+    longest_context: Callable[[float], int]
+    """Of one request, in so many bytes."""
+    state_blocks: float
+    """Blocks that each hold the state of as many layers as have KV. Infinite without state."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,9 +61,12 @@ class PoolSpec:
     replicas: int = 1
     given_quant: Quant | None = None
     given: EngineOptions
+    adjustments: tuple[str, ...] = field(default=(), compare=False)
+    """What `fitted_to` has changed in `given`, in sentences."""
 
     framework: ClassVar[str]
-    default_version: ClassVar[tuple[int, ...]] = (0, 0, 0)
+    default_version: ClassVar[Version] = (0, 0, 0)
+    """The newest release whose defaults are known."""
     flags: ClassVar[Mapping[str, str]] = {}
     """For each option that the framework takes as it is, its name at launch. Of the options that
     only some frameworks have, these are the ones that it accepts and gives to its scheduler."""
@@ -76,6 +97,42 @@ class PoolSpec:
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         """What goes to the KV pool on one GPU."""
         return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
+
+    @property
+    def runtime_bytes(self) -> float:
+        """What the libraries take outside PyTorch, with the buffers of collectives."""
+        return (0.25 + (0.4 if self.layout.stage_gpus > 1 else 0)) * GIB
+
+    @property
+    def sampler_bytes(self) -> float:
+        """At the sampler's peak, for each logit."""
+        return 8
+
+    @property
+    def graph_bytes(self) -> float:
+        graphs, layers = self.graphs, self.model.layers / self.layout.pp
+        return _GRAPH_BYTES_PER_LAYER * layers * (len(graphs.whole) + len(graphs.piecewise))
+
+    @property
+    def fp8_expert_multiple(self) -> int:
+        """What must divide a shard of a block-FP8 expert."""
+        return 1
+
+    def fitted_to(self, room: KvRoom) -> Self:
+        """As it can start with this KV pool: a context that was not given is shortened to fit."""
+        longest = room.longest_context(room.size_bytes)
+        if self.given.max_model_len or longest >= self.max_model_len:
+            return self
+        return self.shortened(longest, "the KV pool cannot hold one request of")
+
+    def shortened(self, context: int, because: str) -> Self:
+        note = (
+            f"The context is shortened to {context:,} tokens, as {because} {self.max_model_len:,}."
+        )
+        return self.adjusted(note, max_model_len=max(2, context))
+
+    def adjusted(self, note: str, **options: Any) -> Self:
+        return replace(self.tuned(**options), adjustments=(*self.adjustments, note))
 
     @property
     def graphs(self) -> Graphs:
@@ -117,10 +174,25 @@ class PoolSpec:
                 f"--ep {layout.ep} must divide the {layout.stage_gpus} GPUs of a stage "
                 "(--tp × --attention-dp). Raise one of those, or lower --ep."
             )
+        self._check_expert_shards()
         if layout.pp > model.layers:
             raise InputError(
                 f"--pp {layout.pp} exceeds the model's {model.layers} layers. Lower it."
             )
+
+    def _check_expert_shards(self) -> None:
+        shard, multiple = self.shard, self.fp8_expert_multiple
+        for block in self.model.blocks:
+            if isinstance(block, RoutedExperts) and (
+                block.format_of("experts", shard) == Quant.FP8_BLOCK
+                and (width := block.shard_width(shard)) % multiple
+                and width < block.width
+            ):
+                raise InputError(
+                    f"{self.release_name} cannot split block-FP8 experts of width {block.width} into "
+                    f"shards of {width}, which is no multiple of {multiple}. "
+                    f"Use --ep {self.layout.stage_gpus}, or lower --tp."
+                )
 
     def tuned(self, **options: Any) -> Self:
         """With other values for some of `given`."""
@@ -145,9 +217,31 @@ class PoolSpec:
         return f"{replicas}{self.layout.gpus} × {self.gpu.name}{layout}"
 
     @property
-    def version(self) -> tuple[int, ...]:
+    def version(self) -> Version:
         release = RELEASE.match(self.given.engine_version or "")
         return tuple(map(int, release.groups("0"))) if release else self.default_version
+
+    @property
+    def release_name(self) -> str:
+        """The release whose defaults it follows."""
+        return f"{self.framework} {'.'.join(map(str, min(self.version, self.default_version)))}"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a report must say about this pool."""
+        if self.version <= self.default_version:
+            return self.adjustments
+        newer = (
+            f"Release {self.given.engine_version} is newer than any that servesim knows, "
+            f"so it follows the defaults of {self.release_name}."
+        )
+        return newer, *self.adjustments
+
+    @property
+    def shard(self) -> Shard:
+        model, layout = self.model, self.layout
+        sizes = layout.tp, layout.attention_dp, layout.ep, self.widened
+        return Shard(model.hidden, self.quant, self.kv_dtype, model.dynamic_scales, *sizes)
 
     @property
     def quant(self) -> Quant:
@@ -215,7 +309,12 @@ class PoolSpec:
 
     @property
     def overlap(self) -> bool:
-        return self.layout.pp == 1 and _either(self.given.async_scheduling, self.defaults.overlap)
+        can_overlap = self.layout.pp == 1 or self.overlaps_pipelines
+        return can_overlap and _either(self.given.async_scheduling, self.defaults.overlap)
+
+    @property
+    def overlaps_pipelines(self) -> bool:
+        return False
 
     @property
     def memory_fraction(self) -> float:

@@ -1,6 +1,7 @@
 """Feed-forward blocks: a dense MLP, routed experts and shared experts."""
 
 from collections.abc import Iterator
+from math import ceil
 from typing import Literal, Self
 
 from pydantic import PositiveInt, model_validator
@@ -8,7 +9,17 @@ from pydantic import PositiveInt, model_validator
 from servesim import ops
 from servesim.model.block import Block
 from servesim.model.shard import Linear, Shard, divide
-from servesim.ops import Activation, AllGather, AllToAll, Copy, Norm, Op, ReduceScatter, Routing
+from servesim.ops import (
+    Activation,
+    AllGather,
+    AllToAll,
+    Copy,
+    Norm,
+    Op,
+    Quant,
+    ReduceScatter,
+    Routing,
+)
 
 
 class _TwoMatrices(Block):
@@ -70,7 +81,7 @@ class RoutedExperts(Block):
 
     def weights(self, shard: Shard) -> tuple[Linear, Linear]:
         local = divide("The experts", self.experts, shard.ep, "--ep")
-        columns = local * (2 + self.gated) * self._width(shard)
+        columns = local * (2 + self.gated) * self.shard_width(shard)
         experts = Linear(shard.hidden, columns, self.format_of("experts", shard))
         return Linear(shard.hidden, self.experts), experts
 
@@ -83,7 +94,7 @@ class RoutedExperts(Block):
 
     def expert_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         quant = self.format_of("experts", shard)
-        shape = (shard.hidden, self._width(shard), self.experts, self.top_k, shard.ep)
+        shape = (shard.hidden, self.shard_width(shard), self.experts, self.top_k, shard.ep)
         experts = ops.Moe(tokens, *shape, quant, self.routing, 2 + self.gated)
         values, ranks = tokens * shard.hidden, shard.stage_gpus
         if shard.attention_dp == 1:
@@ -101,8 +112,16 @@ class RoutedExperts(Block):
 
     def working_values(self, shard: Shard) -> float:
         copies = self.top_k * shard.attention_dp / shard.ep
-        return copies * (shard.hidden + 3 * self._width(shard))
+        return copies * (shard.hidden + 3 * self.shard_width(shard))
 
-    def _width(self, shard: Shard) -> int:
+    def padding_bytes(self, shard: Shard) -> float:
+        """Kernels for MXFP4 round the hidden size up to 256, and the width up to 128."""
+        if self.format_of("experts", shard) != Quant.MXFP4:
+            return 0
+        width, (_, experts) = self.shard_width(shard), self.weights(shard)
+        padded = ceil(shard.hidden / 256) * 256 * ceil(width / 128) * 128
+        return (padded / (shard.hidden * width) - 1) * experts.parameters * Quant.MXFP4.weight_bytes
+
+    def shard_width(self, shard: Shard) -> int:
         ways = shard.stage_gpus // shard.ep
         return divide("The expert width", self.width, ways, "--tp × --attention-dp / --ep")

@@ -73,7 +73,7 @@ class _CommonOptions(Options):
     """Under vLLM's names where it has them. None is the engine's default."""
 
     engine_version: str | None = _engine(
-        help="Follow that release's defaults, as in 0.12.0. Only vLLM's and SGLang's differ."
+        help="Follow that release's defaults, as in 0.19.0. Default: the newest that is known."
     )
     kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
         help="auto is bf16, unless the checkpoint declares fp8."

@@ -37,6 +37,8 @@ def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> No
     show("", facts(_resources(run), _LABEL_WIDTH))
     if run.metrics["completed"] and len(run.replicas) > 1:
         show("", _replicas(run))
+    if notes := run.deployment.spec.notes:
+        show("", facts([("Note", note) for note in notes], _LABEL_WIDTH))
     if left_out_of_timeline:
         show("", facts([("Timeline", " ".join(left_out_of_timeline))], _LABEL_WIDTH))
 
@@ -98,7 +100,7 @@ def _waiting(run: RunResult) -> Facts:
 def _resources(run: RunResult) -> Facts:
     metrics, memory = run.metrics, run.memory
     parts = {"weights": memory.weights, "KV": memory.kv_pool}
-    parts |= {"activations": memory.activations + memory.runtime, "unused": memory.unused}
+    parts |= {"engine": memory.overhead, "unused": memory.unused}
     sizes = ", ".join(f"{name} {size / GIB:,.1f}" for name, size in parts.items() if size > 0)
     yield "GPU memory", f"{memory.total / GIB:.1f} GiB: {sizes}"
     main = run.replicas[run.replicas["pool"] != "prefill"]

@@ -97,7 +97,9 @@ def _memory(explanation: StepResult) -> Table:
     memory = explanation.memory
     parts = {
         "weights": memory.weights,
+        "padding and rotary tables": memory.padding + memory.tables,
         "activations": memory.activations,
+        "CUDA graphs": memory.graphs,
         "CUDA and NCCL": memory.runtime,
         "KV pool": memory.kv_pool,
         "unused" if memory.unused >= 0 else "more than the GPU has": memory.unused,
@@ -119,3 +121,5 @@ def _capacity(explanation: StepResult) -> Iterator[tuple[str, str]]:
     if ranks > 1:
         blocks += f" × {ranks} ranks"
     yield "KV capacity", f"{blocks} = {explanation.kv_capacity_tokens:,} tokens per replica"
+    for note in explanation.pool.spec.notes:
+        yield "Note", note

@@ -49,6 +49,8 @@ class RunResult(RunMetrics):
             "time_by_op": self.breakdown.by_op,
             "memory_bytes": vars(self.memory) | {"unused": self.memory.unused},
             "settings": self.deployment.settings(),
+            "release": self.deployment.spec.pools[-1].release_name,
+            "notes": self.deployment.spec.notes,
             "replicas": self.replicas.to_dict("records"),
         }
 

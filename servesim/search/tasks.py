@@ -5,9 +5,8 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from servesim.cost.memory import DoesNotFit
 from servesim.engine import Role
-from servesim.errors import InputError
+from servesim.errors import DoesNotFit, InputError
 from servesim.search.bounds import EvenLoad, tuned
 from servesim.search.candidate import Candidate, Dropped, PoolChoice
 from servesim.search.goodput import LevelSearch, Trial

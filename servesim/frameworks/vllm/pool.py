@@ -1,41 +1,173 @@
-"""vLLM. Its scheduler is the engine's `DecodeFirst`."""
+"""vLLM's defaults, memory rule, graphs and what it refuses at start-up."""
 
 from collections.abc import Iterator
+from typing import Self
 
-from servesim.frameworks.base import Defaults, PoolSpec
+from servesim.engine import Role, Scheduler, Settings
+from servesim.errors import DoesNotFit, InputError
+from servesim.frameworks.base import Defaults, KvRoom, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.vllm import launch
+from servesim.frameworks.vllm.releases import RELEASES, Release
+from servesim.frameworks.vllm.scheduler import VllmScheduler
 from servesim.options.base import flag
+from servesim.units import GIB
 
 _SAME_NAME = (
     *("max_num_batched_tokens", "max_num_seqs", "max_model_len", "gpu_memory_utilization"),
     *("block_size", "num_gpu_blocks_override", "stream_interval"),
     *("enable_prefix_caching", "enable_chunked_prefill", "async_scheduling"),
 )
+# What start-up logs show outside PyTorch once GPUs exchange activations.
+_COLLECTIVE_BYTES = 1.85 * GIB
+_CUDA_CONTEXT_BYTES = 0.5 * GIB
+
+_SM100_PREFILL_SIZES = [
+    *(1, 2, 4, *range(8, 64, 8)),
+    *(low + quarter * low // 4 for low in (64, 128, 256, 512) for quarter in range(4)),
+    *(*range(1024, 7680, 256), 7680),
+]
+_SM100_DECODE_SIZES = [
+    *(*range(1, 6), *range(6, 16, 2), *range(16, 48, 4), *range(48, 128, 8)),
+    *(*range(128, 352, 16), *range(352, 1024, 32), *range(1024, 2816, 64)),
+    *range(2816, 8192, 128),
+]
 
 
 class Vllm(PoolSpec, name="vllm"):
-    default_version = (0, 19, 0)
+    default_version = RELEASES.newest
     flags = {name: flag(name) for name in _SAME_NAME}
 
     @property
+    def release(self) -> Release:
+        return RELEASES[self.version]
+
+    @property
     def defaults(self) -> Defaults:
-        # However large their memory, it keeps A100 on the small defaults, and lately GB10 too.
-        kept_small = (80, 121) if self.version >= (0, 36) else (80,)
-        is_large = self.gpu.memory_gib >= 70 and self.gpu.sm not in kept_small
-        tokens, seqs = (8192, 1024) if is_large else (2048, 256)
-        caches = not self.model.has_state or self.version >= (0, 28)
-        return Defaults(tokens, seqs, 16, overlap=self.version >= (0, 14), prefix_caching=caches)
+        release, given, gib = self.release, self.given, self.gpu.memory_gib
+        tokens, seqs = 2048, 256
+        if gib >= 70 and self.gpu.sm not in release.kept_small:
+            tokens, seqs = release.largest_budget if gib >= 160 else 8192, 1024
+        if given.enable_chunked_prefill is False:
+            tokens = max(tokens, self.max_model_len)
+        tokens = min(tokens, (given.max_num_seqs or seqs) * self.max_model_len)
+        return Defaults(
+            token_budget=tokens,
+            max_seqs=min(seqs, given.max_num_batched_tokens or tokens),
+            block_size=release.block_size,
+            overlap=release.async_scheduling,
+            prefix_caching=release.caches_hybrids or not self.model.has_state,
+            memory_fraction=1.0 if self._measures_memory else release.memory_fraction,
+        )
+
+    @property
+    def overlaps_pipelines(self) -> bool:
+        return self.release.async_pipelines
+
+    @property
+    def fp8_expert_multiple(self) -> int:
+        return self.release.fp8_expert_multiple
+
+    def inapplicable(self) -> dict[str, str]:
+        """Every release takes async scheduling with pipeline stages."""
+        reasons = super().inapplicable()
+        reasons.pop("async_scheduling", None)
+        return reasons
+
+    def check(self) -> None:
+        super().check()
+        budget = self.max_num_batched_tokens
+        if self.max_num_seqs > budget:
+            raise InputError(
+                f"vLLM does not start with --max-num-seqs {self.max_num_seqs} over a token budget "
+                f"of {budget:,}. Lower it, or raise --max-num-batched-tokens."
+            )
+        if not self.chunked_prefill and budget < (self.given.max_model_len or 0):
+            raise InputError(
+                f"Without chunked prefill, vLLM does not start with a token budget of {budget:,} "
+                f"under --max-model-len {self.max_model_len}. Lower that, or raise the budget."
+            )
+
+    def make_scheduler(self, settings: Settings) -> Scheduler:
+        release, stages = self.release, self.layout.pp
+        spreads = stages > 1 and self.chunked_prefill and release.least_pipeline_chunk
+        spreads = spreads and not (self.model.has_state and self.prefix_caching)
+        if not spreads and self.layout.attention_dp == 1:
+            return super().make_scheduler(settings)
+        least_chunk = release.least_pipeline_chunk if spreads else settings.token_budget
+        return VllmScheduler(settings, stages, least_chunk, release.routes_by_kv_use)
+
+    @property
+    def _measures_memory(self) -> bool:
+        """NIXL cannot share a pool that grows, except within an NVLink rack."""
+        in_rack = self.gpu.link_domain > self.gpu.gpus_per_node
+        return self.release.measures_memory and (self.role is Role.SERVER or in_rack)
+
+    @property
+    def runtime_bytes(self) -> float:
+        context = _CUDA_CONTEXT_BYTES if self._measures_memory else 0
+        return 0.25 * GIB + context + (_COLLECTIVE_BYTES if self.layout.stage_gpus > 1 else 0)
+
+    @property
+    def sampler_bytes(self) -> float:
+        return self.release.sampler_bytes
+
+    def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
+        runtime += self.graph_bytes if self.release.deducts_graphs else 0
+        budgeted = super().kv_bytes(weights, activations, runtime)
+        if not self._measures_memory:
+            return budgeted
+        free = self.gpu.memory_bytes - weights - activations - runtime
+        return min(budgeted, free - max(GIB, 0.75 * activations))
+
+    def fitted_to(self, room: KvRoom) -> Self:
+        """It does not start unless the pool holds one whole context, and a state for each slot."""
+        pool, size = self, room.size_bytes - room.block_bytes  # One block is never used.
+        if not self.chunked_prefill and self.token_budget < self.max_model_len:
+            pool = self.shortened(self.token_budget, "the unchunked token budget is under")
+        # The real pool may be a little smaller than this estimate, so what we choose leaves room.
+        spare = 0 if self.given.num_gpu_blocks_override else max(0.03 * size, min(GIB, size) / 2)
+        if (longest := room.longest_context(size)) < (self.given.max_model_len or 0):
+            raise DoesNotFit(
+                f"vLLM does not start: its KV pool of {size / GIB:.2f} GiB holds {longest:,} "
+                f"tokens of one request, under the context of {self.max_model_len:,}. "
+                "Lower --max-model-len, or raise --tp or --gpu-memory-utilization."
+            )
+        safe = room.longest_context(size - spare)
+        if safe < pool.max_model_len and not self.given.max_model_len:
+            pool = pool.shortened(safe, "the KV pool is too small for one request of")
+        if not (self.release.needs_a_state_per_slot and self.graphs.whole):
+            return pool
+        states = room.state_blocks
+        if states < (self.given.max_num_seqs or 0):
+            raise DoesNotFit(
+                f"vLLM does not start: its KV pool has {states:,.0f} blocks for states, fewer than "
+                f"--max-num-seqs {self.max_seqs}. Lower that, or raise --tp."
+            )
+        if (
+            slots := states * (1 - spare / room.size_bytes)
+        ) < self.max_seqs and not self.given.max_num_seqs:
+            note = f"The slots are lowered to {int(slots):,}, as each needs a block for its state."
+            pool = pool.adjusted(note, max_num_seqs=max(1, int(slots)))
+        return pool
 
     @property
     def graphs(self) -> Graphs:
-        if self.given.graph_max_batch == 0:
+        release, given = self.release, self.given.graph_max_batch
+        if given == 0:
             return Graphs()
-        queries = 1 + self.draft_tokens
-        cap = min(2 * self.max_seqs * queries, 512, self.token_budget)
-        sizes = [1, 2, 4, *range(8, 256, 8), *range(256, self.max_seqs * 2 + 512, 16)]
-        whole = self.decode_graphs(sizes, cap // queries) if self.version >= (0, 11) else ()
-        return Graphs(whole, piecewise=tuple(size for size in sizes if size <= cap))
+        queries, is_sm100 = 1 + self.draft_tokens, (self.gpu.sm or 0) // 10 == 10
+        if is_sm100 and release.sm100_prefill_graph_tokens and not given:
+            cap = min(release.sm100_prefill_graph_tokens, self.token_budget)
+            prefills = (*(size for size in _SM100_PREFILL_SIZES if size < cap), cap)
+            return Graphs(self.decode_graphs(_SM100_DECODE_SIZES, cap // queries), prefills)
+        most = release.sm100_graph_tokens if is_sm100 else 512
+        cap = given * queries if given else min(2 * self.max_seqs * queries, most)
+        cap = min(cap, self.token_budget)
+        sizes = [size for size in (1, 2, 4, *range(8, 256, 8)) if size <= cap]
+        sizes += range(256, cap + 1, 16)
+        whole = self.decode_graphs(sizes, cap // queries) if release.whole_graphs else ()
+        return Graphs(whole, piecewise=tuple(sizes))
 
     @classmethod
     def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:

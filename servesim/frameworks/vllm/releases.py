@@ -55,7 +55,7 @@ RELEASES = Releases(
             "sm100_graph_tokens": 1024,
             "routes_by_kv_use": True,
         },
-        (0, 32, 0): {"fp8_expert_multiple": 32},
+        (0, 32, 0): {"fp8_expert_multiple": 32, "sampler_bytes": 12},
         (0, 36, 0): {
             "block_size": 64,
             "kept_small": (80, 121),
