@@ -9,6 +9,7 @@ from servesim.cost.stage import stages_of
 from servesim.cost.step import ReplicaCost, StageCost
 from servesim.engine import PS_PER_S, Offload, Settings
 from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.graphs import Graphs
 from servesim.kernels.timing import Timer
 from servesim.units import GIB
 
@@ -30,10 +31,13 @@ class CompiledPool:
         self.acceptance_rate = constants.acceptance_rate if given_rate is None else given_rate
         emitted = sum(self.acceptance_rate**draft for draft in range(drafts + 1))
         self.acceptance_length = round(emitted * 64) / 64 if drafts else 1
-        running = (spec.graphs, spec.overlap, self.acceptance_length)
-        self.cost = ReplicaCost(
-            [_stage_cost(stage, spec.gpu, timer, constants, *running) for stage in self.stages]
-        )
+        self._timer = timer
+        self.cost = self.cost_with(spec.graphs)
+
+    def cost_with(self, graphs: Graphs) -> ReplicaCost:
+        timing = (self.spec.gpu, self._timer, self.constants)
+        running = (graphs, self.spec.overlap, self.acceptance_length)
+        return ReplicaCost([_stage_cost(stage, *timing, *running) for stage in self.stages])
 
     @property
     def kv_capacity_tokens(self) -> int:

@@ -130,12 +130,14 @@ def _gain_from_larger_steps(run: RunMetrics, name: Role) -> float:
     pool, (ran, _) = run.pools[name].compiled, thinned(run.pools[name].records)
     rows, _, held_ps = TimedBatches.of(ran.batches)
     full = (rows["limit"] == Limit.TOKEN_BUDGET) | (name == Role.PREFILL)
-    gains = []
+    # A larger budget may bring larger graphs.
+    larger = pool.spec.tuned(max_num_batched_tokens=2 * pool.spec.max_num_batched_tokens)
+    larger_cost, gains = pool.cost_with(larger.graphs), []
     for _, batches in sample_steps(pool, ran, held_ps * rows["waiting"] * full, 5):
         doubled = [
             replace(b, chunks=2 * b.chunks, prefills_done=2 * b.prefills_done) for b in batches
         ]
-        gains.append(2 * pool.cost.seconds(batches) / pool.cost.seconds(doubled))
+        gains.append(2 * pool.cost.seconds(batches) / larger_cost.seconds(doubled))
     return float(np.median(gains)) if gains else 1.0
 
 
