@@ -94,7 +94,7 @@ def test_collectives_agree_with_their_references_across_processes():
         ("NVIDIA H200", 90, "h200", "h200"),
         ("NVIDIA H200", 90, "h100", "is NVIDIA H200, not h100. To measure it, give --gpu h200"),
         ("NVIDIA H200", 90, "cpu", "not cpu"),
-        ("NVIDIA H200 NVL", 90, None, "devices: [NVIDIA H200 NVL]"),
+        ("NVIDIA A30", 80, None, "devices: [NVIDIA A30]"),
         ("Some CPU", 0, "h100", "not h100"),
     ],
 )
