@@ -189,8 +189,8 @@ class PoolSpec:
                 and width < block.width
             ):
                 raise InputError(
-                    f"{self.release_name} cannot split block-FP8 experts of width {block.width} into "
-                    f"shards of {width}, which is no multiple of {multiple}. "
+                    f"{self.release_name} cannot split block-FP8 experts of width {block.width} "
+                    f"into shards of {width}, which is no multiple of {multiple}. "
                     f"Use --ep {self.layout.stage_gpus}, or lower --tp."
                 )
 

@@ -16,7 +16,8 @@ def memory(**options):
     [("llama-2-7b", 1, 7_462), ("llama-2-70b", 4, 31_356), ("mixtral-8x7b", 2, 27_510)],
 )
 def test_kv_capacity_matches_what_vllm_reports(model, tp, blocks):
-    planned = memory(model=model, tp=tp, max_model_len=4096, max_num_batched_tokens=2048)
+    limits = {"max_model_len": 4096, "max_num_batched_tokens": 2048, "max_num_seqs": 128}
+    planned = memory(model=model, tp=tp, engine_version="0.15.1", **limits)
     assert planned.blocks == pytest.approx(blocks, rel=0.05)
 
 
@@ -25,9 +26,9 @@ def test_each_engine_has_its_own_meaning_of_the_fraction():
         memory(model="llama-3.1-8b", engine=engine, gpu_memory_utilization=0.5)
         for engine in ("vllm", "sglang", "trtllm")
     )
-    assert vllm.unused == pytest.approx(vllm.total / 2)
+    assert vllm.weights + vllm.overhead + vllm.kv_pool == pytest.approx(vllm.total / 2)
     assert sglang.weights + sglang.kv_pool == pytest.approx((sglang.total - sglang.runtime) / 2)
-    assert trtllm.kv_pool == pytest.approx(trtllm.unused)
+    assert trtllm.kv_pool == pytest.approx(trtllm.unused + trtllm.graphs)
 
 
 def test_fp8_halves_the_cache_of_a_token():
@@ -50,7 +51,7 @@ def test_results_do_not_jump_where_the_load_crosses_a_window(tmp_path):
     config |= {"num_attention_heads": 32, "num_key_value_heads": 8, "num_hidden_layers": 32}
     config |= {"sliding_window": 1024, "max_position_embeddings": 32768, "vocab_size": 32000}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    server = Server(model=str(tmp_path), gpu="h100", num_gpu_blocks_override=1400)
+    server = Server(model=str(tmp_path), gpu="h100", block_size=16, num_gpu_blocks_override=1400)
     lengths = {"input_len": "30", "output_len": "30", "num_prefixes": 100, "concurrency": 4}
     below, above = (
         simulate(server, Traffic(prefix_len=tokens, **lengths)).metrics for tokens in (960, 992)

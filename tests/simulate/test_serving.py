@@ -43,7 +43,8 @@ def test_a_bad_trace_cell_is_named(refused, trace, cell):
 
 
 def test_a_request_larger_than_the_pool_does_not_block_the_next(run, trace):
-    out = run(f"{trace((512, 8), (32, 8))} --num-gpu-blocks-override 10 --block-size 16")
+    pool = "--engine sglang --max-model-len 4096 --num-gpu-blocks-override 10 --block-size 16"
+    out = run(f"{trace((512, 8), (32, 8))} {pool}")
     assert out.requests.status.tolist() == ["rejected: larger than the KV pool", "completed"]
     assert (out.json["completed"], out.json["failed"]) == (1, 1)
     assert "1 rejected: larger than the KV pool" in out.report
@@ -51,17 +52,18 @@ def test_a_request_larger_than_the_pool_does_not_block_the_next(run, trace):
 
 
 def test_preempted_requests_all_complete(run, trace):
-    out = run(f"{trace(*[(100, 2000)] * 20)} --num-gpu-blocks-override 200")
+    out = run(f"{trace(*[(100, 2000)] * 20)} --block-size 16 --num-gpu-blocks-override 200")
     assert (out.json["completed"], out.json["total_output_tokens"]) == (20, 40_000)
     assert out.json["preemptions"] == out.requests.preemptions.sum() > 0
     assert out.json["prefix_hit_tokens"] == 0
 
 
 def test_a_long_prompt_beside_a_long_reply_frees_every_block(run, folder):
-    # The last request needs the whole pool, so it is served only if nothing leaked.
-    rows = "0,2000,2000\n0,10000,10\n900,11200,1\n"
+    # The last request needs all but vLLM's spare block, so it is served only if nothing leaked.
+    rows = "0,2000,2000\n0,10000,10\n900,11199,1\n"
     (folder / "t.csv").write_text("arrival_s,input_tokens,output_tokens\n" + rows)
-    out = run("--trace t.csv --num-gpu-blocks-override 700 --max-num-batched-tokens 2048")
+    pool = "--block-size 16 --num-gpu-blocks-override 701"
+    out = run(f"--trace t.csv {pool} --max-num-batched-tokens 2048")
     assert out.json["completed"] == 3
 
 
@@ -89,7 +91,7 @@ def test_rows_that_cannot_be_served_give_their_reasons(run, trace, load):
 
 
 def test_preemption_lengthens_e2e_but_not_ttft(run, trace):
-    load = trace((100, 400), (100, 400))
+    load = f"{trace((100, 400), (100, 400))} --block-size 16"
     roomy, tight = (run(f"{load} --num-gpu-blocks-override {n}").requests for n in (100, 40))
     assert tight.preemptions[1] > 0
     assert tight.ttft_ms.equals(roomy.ttft_ms)

@@ -27,7 +27,8 @@ def blocks_for_two(server):
     shortest, longest = map(int, MODELS[server.model].split(":"))
     rule = BlockRule(Deployment(server).pools[-1].settings())
     blocks = max(rule.blocks(shortest) + rule.blocks(longest + 30), rule.blocks(longest + 240))
-    return -(-blocks // rule.groups)
+    # To start, vLLM wants a spare block, and room for a whole chunk in windowed layers.
+    return max(-(-blocks // rule.groups), (longest + 240) // rule.size + 2)
 
 
 def draw(seed):

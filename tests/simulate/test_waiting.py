@@ -16,7 +16,7 @@ TINY = "--model qwen3-0.6b --input-len 8 --output-len 1 --num-requests 3000"
 EACH_ENGINE = [
     (f"{STREAM} --max-num-seqs 4", "request_slots", "server", 256),
     (
-        f"{STREAM} --gpu h200 --model qwen3-32b --num-gpu-blocks-override 900",
+        f"{STREAM} --gpu h200 --model qwen3-32b --block-size 16 --num-gpu-blocks-override 900",
         "kv_pool",
         "server",
         10**5,
@@ -35,10 +35,10 @@ CASES = [
         for flags, *rest in EACH_ENGINE
         for engine in ("vllm", "sglang", "trtllm")
     ),
-    (f"{STREAM} --gpu-memory-utilization 0.22 --input-len 2000", "kv_pool", "server", 0.9),
+    (f"{STREAM} --gpu-memory-utilization 0.25 --input-len 2000", "kv_pool", "server", 0.9),
     (f"{STREAM} --max-num-seqs 4 --pp 2", "request_slots", "server", 256),
     (f"{BURST} {SPLIT} --kv-transfer-gb-s 0.5 --num-gpu-blocks-override 900", "link", "decode", 50),
-    (f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 600", "kv_pool", "decode", 10**5),
+    (f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 150", "kv_pool", "decode", 10**5),
     (f"{STREAM} {GATHER}", "batch_wait", "server", 1),
     (TINY, "front_end", "server", 4),
 ]
@@ -56,7 +56,7 @@ def test_the_named_flag_shortens_the_wait(run, flags, limit, pool, better):
 
 
 def test_a_stalled_prefill_pool_shows_its_queue(run):
-    out = run(f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 600").json
+    out = run(f"{BURST} {SPLIT} --output-len 300 --num-gpu-blocks-override 150").json
     prefill, queued_s = out["replicas"][0], 100 * out["ttft_split_ms"]["queue"] / 1e3
     assert prefill["busy"] < 0.2
     assert prefill["mean_queue"] == pytest.approx(queued_s / out["duration"], rel=0.1)

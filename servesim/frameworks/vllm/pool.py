@@ -18,8 +18,6 @@ _SAME_NAME = (
     *("block_size", "num_gpu_blocks_override", "stream_interval"),
     *("enable_prefix_caching", "enable_chunked_prefill", "async_scheduling"),
 )
-# What start-up logs show outside PyTorch once GPUs exchange activations.
-_COLLECTIVE_BYTES = 1.85 * GIB
 _CUDA_CONTEXT_BYTES = 0.5 * GIB
 
 _SM100_PREFILL_SIZES = [
@@ -106,7 +104,8 @@ class Vllm(PoolSpec, name="vllm"):
     @property
     def runtime_bytes(self) -> float:
         context = _CUDA_CONTEXT_BYTES if self._measures_memory else 0
-        return 0.25 * GIB + context + (_COLLECTIVE_BYTES if self.layout.stage_gpus > 1 else 0)
+        collectives_gib = self.release.collectives_gib if self.layout.stage_gpus > 1 else 0
+        return (0.25 + collectives_gib) * GIB + context
 
     @property
     def sampler_bytes(self) -> float:

@@ -26,6 +26,8 @@ class Release:
     """If set, SM100 has one list of sizes for prefills, and one for decodes up to the slots."""
     sampler_bytes: int = 37
     """For each logit at the profiled peak. Sorting for top-p takes most of it."""
+    collectives_gib: float = 1.1
+    """What start-up logs show outside PyTorch, once GPUs exchange activations."""
     deducts_graphs: bool = False
     measures_memory: bool = False
     """Whether the KV pool takes what is free after graph capture."""
@@ -42,7 +44,7 @@ RELEASES = Releases(
     {
         (0, 11, 0): {"whole_graphs": True},
         (0, 14, 0): {"async_scheduling": True},
-        (0, 19, 0): {"sampler_bytes": 15},
+        (0, 19, 0): {"sampler_bytes": 15, "collectives_gib": 1.85},
         (0, 21, 0): {"deducts_graphs": True},
         (0, 24, 0): {
             "memory_fraction": 0.92,

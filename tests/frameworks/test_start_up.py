@@ -1,0 +1,116 @@
+"""Each release's defaults, and what a server does or refuses as it starts."""
+
+import csv
+import json
+import shlex
+
+import pytest
+
+from servesim import InputError, Server
+from servesim.deployment.deployment import Deployment
+from servesim.engine import Batch
+from servesim.units import GIB
+
+TIGHT = {"model": "llama-3.3-70b", "tp": 2}
+
+
+def pool(**options):
+    return Deployment(Server(**{"model": "llama-3.1-8b", "gpu": "h100"} | options)).pools[-1]
+
+
+@pytest.mark.parametrize(
+    ("version", "budget", "block", "fraction", "largest_graph"),
+    [
+        ("0.19.0", 8192, 16, 0.9, 512),
+        ("0.24.1", 8192, 16, 0.92, 512),
+        ("0.28.0", 16384, 16, 0.92, 1024),
+        (None, 16384, 64, 1.0, 8192),
+    ],
+)
+def test_vllm_defaults_follow_the_release(version, budget, block, fraction, largest_graph):
+    spec = pool(gpu="b200", engine_version=version).spec
+    assert (spec.token_budget, spec.block_size, spec.memory_fraction) == (budget, block, fraction)
+    assert spec.graphs.piecewise[-1] == largest_graph
+    assert spec.notes == ()
+
+
+def test_sm100_has_as_many_graphs_as_vllm_documents():
+    graphs = pool(gpu="b200").spec.graphs
+    assert (len(graphs.piecewise), len(graphs.whole)) == (54, 64)
+
+
+def test_a_release_newer_than_any_known_says_so():
+    spec = pool(engine_version="0.99.0").spec
+    assert spec.release_name == "vllm 0.36.0"
+    assert "0.99.0 is newer" in spec.notes[0]
+
+
+def test_without_chunking_an_unset_budget_rises_to_the_context():
+    assert pool(enable_chunked_prefill=False, max_model_len=40_000).spec.token_budget == 40_000
+
+
+def test_async_scheduling_hides_the_host_in_a_pipeline():
+    step = [Batch(decodes=8, context=8000)]
+    fast, slow = (pool(pp=2, async_scheduling=on).cost.seconds(step) for on in (True, False))
+    assert fast < slow
+
+
+@pytest.mark.parametrize("engine", ["vllm", "trtllm"])
+def test_a_context_that_was_not_given_is_shortened_to_the_pool(engine):
+    started = pool(**TIGHT, engine=engine)
+    context = started.spec.max_model_len
+    assert 0.7 * started.kv_capacity_tokens < context <= started.kv_capacity_tokens < 131_072
+    assert f"shortened to {context:,} tokens" in started.spec.notes[0]
+    assert pool(**TIGHT, engine=engine, max_model_len=context).spec.notes == ()
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        (TIGHT | {"max_model_len": 131_072}, "Lower --max-model-len"),
+        ({"num_gpu_blocks_override": 16, "max_model_len": 1024}, "Lower --max-model-len"),
+        ({"max_num_seqs": 512, "max_num_batched_tokens": 256}, "--max-num-batched-tokens"),
+        (
+            {"enable_chunked_prefill": False, "max_num_batched_tokens": 999, "max_model_len": 4096},
+            "raise the budget",
+        ),
+        ({"model": "gpt-oss-120b", "engine_version": "0.11.0"}, "Raise --tp"),
+        ({"model": "nemotron-h-56b", "tp": 2, "max_num_seqs": 4096}, "blocks for states"),
+        (
+            {"model": "qwen3-235b-a22b", "quant": "fp8_block", "tp": 8, "engine_version": "0.19.0"},
+            "Use --ep 8",
+        ),
+    ],
+)
+def test_what_vllm_refuses_is_refused_with_a_remedy(options, remedy):
+    with pytest.raises(InputError, match=remedy):
+        pool(**options)
+
+
+def test_a_hybrid_models_default_slots_are_lowered_to_its_state_blocks():
+    spec = pool(model="nemotron-h-56b", tp=2, max_model_len=4096).spec
+    assert spec.max_seqs < 1024
+    assert f"lowered to {spec.max_seqs:,}" in spec.notes[0]
+
+
+def test_kv_pools_match_real_start_ups(shared, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shared / "validation" / "startup")
+    with open("cases.csv") as file:  # noqa: PTH123
+        rows = list(csv.DictReader(file))
+    close, out = [], tmp_path / "out.json"
+    for row in rows:
+        names = ("model", "gpu", "engine", "engine_version")
+        flags = " ".join(f"--{name.replace('_', '-')} {row[name]}" for name in names if row[name])
+        load = f"--input-len 8 --output-len 2 --num-requests 1 --json {shlex.quote(str(out))}"
+        done = cli(f"simulate {flags} {row['flags']} {load}")
+        assert done.exit_code == (0 if row["starts"] == "yes" else 2), row
+        if row["starts"] == "no":
+            continue
+        result = json.loads(out.read_text())
+        if row["kv_gib"]:
+            logged = pytest.approx(float(row["kv_gib"]), rel=0.03, abs=0.5)
+            close.append(result["memory_bytes"]["kv_pool"] / GIB == logged)
+        else:
+            logged = pytest.approx(int(row["kv_tokens"]), rel=0.03)
+            close.append(result["kv_capacity_tokens"] == logged)
+    assert sum(close) >= 0.9 * len(close)
