@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from servesim.calibration.profile import ProfileFit
 
 _RESULTS = typer.Argument(
-    help="Results of vllm bench serve, SGLang's bench_serving or AIPerf, or a CSV as for validate.",
+    help="Results of vllm bench serve, SGLang's bench_serving, AIPerf or GuideLLM, or a CSV as "
+    "for validate.",
     show_default=False,
 )
 _STAGES = {"before": "before", "after": "fitted", "left_out": "left out"}

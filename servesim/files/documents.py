@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from servesim.errors import InputError, describe_fault
 from servesim.files.streams import read_text
@@ -30,6 +38,13 @@ class Excerpt(Spec):
     """The keys that we use of another program's record. Its other keys are ignored."""
 
     model_config = ConfigDict(extra="ignore", protected_namespaces=())
+
+
+def found_at(*paths: str, default: Any = None) -> Any:
+    """A field of an `Excerpt`, from the first of these paths, such as `a.0.b`, that is there."""
+    keys = ([int(key) if key.isdigit() else key for key in path.split(".")] for path in paths)
+    aliases = (AliasPath(str(first), *rest) for first, *rest in keys)
+    return Field(default, validation_alias=AliasChoices(*aliases))
 
 
 class SpecFile(Spec):

@@ -44,6 +44,10 @@ AIPERF = {
     "telemetry_data": {"endpoints": {"a": {"gpus": {"gpu_0": {"gpu_name": "NVIDIA H100"}}}}},
     "input_config": {"endpoint": {"model_names": ["Qwen/Qwen3-8B"]}, "loadgen": {"concurrency": 2}},
 }
+SPECULATION = {
+    "spec_decode_acceptance_length": 2.4,
+    "spec_decode_per_position_acceptance_rates": [0.8, 0.6],
+}
 CASES = (
     "case,model,gpu,tp,input_min,input_max,output_min,output_max,concurrency,num_requests,tpot_ms\n"
     "a,qwen3-8b,h100,2,100,200,10,10,4,40,7.5\n"
@@ -119,6 +123,7 @@ def test_sglang_server_info_gives_the_layout(read):
     assert run.server.given() == {
         **{"model": "deepseek-r1", "gpu": "h200", "engine": "sglang"},
         **{"tp": 2, "attention_dp": 4, "ep": 8, "max_num_batched_tokens": 8192},
+        "enable_chunked_prefill": True,
     }
 
 
@@ -173,6 +178,18 @@ def test_flags_fill_the_blanks_of_a_case(read):
         (VLLM | {"total_output_tokens": 0}, SERVER, "failed run: 40 of its 40 requests"),
         (VLLM | {"mean_tpot_ms": "fast"}, SERVER, "mean_tpot_ms is .fast."),
         (VLLM | {"ramp_up_strategy": "linear"}, SERVER, "ramps its rate up"),
+        (VLLM | {"version": "0.12.0"}, {"engine_version": "0.1"}, "file says 0.12.0"),
+        (VLLM | {"tensor_parallel_size": 2}, {"tp": 4}, "--tp is 4, but the file says 2"),
+        (VLLM | SPECULATION, {"draft_tokens": 3}, "--draft-tokens is 3, but the file says 2"),
+        (
+            VLLM | SPECULATION,
+            SERVER | {"draft_tokens": 2, "acceptance_rate": 0.5},
+            "1.75 tokens a step, but.* 2.40",
+        ),
+        (SGLANG, SERVER | {"concurrency": 8}, "--concurrency is 8, but the file says none"),
+        (SGLANG | {"request_rate": "trace"}, SERVER, "times of a trace"),
+        ("Metric,avg,min\nRequest Latency (ms),1,1", SERVER, "AIPerf's CSV"),
+        ("Run Info,Run Info\nRun ID,Run Index", SERVER, "GuideLLM's CSV"),
         (SGLANG, SERVER | {"engine": "vllm"}, "--engine is vllm, but the file says sglang"),
         (SGLANG | {"dataset_name": "generated-shared-prefix"}, SERVER, "cannot be rebuilt"),
         (AIPERF, {"gpu": "h200"}, "--gpu is h200, but the file says h100"),
@@ -187,9 +204,47 @@ def test_what_cannot_be_fitted_is_refused(read, record, flags, message):
         read(record, **flags)
 
 
-def test_a_run_counts_once(read):
-    with pytest.raises(InputError, match="#1 and result #2 are the same run"):
-        read(VLLM, VLLM, gpu="h100")
+@pytest.mark.parametrize("record", [VLLM, SGLANG, AIPERF | {"input_config": {}}, CASES])
+def test_a_file_given_twice_counts_once(read, record):
+    flags = (
+        {} if record is CASES else SERVER | ({} if "completed" in record else {"concurrency": 2})
+    )
+    (once,) = read(record, **flags)
+    (run,) = read_runs([Path("result")] * 2, Benchmarked(**flags))
+    assert (run.server, len(run.workload)) == (once.server, len(once.workload))
+    assert run.notes[-1].endswith("is the same run, which counts once")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_vllm_result_and_its_summary_are_one_run(read, order):
+    summary = VLLM | {"duration": 9.5}
+    details = {"input_lens": [*range(100, 140)], "output_lens": [3] * 40, "errors": [""] * 40}
+    details |= {"ttfts": [0.05] * 40, "itls": [[0.02]] * 40, "latencies": [0.072] * 40}
+    (run,) = read(*[summary, summary | details][::order], gpu="h100")
+    assert run.workload.input_tokens.tolist() == [*range(100, 140)]
+    assert run.measured_ms == pytest.approx((50, 11))
+    with pytest.raises(InputError, match="--length-spread does not apply"):
+        read(summary, summary | details, gpu="h100", length_spread=0.1)
+
+
+def test_files_of_one_run_that_disagree_are_refused(read):
+    with pytest.raises(InputError, match="are the same run, but differ in --tp"):
+        read(VLLM | {"tp": "1"}, VLLM | {"tp": "2"}, gpu="h100")
+
+
+def test_cases_with_equal_latencies_are_two_runs(read):
+    assert len(read(CASES + CASES.splitlines()[1].replace("a,", "b,", 1))) == 2
+
+
+def test_vllm_metadata_and_speculation_describe_the_server(read):
+    labels = {"version": "0.12.0", "tp": "2", "max-num-seqs": 64, "pp": "some"}
+    (run,) = read(VLLM | labels | SPECULATION, gpu="h100", engine_version="v0.12")
+    server = run.server
+    assert (server.engine_version, server.tp, server.pp) == ("0.12.0", 2, 1)
+    assert (server.max_num_seqs, server.draft_tokens) == (64, 2)
+    assert "--engine-version 0.12.0 --tp 2 --max-num-seqs 64" in run.notes[0]
+    (run,) = read(VLLM | SPECULATION, gpu="h100", draft_tokens=2, acceptance_rate=0.8)
+    assert run.server.acceptance_rate == 0.8
 
 
 def test_too_many_runs_are_refused(read):

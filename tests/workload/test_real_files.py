@@ -92,9 +92,8 @@ def test_aiperf_requests(shared):
     trace = build_trace(Traffic(trace=shared / "samples/bench-results/aiperf/profile_export.jsonl"))
     workload, measured = trace.workload, trace.measured
     assert (workload.input_tokens.sum(), workload.output_tokens.sum()) == (1_000, 2_000)
-    assert (len(workload), workload.span_s) == (10, 15.125617166)
+    assert (len(workload), workload.concurrency, workload.span_s) == (10, 2, 0)
     assert measured.ttft_s.mean() == pytest.approx(0.039001, abs=1e-6)
-    assert (workload.arrival_s + measured.e2e_s).max() == pytest.approx(18.760203, abs=0.01)
 
 
 @pytest.mark.parametrize(

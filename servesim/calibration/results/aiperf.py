@@ -1,25 +1,30 @@
 """AIPerf's results: its summary, and its file with a line for each request."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AliasPath, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from servesim.calibration.results.result import BenchRun, Lengths, check_served, of_trace, rebuilt
 from servesim.errors import InputError
-from servesim.files.documents import Excerpt, validated
+from servesim.files.documents import Excerpt, found_at, validated
 from servesim.files.tabular import read_table
 from servesim.hardware.gpu import gpu_of_device
-from servesim.workload.benchmarks import read_aiperf
+from servesim.workload.benchmarks import read_aiperf_export
 from servesim.workload.times import PER_SECOND
-from servesim.workload.trace import Trace
 
-_TURNAROUND = 0.1
-"""A waiting client sends its next request within this share of a request's latency."""
+_IRREGULAR: tuple[str, ...] = (
+    "concurrency_ramp",
+    "rate_ramp",
+    "rate_series",
+    "prefill_concurrency",
+)
+_IRREGULAR += ("adaptive_scale", "timing_mode", "users")
 
 
 class _Metric(Excerpt):
@@ -29,16 +34,38 @@ class _Metric(Excerpt):
 
 
 class _Load(Excerpt):
+    """A phase of the run, or the `loadgen` of older releases, whose names come second."""
+
+    name: str | None = None
+    kind: str | None = found_at("kind", "name")
+    pattern: str | None = found_at("type", "arrival_pattern", "request_rate_mode")
     concurrency: PositiveInt | None = None
-    request_rate: PositiveFloat | None = None
-    arrival_pattern: str | None = None
-    request_rate_mode: str | None = None
-    arrival_smoothness: float | None = Field(None, ge=0.01)
+    rate: PositiveFloat | None = found_at("rate", "request_rate")
+    smoothness: Annotated[float, Field(ge=0.01)] | None = found_at(
+        "smoothness", "arrival_smoothness"
+    )
+    concurrency_ramp: Any = found_at("concurrency_ramp", "concurrency_ramp_duration")
+    rate_ramp: Any = found_at("rate_ramp", "request_rate_ramp_duration")
+    rate_series: Any = None
+    prefill_concurrency: Any = None
+    adaptive_scale: Any = None
+    timing_mode: Any = None
+    users: Any = found_at("users", "num_users")
+
+    @property
+    def clients(self) -> int | None:
+        return self.concurrency or (1 if self.pattern == "concurrency" else None)
 
     @property
     def burstiness(self) -> float:
-        steady = "constant" in (self.arrival_pattern, self.request_rate_mode)
-        return inf if steady else self.arrival_smoothness or 1
+        return inf if self.pattern == "constant" else self.smoothness or 1
+
+    @property
+    def irregularity(self) -> str | None:
+        """What makes it other than a fixed number of clients or a fixed rate."""
+        if self.pattern == "fixed_schedule":
+            return self.pattern
+        return next((name for name in _IRREGULAR if getattr(self, name)), None)
 
 
 class _Device(Excerpt):
@@ -47,10 +74,6 @@ class _Device(Excerpt):
 
 class _Host(Excerpt):
     gpus: dict[str, _Device] = Field(default_factory=dict)
-
-
-def _at(*keys: str | int, default: Any = None) -> Any:
-    return Field(default, validation_alias=AliasPath(*keys))  # type: ignore[arg-type]
 
 
 class _Summary(Excerpt):
@@ -64,9 +87,22 @@ class _Summary(Excerpt):
     request_latency: _Metric | None = None
     min_request_timestamp: _Metric | None = None
     was_cancelled: bool | None = None
-    load: _Load = _at("input_config", "loadgen", default=_Load.model_construct())
-    model: str | None = _at("input_config", "endpoint", "model_names", 0)
-    hosts: dict[str, _Host] = _at("telemetry_data", "endpoints", default={})
+    is_complete: bool | None = None
+    phases: list[_Load] = found_at("input_config.phases", default=[])
+    loadgen: _Load = found_at("input_config.loadgen", default=_Load.model_construct())
+    model: str | None = found_at(
+        "input_config.models.items.0.name", "input_config.endpoint.model_names.0"
+    )
+    hosts: dict[str, _Host] = found_at("telemetry_data.endpoints", default={})
+
+
+def is_aiperf_summary(record: Mapping[str, Any]) -> bool:
+    return "request_count" in record or "error_request_count" in record
+
+
+def is_aiperf_request(record: Mapping[str, Any]) -> bool:
+    metadata = record.get("metadata")
+    return isinstance(metadata, dict) and "request_start_ns" in metadata and "metrics" in record
 
 
 def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | None) -> BenchRun:
@@ -74,19 +110,21 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
     counts = summary.request_count, summary.error_request_count
     served, failed = (round(count.avg) if count else 0 for count in counts)
     notes = check_served(name, served, served + failed)
-    if summary.was_cancelled:
-        raise InputError(f"{name} is a cancelled run. Run the benchmark again, to its end.")
-    load = summary.load
-    if not (load.concurrency or load.request_rate or clients):
-        raise InputError(
-            f"{name} names neither a concurrency nor a request rate. "
-            "Give --concurrency, or the run's profile_export.jsonl."
-        )
+    if summary.was_cancelled or summary.is_complete is False:
+        kind = "a cancelled" if summary.was_cancelled else "an incomplete"
+        raise InputError(f"{name} is {kind} run. Run the benchmark again, to its end.")
+    # Each phase also gets a summary of its own, which only its folder tells from the run's.
+    warmups = [("phases", phase.name) for phase in summary.phases if phase.kind == "warmup"]
+    if Path(name).absolute().parts[-3:-1] in warmups:
+        raise InputError(f"{name} is the summary of a warm-up. Leave it out.")
+    loads = [phase for phase in summary.phases if phase.kind != "warmup"] or [summary.loadgen]
+    load = loads[0]
     inputs, outputs = (_lengths(name, summary, side, served) for side in ("input", "output"))
-    pace = load.concurrency or clients, load.request_rate or inf, load.burstiness
+    pace = load.clients or clients, load.rate or inf, load.burstiness
     settings: dict[str, Any] = {}
-    if load.concurrency or load.request_rate:
-        settings["concurrency"] = load.concurrency
+    if load.clients or load.rate or load.irregularity:
+        limits = {phase.clients for phase in loads}
+        settings["concurrency"] = limits.pop() if len(limits) == 1 else None
     devices = {gpu.gpu_name for host in summary.hosts.values() for gpu in host.gpus.values()}
     named = sorted(filter(None, devices))
     if len(named) == 1 and (gpu := gpu_of_device(named[0])):
@@ -104,45 +142,58 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
         },
         settings,
         served_model=summary.model,
-        identity=start and start.avg // 1e9,
+        ids=_ids(name, start.avg if start else None),
+        unusable=_why_unusable(loads, clients),
         notes=notes,
     )
 
 
 def read_aiperf_requests(path: Path, clients: int | None) -> BenchRun:
-    table = read_table(path)
-    trace = read_aiperf(table)
-    result = of_trace(str(path), trace)
-    starts_ns = table.integers("metadata.request_start_ns")
-    timed = np.array(table.texts("metadata.benchmark_phase", blank="")) != "warmup"
-    result = replace(result, identity=starts_ns[timed].min() // 1e9)
-    if not (found := _waiting_clients(trace)) and not clients:
-        return result
-    # In a closed loop a request starts when another ends, which the simulation predicts.
-    arrival_s = np.zeros(len(result.workload)) if found else result.workload.arrival_s
-    workload = replace(result.workload, arrival_s=arrival_s, concurrency=found or clients)
-    return replace(result, workload=workload, settings={"concurrency": workload.concurrency})
+    export = read_aiperf_export(read_table(path))
+    result = of_trace(str(path), export.trace)
+    starts_s, most = result.workload.arrival_s, export.most_in_flight
+    # A limit above the number of requests leaves no trace in their times.
+    if clients and clients > most == len(export.trace.workload):
+        most = clients
+    workload = replace(result.workload, concurrency=clients)
+    if export.is_closed_loop:
+        workload = replace(workload, arrival_s=np.zeros_like(starts_s), concurrency=most)
+    evidence = f"that at most {export.most_in_flight:,} requests were in flight"
+    return replace(
+        result,
+        workload=workload,
+        observed={"concurrency": (most, str(most) if export.is_closed_loop else evidence)},
+        ids=_ids(str(path), export.first_start_ns),
+        starts_s=starts_s,
+    )
 
 
-def _waiting_clients(trace: Trace) -> int | None:
-    """The most requests in flight, if nearly every later one started just as another ended."""
-    assert trace.measured
-    served = ~np.isnan(trace.measured.e2e_s)
-    starts_s, e2e_s = trace.workload.arrival_s[served], trace.measured.e2e_s[served]
-    ends_s = np.sort(starts_s + e2e_s)
-    in_flight = np.arange(1, len(starts_s) + 1) - np.searchsorted(ends_s, starts_s, "right")
-    clients = int(in_flight.max(initial=0))
-    if not 0 < clients < len(starts_s):
-        return None
-    idle_s = starts_s[clients:] - ends_s[:-clients]
-    return clients if np.quantile(idle_s, 0.75) < _TURNAROUND * np.median(e2e_s) else None
+def _ids(name: str, first_start_ns: float | None) -> frozenset[Hashable]:
+    """These pair a summary even with a part of its requests, whose means are not its own."""
+    # AIPerf writes a run's files side by side, as X_aiperf.json or X.json, and X.jsonl.
+    prefix = Path(re.sub(r"(_aiperf)?\.jsonl?(\.gz)?$", "", name)).absolute()
+    return frozenset(filter(None, [prefix, first_start_ns and first_start_ns // 1e6]))
+
+
+def _why_unusable(loads: list[_Load], clients: int | None) -> str:
+    load = loads[0]
+    if cause := (f"{len(loads)} phases" if loads[1:] else load.irregularity):
+        return (
+            f"has a load that a summary cannot give ({cause}). Add the run's profile_export.jsonl"
+        )
+    if not (load.clients or load.rate or clients):
+        return (
+            "names neither a concurrency nor a request rate. "
+            "Give --concurrency, or the run's profile_export.jsonl"
+        )
+    return ""
 
 
 def _lengths(name: str, summary: _Summary, side: str, count: int) -> Lengths:
     metric: _Metric | None = getattr(summary, f"{side}_sequence_length")
     if not (metric and metric.avg):
         raise InputError(f"{name} has no {side}_sequence_length. Give a text generation benchmark.")
-    return Lengths(metric.avg * count, (metric.std or 0) / metric.avg)
+    return Lengths.around(metric.avg, metric.std or 0, count)
 
 
 def _ms(name: str, metric: _Metric | None) -> float | None:

@@ -1,5 +1,6 @@
 """Results of `vllm bench serve` and of SGLang's `bench_serving`, which share most keys."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,23 @@ from pydantic import AliasChoices, Field, NonNegativeFloat, NonNegativeInt, Posi
 
 from servesim.calibration.results.result import BenchRun, Lengths, check_served, of_trace, rebuilt
 from servesim.errors import InputError
-from servesim.files.documents import Excerpt, validated
-from servesim.frameworks.sglang.bench import ServerInfo, engine_of_backend
-from servesim.workload.benchmarks import read_vllm_result
+from servesim.files.documents import Excerpt, found_at, validated
+from servesim.frameworks.sglang.bench import ServerInfo, engine_of_backend, read_server_info
+from servesim.options.base import flag
+from servesim.options.server import RELEASE
+from servesim.workload.benchmarks import read_vllm_result, refuse_unrecorded_times
 
 UNKNOWN_SPREAD = 0.2
 _SHAREGPT_VARIATION = 1.0
+# vLLM saves `--metadata version=0.36.0 tp=2`, and a sweep's server arguments, among its own keys.
+_OPTION_OF_LABEL = {
+    **dict.fromkeys(("version", "vllm_version", "engine_version"), "engine_version"),
+    **dict.fromkeys(("tp", "tensor_parallel_size"), "tp"),
+    **dict.fromkeys(("pp", "pipeline_parallel_size"), "pp"),
+    **{name: name for name in ("max_num_seqs", "max_num_batched_tokens", "max_model_len")},
+    **{name: name for name in ("block_size", "gpu_memory_utilization")},
+}
+_NUMBER = re.compile(r"(\d+|0\.\d+)$")
 
 _Ms = NonNegativeFloat | None
 _Tokens = Annotated[int, Field(ge=0, le=2**53)]
@@ -43,27 +55,78 @@ class _Summary(Excerpt):
     random_range_ratio: float = Field(0, ge=0, le=1)
 
 
-def is_vllm_summary(record: Mapping[str, Any]) -> bool:
-    return "total_input_tokens" in record and not ("input_lens" in record or _is_sglang(record))
+class _Speculation(Excerpt):
+    acceptance_length: NonNegativeFloat | None = found_at(
+        "spec_decode_acceptance_length", "accept_length"
+    )
+    spec_decode_per_position_acceptance_rates: list[float] = []
+
+
+def is_bench_serve(record: Mapping[str, Any]) -> bool:
+    return "total_input_tokens" in record or "input_lens" in record
 
 
 def read_bench_serve(name: str, record: Mapping[str, Any], spread: float | None) -> BenchRun:
+    refuse_unrecorded_times(name, record)
     if "input_lens" in record:
         result = of_trace(name, read_vllm_result(Path(name), record))
     else:
         result = _of_summary(name, record, spread)
-    settings, likely = {"concurrency": result.workload.concurrency}, {}
-    model = record.get("model_id")
+    speculation = validated(_Speculation, record, f"{name}: ")
+    settings: dict[str, Any] = {"concurrency": result.workload.concurrency}
+    if drafts := len(speculation.spec_decode_per_position_acceptance_rates):
+        settings["draft_tokens"] = drafts
+    # With or without its requests, a result has these figures.
+    figures = tuple(str(record.get(key)) for key in ("duration", "mean_ttft_ms", "completed"))
+    result = replace(
+        result,
+        settings=settings,
+        served_model=str(record.get("model_id") or "") or None,
+        acceptance_length=speculation.acceptance_length,
+        ids=frozenset([figures] if "duration" in record and "mean_ttft_ms" in record else []),
+    )
+    if servers := read_server_info(name, record):
+        return _with_server_info(result, servers)
     # vLLM's backend names only the protocol. SGLang's names the server that was meant.
-    if _is_sglang(record):
-        engine, is_certain = engine_of_backend(record)
-        likely = {"engine": engine}
-        if is_certain:
-            settings |= likely  # type: ignore[arg-type]
-    if isinstance(server := record.get("server_info"), dict) and "tp_size" in server:
-        stated = validated(ServerInfo, server, f"{name}: server_info.")
-        settings, model = settings | stated.settings(), server.get("model_path")
-    return replace(result, settings=settings, likely=likely, served_model=model and str(model))
+    if not _is_sglang(record):
+        return _with_labels(result, record)
+    engine, is_certain = engine_of_backend(record)
+    if is_certain:
+        return replace(result, settings=settings | {"engine": engine})
+    return replace(result, likely={"engine": engine})
+
+
+def _with_server_info(result: BenchRun, servers: ServerInfo) -> BenchRun:
+    first, observed, notes = servers.workers[0], {}, result.notes
+    if servers.decode and first.blocks:
+        observed["num_gpu_blocks_override"] = first.blocks, f"{first.blocks}"
+    if unused := dict.fromkeys(name for worker in servers.workers for name in worker.unused()):
+        notes += (f"its server ran with {', '.join(unused)}, which the fit does not follow",)
+    return replace(
+        result,
+        settings={**result.settings, **servers.settings()},
+        observed=observed,
+        required=servers.required(),
+        served_model=first.model_path,
+        formats=first.formats,
+        notes=notes,
+    )
+
+
+def _with_labels(result: BenchRun, record: Mapping[str, Any]) -> BenchRun:
+    """People choose these keys and values, so the report says what they were taken for."""
+    labels = {}
+    for key, value in record.items():
+        name = _OPTION_OF_LABEL.get(key.lstrip("-").replace("-", "_").lower())
+        if name and (RELEASE if name == "engine_version" else _NUMBER).match(str(value)):
+            labels[name] = str(value)
+    if not labels:
+        return result
+    if "vllm_version" in record:
+        labels["engine"] = "vllm"
+    flags = " ".join(f"{flag(name)} {value}" for name, value in labels.items())
+    notes = (*result.notes, f"its metadata is read as {flags}")
+    return replace(result, settings={**result.settings, **labels}, notes=notes)
 
 
 def _is_sglang(record: Mapping[str, Any]) -> bool:
@@ -76,8 +139,6 @@ def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> B
     count = summary.completed
     served = count if summary.total_output_tokens else 0
     notes = check_served(name, served, max(count, summary.num_prompts))
-    if summary.ramp_up_strategy:
-        raise InputError(f"{name} ramps its rate up. Run it with --save-detailed, or at one rate.")
     totals = summary.total_input_tokens, summary.total_output_tokens
     if not _is_sglang(record):
         if spread is None and totals[1] % count:
@@ -98,4 +159,11 @@ def _of_summary(name: str, record: Mapping[str, Any], spread: float | None) -> B
         )
     pace = summary.max_concurrency, summary.request_rate, summary.burstiness
     workload = rebuilt(count, inputs, outputs, *pace)
-    return BenchRun(name, workload, vars(latencies), notes=notes)
+    run = BenchRun(
+        name, workload, vars(latencies), uses_length_spread=not _is_sglang(record), notes=notes
+    )
+    if summary.ramp_up_strategy:
+        return replace(
+            run, unusable="ramps its rate up. Run it with --save-detailed, or at one rate"
+        )
+    return run

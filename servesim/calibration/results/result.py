@@ -27,13 +27,30 @@ class BenchRun:
     latencies_ms: Mapping[str, float | None]
     """By the keys of `RunResult.metrics`."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """The options of `Benchmarked` that the file states."""
+    """The options of `Benchmarked` that the file states. None states that there was no such."""
     likely: Mapping[str, Any] = field(default_factory=dict)
     """Those that it only suggests, so that a flag may differ."""
+    observed: Mapping[str, tuple[Any, str]] = field(default_factory=dict)
+    """The one value that each of these may have if a flag gives it, and the evidence."""
+    required: Mapping[str, str] = field(default_factory=dict)
+    """Those whose default the file shows to be wrong, each with the reason."""
     served_model: str | None = None
     """The server's own name for its model."""
-    identity: Hashable = None
-    """Equal for two kinds of file that record the same run."""
+    formats: tuple[str, ...] | None = None
+    """Those that its weights may have. Empty for the checkpoint's own, and None if unknown."""
+    acceptance_length: float | None = None
+    """The tokens that a speculative step gave a request, on average."""
+    ids: frozenset[Hashable] = frozenset()
+    """Two files that share one of these record the same run."""
+    is_case: bool = False
+    """A row of a CSV, whose rounded latencies may equal those of another run."""
+    has_requests: bool = False
+    """Whether `workload` was recorded, and not rebuilt from a summary."""
+    uses_length_spread: bool = False
+    starts_s: Floats | None = None
+    """When each request was sent, where the file does not state its load."""
+    unusable: str = ""
+    """Why it cannot be fitted without a record of its requests. It follows the run's name."""
     notes: tuple[str, ...] = ()
     """What had to be assumed or left out."""
 
@@ -67,7 +84,7 @@ def of_trace(name: str, trace: Trace) -> BenchRun:
         for latency, values in seconds.items()
         if not np.isnan(values).all()
     }
-    return BenchRun(name, trace.workload, means_ms, notes=notes)
+    return BenchRun(name, trace.workload, means_ms, has_requests=True, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,10 @@ class Lengths:
     @classmethod
     def within(cls, total: float, spread: float) -> "Lengths":
         return cls(total, spread / np.sqrt(3), uniform=True)
+
+    @classmethod
+    def around(cls, mean: float, deviation: float, count: int) -> "Lengths":
+        return cls(mean * count, deviation / mean)
 
     def draw(self, count: int, random: np.random.Generator) -> Ints:
         shares: Floats = (
