@@ -17,11 +17,14 @@ def compare(
     csv: Annotated[Path | None, output("--csv", "Write a CSV row per candidate.")] = None,
     plot: Annotated[Path | None, output("--plot", "Draw the result, as PNG, SVG or PDF.")] = None,
     html: Annotated[Path | None, output("--html", "Write a self-contained report.")] = None,
+    launch: Annotated[
+        Path | None, output("--launch", "Write a shell script that starts the best candidate.")
+    ] = None,
 ) -> None:
     from servesim.reports.compare_tables import print_comparison
     from servesim.search.search import compare, search_files
 
-    check_outputs([csv, plot, html], search_files(search, traffic))
+    check_outputs([csv, plot, html, launch], search_files(search, traffic))
     with progress_bar("Searching") as progress:
         result = compare(
             search, traffic, **vars(compute), sweep=bool(plot or html), progress=progress
@@ -36,4 +39,8 @@ def compare(
         from servesim.reports.compare_html import render
 
         write_text(html, render(result))
+    if launch and result.winner:
+        result.write_launch(launch)
     print_comparison(result)
+    if launch and not result.winner:
+        result.write_launch(launch)  # It refuses, after the report that tells why.

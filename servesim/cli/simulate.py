@@ -30,6 +30,9 @@ def simulate(
     timeline: Annotated[
         Path | None, output("--timeline", "Write steps and requests as JSON for Perfetto.")
     ] = None,
+    launch: Annotated[
+        Path | None, output("--launch", "Write a shell script that starts this deployment.")
+    ] = None,
     measure: Annotated[bool, _MEASURE] = False,
 ) -> None:
     from servesim.deployment.spec import input_files
@@ -37,7 +40,9 @@ def simulate(
     from servesim.reports.timeline import write_timeline
     from servesim.results.simulation import simulate
 
-    check_outputs([json_path, requests, plot, timeline], [*input_files(server), traffic.trace_path])
+    check_outputs(
+        [json_path, requests, plot, timeline, launch], [*input_files(server), traffic.trace_path]
+    )
     with progress_bar("Measuring, then simulating" if measure else "Simulating") as progress:
         run = simulate(server, traffic, measure=measure, progress=progress)
     # Files come first: a reader that closes the pipe early ends the command.
@@ -45,6 +50,8 @@ def simulate(
         write_text(json_path, json.dumps(run.to_dict(), indent=2) + "\n")
     if requests:
         write_csv(requests, run.requests)
+    if launch:
+        run.write_launch(launch)
     if plot:
         from servesim.reports.run_plot import plot_run
 

@@ -1,19 +1,20 @@
 """One pool of a deployment, and what its serving framework makes of the user's settings."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from servesim.engine import DecodeFirst, Role, Scheduler, Settings
 from servesim.errors import InputError
 from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.launch import Command, Endpoints, Setup, vllm_router
 from servesim.frameworks.layout import Layout
 from servesim.frameworks.releases import Version
 from servesim.hardware.gpu import Gpu
 from servesim.model.feedforward import RoutedExperts
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
-from servesim.ops import Quant
+from servesim.ops import AllToAll, Quant
 from servesim.options.server import RELEASE, EngineOptions, FrameworkOptions
 from servesim.units import GIB, MIB
 
@@ -77,6 +78,8 @@ class PoolSpec:
     """Whether an attention-DP rank may have several GPUs."""
     serves_weight_only: ClassVar[bool] = True
     """Whether it runs a format whose arithmetic the GPU lacks, by widening the weights."""
+    quantizes_to_fp8: ClassVar[bool] = True
+    """Whether it can load a bf16 checkpoint as FP8."""
 
     def __init_subclass__(cls, name: str) -> None:
         cls.framework = name
@@ -86,13 +89,19 @@ class PoolSpec:
     def defaults(self) -> Defaults:
         raise NotImplementedError
 
-    def command(self, checkpoint: str) -> str:
-        """The shell text that starts one replica. `checkpoint` is already quoted."""
+    def command(self, setup: Setup) -> Command:
+        """What starts one replica on one of its nodes."""
         raise NotImplementedError
 
-    def caveats(self) -> Iterator[str]:
-        """How a server started by `command` would differ from this pool."""
-        return iter(())
+    def router_command(self, endpoints: Endpoints, policy: str) -> Command:
+        return vllm_router(endpoints, policy)
+
+    @property
+    def uses_all_to_all(self) -> bool:
+        """Whether the simulated tokens go only to their experts' GPUs, and not to all."""
+        experts = (block for block in self.model.blocks if isinstance(block, RoutedExperts))
+        ops = (op for block in experts for op in block.expert_ops(1, self.shard))
+        return any(isinstance(op, AllToAll) for op in ops)
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         """What goes to the KV pool on one GPU."""
@@ -258,6 +267,12 @@ class PoolSpec:
     def kv_dtype(self) -> Quant:
         given = self.given.kv_cache_dtype
         return self.default_kv_dtype if given in (None, "auto") else Quant(str(given))
+
+    @property
+    def kv_dtype_needs_flag(self) -> bool:
+        """A quantised checkpoint may declare another. Any other keeps KV in its own 16 bits."""
+        given = self.given.kv_cache_dtype not in (None, "auto")
+        return given or {self.kv_dtype, self.quant} != {Quant.BF16}
 
     @property
     def default_kv_dtype(self) -> Quant:

@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
+from servesim.deployment.launch import launch_script, write_launch_script
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import run
 from servesim.errors import InputError
@@ -32,6 +34,15 @@ class RunResult(RunMetrics):
     def bottleneck(self) -> Bottleneck | None:
         """The limit for which requests waited longest. None if they hardly waited."""
         return find_bottleneck(self)
+
+    @property
+    def launch_command(self) -> str:
+        """A shell script that starts what was simulated."""
+        return launch_script(self.deployment.spec)
+
+    def write_launch(self, path: Path | str) -> None:
+        """What `--launch` writes."""
+        write_launch_script(self.launch_command, Path(path))
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` writes."""

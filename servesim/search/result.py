@@ -4,11 +4,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from servesim.deployment.launch import launch_script
+from servesim.deployment.deployment import Deployment
+from servesim.deployment.launch import launch_script, write_launch_script
+from servesim.errors import InputError
 from servesim.frameworks.layout import Layout
 from servesim.hardware.gpu import load_gpu
 from servesim.model.load import load_model
@@ -73,10 +76,18 @@ class SearchResult:
         traffic = self.trials.load.traffic(best.rate, best.requests)
         return best.candidate.spec.server(), traffic
 
-    @property
+    @cached_property
     def launch_command(self) -> str | None:
-        """Shell commands that start one replica of each of the winner's pools."""
-        return self.winner and launch_script(self.runs[0].candidate.spec)
+        """A shell script that starts the winner."""
+        return self.winner and launch_script(Deployment(self.runs[0].candidate.spec).spec)
+
+    def write_launch(self, path: Path | str) -> None:
+        """What `--launch` writes."""
+        if (script := self.launch_command) is None:
+            raise InputError(
+                f"No candidate meets the limits, so {path} was not written. Loosen them."
+            )
+        write_launch_script(script, Path(path))
 
     @property
     def title(self) -> str:

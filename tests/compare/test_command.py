@@ -29,15 +29,16 @@ def test_outputs_keep_a_hostile_name_as_text(cli, tmp_path, monkeypatch):
     (tmp_path / "m.yaml").write_text(spec.replace("qwen3-8b", '"<script>$x^$[red]\\ntouch y"'))
     (tmp_path / "ask.yaml").write_text("gpus: 2\ntp: [1, 2]\nttft-ms: 800\nprice: 2\n")
     flags = "--model m.yaml --config ask.yaml --csv all.csv --plot out.pdf --html out.html"
-    printed = cli(overriding(f"{BASE} {QUICK} {flags}"))
+    printed = cli(overriding(f"{BASE} {QUICK} {flags} --launch start.sh"))
 
     rows = pd.read_csv("all.csv")
     assert rows["meets_slo"].dtype == bool
     assert rows["command"][0] in printed
     assert "<script>$x^$[red]" in printed
     assert "\x1b" not in printed
-    launch = printed.partition("\nLaunch\n")[2].splitlines()
-    assert {line.split()[0] for line in launch} == {"#", "vllm"}
+    script = (tmp_path / "start.sh").read_text()
+    assert printed.partition("\nLaunch\n")[2] == script
+    assert all(line.startswith("#") for line in script.splitlines() if "touch" in line)
     assert (tmp_path / "out.pdf").read_bytes().startswith(b"%PDF")
     page = Tags((tmp_path / "out.html").read_text())
     assert {"table", "img", "pre"} <= page.names

@@ -6,7 +6,7 @@ from servesim import InputError, Search, Server, Traffic, compare, simulate
 from servesim.engine import Limit, Scheduler
 from servesim.frameworks import frameworks
 from servesim.frameworks.base import Defaults, PoolSpec
-from servesim.frameworks.shell import words
+from servesim.frameworks.launch import PORT, Command
 
 
 class OnePromptAtATime(Scheduler):
@@ -32,8 +32,9 @@ def mine():
         flags = {"max_num_seqs": "--slots"}
         defaults = Defaults(token_budget=4096, max_seqs=96, block_size=8)
 
-        def command(self, checkpoint):
-            return f"mine {checkpoint} {words({'--gpus': self.layout.tp, **self.given_flags()})}"
+        def command(self, setup):
+            flags = {"--port": PORT, "--gpus": self.layout.tp, **self.given_flags()}
+            return Command(f"mine {setup.checkpoint}", flags)
 
     yield
     del frameworks()["mine"]
@@ -58,4 +59,5 @@ def test_it_is_compared_and_launched():
     load = Traffic(input_len="500", output_len="20", num_requests=300)
     result = compare(search, load, workers=1, sweep=False)
     assert result.winner[0].engine == "mine"
-    assert result.launch_command.endswith('mine "$MODEL" --gpus 2 --slots 32')
+    script = result.launch_command.replace(" \\\n  ", " ")
+    assert script.endswith('mine "$MODEL" --port "$PORT" --gpus 2 --slots 32 "$@"')

@@ -145,9 +145,9 @@ def test_kv_moves_between_pools_over_the_link_that_joins_two_gpus():
 
 
 @pytest.mark.parametrize(("gpu", "spans"), [("gb200", True), ("h100-nvl", False), ("h100", False)])
-def test_a_launch_script_says_when_a_replica_spans_nodes(gpu, spans):
+def test_a_launch_script_spans_nodes_when_a_replica_does(gpu, spans):
     script = launch_script(resolve(Server(model="qwen3-8b", gpu=gpu, tp=8)))
-    assert ("spans several nodes" in script) == spans
+    assert ("--nnodes 2" in script) == spans
 
 
 def test_a_family_without_constants_follows_its_peer():

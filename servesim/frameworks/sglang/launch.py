@@ -1,36 +1,179 @@
-"""The command that starts a pool under SGLang."""
+"""The commands that start a pool, and a router, under SGLang."""
 
-from typing import Any
+from dataclasses import dataclass
+from math import ceil
+from typing import Any, NamedTuple
 
 from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
-from servesim.frameworks.shell import above_one, words
+from servesim.frameworks.launch import (
+    ADDRESS,
+    HEAD,
+    NODE_RANK,
+    PORT,
+    ROUTER_WAIT_S,
+    TRANSFER_PORT,
+    Command,
+    Endpoints,
+    Setup,
+    runs_deepep,
+    runs_nvlink_all_to_all,
+)
+from servesim.frameworks.releases import Releases
+from servesim.frameworks.shell import Shell, above_one
+from servesim.ops import Quant
+from servesim.units import GIB
+
+_RENDEZVOUS_PORT = 25000
+_DEEPEP_MOST_DECODE_TOKENS = 1024
+_DEEPEP_MODES = {Role.SERVER: "auto", Role.PREFILL: "normal", Role.DECODE: "low_latency"}
+_POLICIES = {
+    "round-robin": "round_robin",
+    "least-loaded": "power_of_two",
+    "prefix-aware": "cache_aware",
+}
+_KV_DTYPES = {Quant.BF16: "bf16", Quant.FP8: "fp8_e4m3"}
 
 
-def command(pool: PoolSpec, checkpoint: str) -> str:
-    given, layout, drafts = pool.given, pool.layout, pool.draft_tokens
-    tracks_states = pool.model.has_state and pool.prefix_caching and pool.states_at_forks
+@dataclass(frozen=True)
+class Spelling:
+    attention_dp: str = "--dp-size"
+    attention_dp_switch: tuple[str, ...] = ("--enable-dp-attention",)
+    graph_cap: str = "--cuda-graph-max-bs"
+    no_graphs: tuple[str, ...] = ("--disable-cuda-graph",)
+    draft_overlap_variable: bool = True
+    state_strategy: str = "--mamba-scheduler-strategy"
+    nvlink_backend: str = "flashinfer"
+
+
+SPELLINGS = Releases(
+    Spelling(),
+    {
+        (0, 5, 13): {"draft_overlap_variable": False},
+        (0, 5, 18): {
+            "graph_cap": "--cuda-graph-max-bs-decode",
+            "no_graphs": ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"),
+        },
+        (0, 5, 23): {"attention_dp": "--attn-dp-size", "attention_dp_switch": ()},
+        (1, 0, 0): {
+            "state_strategy": "--mamba-radix-cache-strategy",
+            "nvlink_backend": "flashinfer_nvlink_one_sided",
+        },
+    },
+)
+
+
+class _Backend(NamedTuple):
+    flags: dict[str, Any]
+    variables: dict[str, Any]
+    notes: tuple[str, ...] = ()
+
+
+def command(pool: PoolSpec, setup: Setup) -> Command:
+    layout, drafts, spelling = pool.layout, pool.draft_tokens, SPELLINGS[pool.version]
+    backend = _all_to_all(pool, spelling)
     flags: dict[str, Any] = {
+        "--host": ADDRESS,
+        "--port": PORT,
         "--tp-size": layout.stage_gpus,
         "--pp-size": above_one(layout.pp),
         "--ep-size": above_one(layout.ep),
-        "--dp-size": above_one(layout.attention_dp),
-        "--enable-dp-attention": layout.attention_dp > 1,
-        **pool.given_flags(),
-        "--max-total-tokens": (given.num_gpu_blocks_override or 0) * pool.block_size,
-        "--kv-cache-dtype": {"bf16": "bf16", "fp8": "fp8_e4m3"}.get(str(given.kv_cache_dtype)),
-        "--disable-radix-cache": given.enable_prefix_caching is False,
-        "--disable-overlap-schedule": given.async_scheduling is False,
-        "--disable-cuda-graph": given.graph_max_batch == 0,
-        "--mamba-scheduler-strategy": tracks_states and "extra_buffer",
-        "--disaggregation-mode": pool.role is not Role.SERVER and pool.role.value,
+        spelling.attention_dp: above_one(layout.attention_dp),
+        **dict.fromkeys(spelling.attention_dp_switch, layout.attention_dp > 1),
+        **backend.flags,
+        "--quantization": setup.quantizes and "fp8",
+        "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
+        **_settings(pool, spelling),
+        **_prefix_cache(pool, spelling),
     }
-    if not pool.chunked_prefill:
-        flags["--chunked-prefill-size"] = -1
-    elif pool.role is Role.PREFILL:
-        flags["--chunked-prefill-size"] = pool.max_num_batched_tokens
+    variables, notes = dict(backend.variables), list(backend.notes)
     if drafts:
         flags |= {"--speculative-algorithm": "EAGLE", "--speculative-num-steps": drafts}
         flags |= {"--speculative-eagle-topk": 1, "--speculative-num-draft-tokens": drafts + 1}
-    prefix = "SGLANG_ENABLE_SPEC_V2=1 " if drafts and pool.overlap else ""
-    return f"{prefix}python -m sglang.launch_server --model-path {checkpoint} {words(flags)}"
+        if pool.overlap and spelling.draft_overlap_variable:
+            variables["SGLANG_ENABLE_SPEC_V2"] = 1
+        notes.append(
+            "If the checkpoint has no MTP layer, pass "
+            "--speculative-algorithm EAGLE3 --speculative-draft-model-path DRAFT_MODEL."
+        )
+    if pool.role is not Role.SERVER:
+        flags["--disaggregation-mode"] = pool.role.value
+        flags["--disaggregation-bootstrap-port"] = pool.role is Role.PREFILL and TRANSFER_PORT
+    if setup.nodes > 1:
+        flags |= {"--nnodes": setup.nodes, "--node-rank": NODE_RANK}
+        flags["--dist-init-addr"] = Shell(f"{HEAD}:{_RENDEZVOUS_PORT}")
+    program = f"python3 -m sglang.launch_server --model-path {setup.checkpoint}"
+    return Command(program, flags, variables, other_nodes={}, notes=notes)
+
+
+def router(endpoints: Endpoints, policy: str) -> Command:
+    flags = {
+        "--host": ADDRESS,
+        "--port": PORT,
+        "--prometheus-host": ADDRESS,
+        "--policy": _POLICIES[policy],
+        "--worker-startup-timeout-secs": ROUTER_WAIT_S,
+        "--worker-urls": tuple(each.url for each in endpoints.get(Role.SERVER, ())),
+        "--pd-disaggregation": Role.PREFILL in endpoints,
+        "--prefill": [(each.url, each.transfer_port) for each in endpoints.get(Role.PREFILL, ())],
+        "--decode": [each.url for each in endpoints.get(Role.DECODE, ())],
+    }
+    notes = ["The router is in the package sglang-router."]
+    return Command("python3 -m sglang_router.launch_router", flags, notes=notes)
+
+
+def _settings(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
+    """Its defaults for the chunk, slots, graphs and memory follow each other, so all are given."""
+    flags = pool.given_flags() | {
+        "--context-length": pool.max_model_len,
+        "--chunked-prefill-size": pool.max_num_batched_tokens if pool.chunked_prefill else -1,
+        "--max-running-requests": pool.max_num_seqs,
+        "--mem-fraction-static": pool.memory_fraction,
+        "--max-total-tokens": (pool.given.num_gpu_blocks_override or 0) * pool.block_size,
+        "--disable-overlap-schedule": not pool.overlap and pool.layout.pp == 1,
+    }
+    flags.pop(pool.flags["graph_max_batch"], None)
+    if cap := pool.resolved()["graph_max_batch"]:
+        return flags | {spelling.graph_cap: cap}
+    return flags | dict.fromkeys(spelling.no_graphs, True)
+
+
+def _prefix_cache(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
+    if pool.role is Role.DECODE:  # It turns the cache off by itself.
+        return {}
+    if not pool.prefix_caching:
+        return {"--disable-radix-cache": True}
+    offload_gb = ceil((pool.given.kv_offload_gib or 0) * GIB / 1e9)
+    return {
+        spelling.state_strategy: pool.model.has_state and pool.states_at_forks and "extra_buffer",
+        "--enable-hierarchical-cache": offload_gb > 0,
+        "--hicache-size": offload_gb,
+    }
+
+
+def _all_to_all(pool: PoolSpec, spelling: Spelling) -> _Backend:
+    """Its default is no all-to-all. Each back end has buffers for a fixed number of tokens."""
+    if not pool.uses_all_to_all:
+        return _Backend({}, {})
+    decodes = ceil(pool.max_seqs * (1 + pool.draft_tokens) / pool.layout.tp)
+    if pool.gpu.vendor == "amd":
+        chunk = pool.token_budget if pool.chunked_prefill else pool.max_model_len
+        room = {"SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK": max(chunk, decodes)}
+        return _Backend({"--moe-a2a-backend": "mori"}, room)
+    on_nvlink = runs_nvlink_all_to_all(pool.gpu, pool.layout.stage_gpus)
+    if on_nvlink and pool.quant is Quant.NVFP4 and pool.chunked_prefill:
+        flags = {
+            "--moe-a2a-backend": spelling.nvlink_backend,
+            "--moe-runner-backend": "flashinfer_cutlass",
+        }
+        tokens = max(pool.token_budget, pool.max_seqs * (1 + pool.draft_tokens))
+        return _Backend(flags, {"SGLANG_FLASHINFER_NUM_MAX_DISPATCH_TOKENS_PER_RANK": tokens})
+    flags = {"--moe-a2a-backend": "deepep", "--deepep-mode": _DEEPEP_MODES[pool.role]}
+    if runs_deepep(pool.gpu) and pool.role is Role.PREFILL:
+        return _Backend(flags, {})
+    if runs_deepep(pool.gpu) and decodes <= _DEEPEP_MOST_DECODE_TOKENS:
+        # Never under its own default, which is known to suit the kernels.
+        room = {"SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK": 128 * ceil(decodes / 128)}
+        return _Backend(flags, room)
+    why = f"{decodes:,} decode tokens on a GPU" if runs_deepep(pool.gpu) else pool.gpu.name
+    return _Backend({}, {}, (f"SGLang has no all-to-all kernel for {why}: it gathers.",))

@@ -4,6 +4,7 @@ from servesim.engine import Role, Scheduler, Settings
 from servesim.errors import InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.launch import Command, Endpoints, Setup
 from servesim.frameworks.sglang import launch
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
 from servesim.frameworks.sglang.scheduler import MAX_PREFILL_TOKENS, SglangScheduler
@@ -176,5 +177,8 @@ class Sglang(PoolSpec, name="sglang"):
     def _gpu_class(self) -> GpuClass:
         return max(c for c in self.release.gpu_classes if c.memory_gib <= self.gpu.memory_gib)
 
-    def command(self, checkpoint: str) -> str:
-        return launch.command(self, checkpoint)
+    def command(self, setup: Setup) -> Command:
+        return launch.command(self, setup)
+
+    def router_command(self, endpoints: Endpoints, policy: str) -> Command:
+        return launch.router(endpoints, policy)

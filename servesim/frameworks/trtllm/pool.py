@@ -1,11 +1,10 @@
 """TensorRT-LLM's defaults, memory rule, graphs and launch command."""
 
-from collections.abc import Iterator
-
 from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.launch import Command, Endpoints, Setup
 from servesim.frameworks.trtllm import launch
 from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
 
@@ -19,6 +18,7 @@ class TrtLlm(PoolSpec, name="trtllm"):
     frees_windows = False
     mixes_tp_and_dp = False
     serves_weight_only = False
+    quantizes_to_fp8 = False
     # A name without dashes is a key of its YAML file.
     flags = {
         "max_num_batched_tokens": "--max_num_tokens",
@@ -62,6 +62,12 @@ class TrtLlm(PoolSpec, name="trtllm"):
                 "Use --engine vllm or sglang."
             )
         super().check()
+        if self.layout.tp > 1 and self.layout.attention_dp > 1:
+            gpus = self.layout.stage_gpus
+            raise InputError(
+                "TensorRT-LLM has no TP within attention DP. "
+                f"Use --tp 1 --attention-dp {gpus}, --tp {gpus} alone, or another --engine."
+            )
         if self.given.dp_balance_timeout is None:
             self.given.refuse("dp_balance_wait", because="without --dp-balance-timeout")
         if (self.given.batch_wait_steps is None) != (self.given.batch_wait_ratio is None):
@@ -82,10 +88,8 @@ class TrtLlm(PoolSpec, name="trtllm"):
         sizes = [1, 2, 4, *range(8, 128, 8), *(1 << power for power in range(7, 17))]
         return Graphs(self.decode_graphs(sizes, 128))
 
-    def command(self, checkpoint: str) -> str:
-        return launch.command(self, checkpoint)
+    def command(self, setup: Setup) -> Command:
+        return launch.command(self, setup)
 
-    def caveats(self) -> Iterator[str]:
-        if self.layout.tp > 1 and self.layout.attention_dp > 1:
-            gpus = self.layout.stage_gpus
-            yield f"TensorRT-LLM has no TP within attention DP: this runs as DP{gpus}."
+    def router_command(self, endpoints: Endpoints, policy: str) -> Command:
+        return launch.router(endpoints, policy)

@@ -1,28 +1,147 @@
 """The command that starts a pool under vLLM."""
 
+from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
-from servesim.frameworks.shell import above_one, words
+from servesim.frameworks.launch import (
+    ADDRESS,
+    HEAD,
+    NODE_RANK,
+    PORT,
+    TRANSFER_PORT,
+    Command,
+    Setup,
+    runs_deepep,
+    runs_nvlink_all_to_all,
+)
+from servesim.frameworks.releases import Releases
+from servesim.frameworks.shell import above_one, word
+from servesim.ops import Quant
+from servesim.units import GIB
+
+_ALL_GATHER = "allgather_reducescatter"
+_KV_DTYPES = {Quant.BF16: "bfloat16", Quant.FP8: "fp8"}
 
 
-def command(pool: PoolSpec, checkpoint: str) -> str:
-    layout, graphs = pool.layout, pool.given.graph_max_batch
+@dataclass(frozen=True)
+class Spelling:
+    nixl_roles: tuple[str, str] = ("kv_both", "kv_both")
+    """Of the prefill and the decode server."""
+    low_latency_tokens: float = inf
+    """The largest token budget for DeepEP's low-latency kernels, once it sizes their buffers."""
+    large_batch_backend: str = "deepep_high_throughput"
+    splits_graph_caps: bool = False
+
+
+SPELLINGS = Releases(
+    Spelling(),
+    {
+        (0, 24, 0): {"nixl_roles": ("kv_producer", "kv_consumer"), "low_latency_tokens": 256},
+        (0, 36, 0): {"large_batch_backend": "deepep_v2", "splits_graph_caps": True},
+    },
+)
+
+
+def command(pool: PoolSpec, setup: Setup) -> Command:
+    layout, spelling = pool.layout, SPELLINGS[pool.version]
+    backend = _all_to_all(pool, spelling) if pool.uses_all_to_all else _ALL_GATHER
     flags: dict[str, Any] = {
+        "--host": ADDRESS,
+        "--port": PORT,
         "--tensor-parallel-size": layout.tp,
         "--pipeline-parallel-size": above_one(layout.pp),
         "--data-parallel-size": above_one(layout.attention_dp),
         "--enable-expert-parallel": layout.ep > 1,
-        "--kv-cache-dtype": {"bf16": "bfloat16", "fp8": "fp8"}.get(str(pool.given.kv_cache_dtype)),
-        "--enforce-eager": graphs == 0,
-        "--max-cudagraph-capture-size": graphs and graphs * (1 + pool.draft_tokens),
+        "--all2all-backend": layout.ep > 1 and (backend or _ALL_GATHER),
+        "--quantization": setup.quantizes and "fp8",
+        "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
+        **_settings(pool),
+        **_graphs(pool, spelling),
+        **_connectors(pool, spelling),
     }
-    for name, value in pool.given_flags().items():
-        flags |= {f"--no-{name[2:]}": True} if value is False else {name: value}
+    notes = [] if backend else [f"vLLM has no all-to-all kernel for {pool.gpu.name}: it gathers."]
     if pool.draft_tokens:
-        drafts = {"method": "mtp", "num_speculative_tokens": pool.draft_tokens}
-        flags["--speculative-config"] = drafts
+        count = {"num_speculative_tokens": pool.draft_tokens}
+        flags["--speculative-config"] = {"method": "mtp", **count}
+        eagle = word({"method": "eagle3", "model": "DRAFT_MODEL", **count})
+        notes.append(f"If the checkpoint has no MTP layer, pass --speculative-config {eagle}.")
+    if setup.nodes > 1:
+        flags |= {"--nnodes": setup.nodes, "--node-rank": NODE_RANK, "--master-addr": HEAD}
+    variables = {}
     if pool.role is not Role.SERVER:
-        flags["--kv-transfer-config"] = {"kv_connector": "NixlConnector", "kv_role": "kv_both"}
-    return f"vllm serve {checkpoint} {words(flags)}"
+        variables["VLLM_NIXL_SIDE_CHANNEL_HOST"] = ADDRESS
+        variables["VLLM_NIXL_SIDE_CHANNEL_PORT"] = TRANSFER_PORT
+    program = f"vllm serve {setup.checkpoint}"
+    return Command(program, flags, variables, other_nodes={"--headless": True}, notes=notes)
+
+
+def _settings(pool: PoolSpec) -> dict[str, Any]:
+    """The block size is left to the attention kernel, unless the pool is counted in blocks."""
+    pinned: dict[str, Any] = {
+        "max_model_len": pool.max_model_len,
+        "max_num_batched_tokens": pool.max_num_batched_tokens,
+        "max_num_seqs": pool.max_num_seqs,
+        "enable_prefix_caching": pool.prefix_caching and pool.role is not Role.DECODE,
+    }
+    if pool.given.num_gpu_blocks_override:
+        pinned["block_size"] = pool.block_size
+    elif pool.memory_fraction < 1:  # Given outright, 1 would hold even if it cannot measure memory.
+        pinned["gpu_memory_utilization"] = pool.memory_fraction
+    flags = pool.given_flags() | {pool.flags[name]: value for name, value in pinned.items()}
+    return {
+        f"--no-{name[2:]}" if value is False else name: value or True
+        for name, value in flags.items()
+    }
+
+
+def _graphs(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
+    """Its own sizes are the simulated ones, and any cap would drop SM100's large prefill graphs."""
+    requests, graphs = pool.given.graph_max_batch, pool.graphs
+    if not requests:
+        return {"--enforce-eager": requests == 0}
+    if not spelling.splits_graph_caps:
+        return {"--max-cudagraph-capture-size": requests * (1 + pool.draft_tokens)}
+    caps = {
+        "max_decode_cudagraph_capture_requests": requests,
+        "max_prefill_cudagraph_capture_tokens": graphs.piecewise[-1],
+    }
+    return {"--compilation-config": caps}
+
+
+def _connectors(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
+    """Its offload size is for all GPUs of an attention-DP rank."""
+    offload_gib = (pool.given.kv_offload_gib or 0) * pool.layout.tp * pool.layout.pp
+    if pool.role is Role.SERVER:
+        return {"--kv-offloading-size": offload_gib}
+    role = spelling.nixl_roles[pool.role is Role.DECODE]
+    nixl = {"kv_connector": "NixlConnector", "kv_role": role}
+    if not offload_gib or pool.role is Role.DECODE:
+        return {"--kv-transfer-config": nixl}
+    # --kv-offloading-size would replace NIXL with the offloading connector.
+    offload = {
+        "kv_connector": "OffloadingConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {"cpu_bytes_to_use": int(offload_gib * GIB)},
+    }
+    both = {
+        "kv_connector": "MultiConnector",
+        "kv_role": role,
+        "kv_connector_extra_config": {"connectors": [nixl, offload]},
+    }
+    return {"--kv-transfer-config": both}
+
+
+def _all_to_all(pool: PoolSpec, spelling: Spelling) -> str | None:
+    if pool.gpu.vendor == "amd":
+        return "mori"
+    if runs_nvlink_all_to_all(pool.gpu, pool.layout.stage_gpus):
+        return "flashinfer_nvlink_one_sided"
+    if not runs_deepep(pool.gpu):
+        return None
+    if pool.role is Role.PREFILL:
+        return "deepep_high_throughput"
+    is_small = pool.token_budget <= spelling.low_latency_tokens
+    return "deepep_low_latency" if is_small else spelling.large_batch_backend

@@ -1,12 +1,12 @@
 """vLLM's defaults, memory rule, graphs and what it refuses at start-up."""
 
-from collections.abc import Iterator
 from typing import Self
 
 from servesim.engine import Role, Scheduler, Settings
 from servesim.errors import DoesNotFit, InputError
 from servesim.frameworks.base import Defaults, KvRoom, PoolSpec
 from servesim.frameworks.graphs import Graphs
+from servesim.frameworks.launch import Command, Setup
 from servesim.frameworks.vllm import launch
 from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
@@ -74,6 +74,11 @@ class Vllm(PoolSpec, name="vllm"):
 
     def check(self) -> None:
         super().check()
+        if (ep := self.layout.ep) not in (1, gpus := self.layout.stage_gpus):
+            raise InputError(
+                f"vLLM splits experts over all {gpus} GPUs of a stage or not at all, so it cannot "
+                f"start --ep {ep}. Use --ep {gpus} or --ep 1, or another --engine."
+            )
         budget = self.max_num_batched_tokens
         if self.max_num_seqs > budget:
             raise InputError(
@@ -173,9 +178,5 @@ class Vllm(PoolSpec, name="vllm"):
         """It splits experts over all of a stage or not at all."""
         return sorted({1, tp * attention_dp})
 
-    def command(self, checkpoint: str) -> str:
-        return launch.command(self, checkpoint)
-
-    def caveats(self) -> Iterator[str]:
-        if (ep := self.layout.ep) not in (1, gpus := self.layout.stage_gpus):
-            yield f"vLLM has no flag for EP{ep}: this runs as EP{gpus}."
+    def command(self, setup: Setup) -> Command:
+        return launch.command(self, setup)
