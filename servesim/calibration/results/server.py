@@ -94,7 +94,9 @@ def _format(result: BenchRun, options: dict[str, Any]) -> dict[str, str]:
         if formats and given not in formats:
             raise _contradiction("quant", given, " or ".join(formats))
         return {}
-    if precision and len(formats or ()) != 1 and _parse_name(options["model"])[0]:
+    # A server calls FP8 by one name, whether it is scaled by tensor or by block.
+    is_settled = formats and "fp8_block" not in formats
+    if precision and not is_settled and _parse_name(options["model"])[0]:
         raise InputError(f"its model, {served}, is quantised. Name the format with --quant.")
     if result.formats and load_model(options["model"]).quant.value not in result.formats:
         return {"quant": result.formats[0]}

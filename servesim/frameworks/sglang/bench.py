@@ -18,10 +18,13 @@ _ROUTERS = {"round_robin": "round-robin"}
 _ROUTERS |= dict.fromkeys(("total_requests", "total_tokens"), "least-loaded")
 _FORMATS = {
     "fp8": ("fp8", "fp8_block"),
+    "mxfp8": ("mxfp8",),
     "mxfp4": ("mxfp4",),
+    "w8a8_int8": ("int8",),
     **dict.fromkeys(("modelopt_fp8", "w8a8_fp8"), ("fp8",)),
-    **dict.fromkeys(("modelopt_fp4", "nvfp4_online", "petit_nvfp4"), ("nvfp4",)),
-    **dict.fromkeys(("awq", "awq_marlin", "gptq", "gptq_marlin", "moe_wna16"), ("int4",)),
+    **dict.fromkeys(("modelopt_fp4", "nvfp4_online", "petit_nvfp4"), ("nvfp4", "nvfp4_a16")),
+    **dict.fromkeys(("awq", "awq_marlin"), ("int4",)),
+    **dict.fromkeys(("gptq", "gptq_marlin", "moe_wna16"), ("int4", "int8_a16")),
 }
 _CHAIN_DRAFTERS = (None, "EAGLE", "EAGLE3", "NEXTN")
 
@@ -97,7 +100,7 @@ class Worker(Excerpt):
 
     @property
     def formats(self) -> tuple[str, ...] | None:
-        """Those that the weights may have. Empty for the checkpoint's own, and None if unknown."""
+        """As `BenchRun.formats`, with the likeliest first."""
         if self.quantization is None:
             return () if "quantization" in self.model_fields_set else None
         return _FORMATS.get(self.quantization)
