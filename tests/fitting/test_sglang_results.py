@@ -50,15 +50,13 @@ def read(tmp_path):
 
 
 def test_the_whole_server_is_read(read):
-    given = read(INFO).server.given()
-    given.pop("recv_interval", None)  # Not every release has it with attention DP.
-    assert given == {
+    assert read(INFO).server.given() == {
         **{"model": "deepseek-r1", "gpu": "h200", "engine": "sglang", "engine_version": "1.0.1"},
         **{"attention_dp": 8, "ep": 8, "max_num_batched_tokens": 8192, "max_num_seqs": 256},
         **{"max_model_len": 9000, "gpu_memory_utilization": 0.85, "block_size": 64},
         **{"kv_cache_dtype": "fp8", "enable_prefix_caching": False, "async_scheduling": True},
         **{"enable_chunked_prefill": True, "graph_max_batch": 32, "stream_interval": 10},
-        "draft_tokens": 0,
+        **{"draft_tokens": 0, "recv_interval": 1},
     }
 
 
@@ -81,6 +79,8 @@ def test_the_whole_server_is_read(read):
         ({"cuda_graph_config": None, "cuda_graph_max_bs": 48}, {"graph_max_batch": 48}),
         ({"speculative_algorithm": "EAGLE", "speculative_num_steps": 3}, {"draft_tokens": 3}),
         ({"max_total_tokens": 64_000}, {"num_gpu_blocks_override": 1000}),
+        ({"attention_backend": "aiter"}, {"num_gpu_blocks_override": 1000}),
+        (DENSE | {"quantization": "w8a8_int8"}, {"quant": "int8"}),
         ({"version": "0.0.0.dev1+g123"}, {"engine_version": None}),
     ],
 )

@@ -61,6 +61,7 @@ class Worker(Excerpt):
     max_total_tokens: PositiveInt | None = None
     max_total_num_tokens: PositiveInt | None = None
     """What the pool held. `max_total_tokens` is the limit that was asked for."""
+    attention_backend: str | None = None
     kv_cache_dtype: str | None = None
     disable_radix_cache: bool | None = None
     enable_hierarchical_cache: bool | None = None
@@ -129,6 +130,8 @@ class Worker(Excerpt):
         chunk, is_pipeline = self.chunked_prefill_size, (self.pp_size or 1) > 1
         is_eager = self.disable_cuda_graph or self.disable_decode_cuda_graph
         is_release = RELEASE.match(self.version) and not self.version.startswith("0.0.0")
+        # The fraction that it reports already leaves room for AITER, which a pool would do again.
+        is_sized = self.max_total_tokens or self.attention_backend == "aiter"
         settings = {
             "engine": "sglang",
             "engine_version": self.version if is_release else None,
@@ -143,7 +146,7 @@ class Worker(Excerpt):
             "max_model_len": self.context_length,
             "gpu_memory_utilization": self.mem_fraction_static,
             "block_size": self.page_size,
-            "num_gpu_blocks_override": self.max_total_tokens and self.blocks,
+            "num_gpu_blocks_override": self.blocks if is_sized else None,
             "kv_cache_dtype": _KV_DTYPES.get(str(self.kv_cache_dtype)),
             "enable_prefix_caching": _opposite(self.disable_radix_cache),
             "async_scheduling": None if is_pipeline else _opposite(self.disable_overlap_schedule),
