@@ -14,7 +14,6 @@ from servesim.files.output import replacing
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import ADDRESS, Command, Endpoint, Setup
 from servesim.frameworks.shell import Shell, arguments, assignments, comment, variable
-from servesim.ops import Quant
 
 _LOOPBACK = "127.0.0.1"
 # A replica's ports follow from its first GPU. They are spaced, as engines use the next few too.
@@ -48,7 +47,7 @@ def launch_script(spec: DeploymentSpec) -> str:
     policy = spec.options.router or "round-robin"
     model = variable("MODEL") if checkpoint is None else shlex.quote(checkpoint)
     commands = [
-        pool.command(Setup(model, _quantizes(pool), len(places[0].nodes), policy))
+        pool.command(Setup(model, len(places[0].nodes), policy))
         for pool, places in zip(spec.pools, placement.replicas, strict=True)
     ]
     notes = dict.fromkeys(note for command in commands for note in command.notes)
@@ -68,17 +67,12 @@ def _has_router(spec: DeploymentSpec) -> bool:
     return sum(pool.replicas for pool in spec.pools) > 1
 
 
-def _quantizes(pool: PoolSpec) -> bool:
-    """For any other format, the engine reads the checkpoint's."""
-    return pool.quantizes_to_fp8 and (pool.model.quant, pool.quant) == (Quant.BF16, Quant.FP8)
-
-
 def _checkpoint(spec: DeploymentSpec) -> str | None:
     """A folder or hub id. None if the user named only a spec, or weights in another format."""
     model, path, pool = spec.model_source, Path(spec.model_source), spec.pools[-1]
     if model.lower() in bundled(MODEL_SPECS) or (path.is_file() and path.name != "config.json"):
         return None
-    if pool.quant != spec.model.quant and not _quantizes(pool):
+    if pool.quant != spec.model.quant and not pool.quantizes_at_load:
         return None
     return str((path.parent if path.is_file() else path).absolute()) if path.exists() else model
 
@@ -87,7 +81,7 @@ def _inputs(spec: DeploymentSpec, placement: Placement, needs_model: bool) -> It
     """The variables that the user must or may set."""
     if needs_model:
         pool = spec.pools[-1]
-        quant = spec.model.quant if _quantizes(pool) else pool.quant
+        quant = spec.model.quant if pool.quantizes_at_load else pool.quant
         yield comment(f"MODEL is the folder or hub id of {spec.model.name} in {quant}.")
         yield f': "${{MODEL:?Set it to a checkpoint in {quant}.}}"'
     if len(placement.nodes) > 1:

@@ -20,6 +20,8 @@ from servesim.units import GIB, MIB
 
 # The mean of vLLM's own estimates for models of 26 to 80 layers.
 _GRAPH_BYTES_PER_LAYER = 0.21 * MIB
+# The other formats have no one usual method, so the engine is left to read the checkpoint's.
+_CHECKPOINT_METHODS = {Quant.FP8_BLOCK: "fp8", Quant.NVFP4: "modelopt_fp4"}
 
 FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
 
@@ -78,8 +80,6 @@ class PoolSpec:
     """Whether an attention-DP rank may have several GPUs."""
     serves_weight_only: ClassVar[bool] = True
     """Whether it runs a format whose arithmetic the GPU lacks, by widening the weights."""
-    quantizes_to_fp8: ClassVar[bool] = True
-    """Whether it can load a bf16 checkpoint as FP8."""
 
     def __init_subclass__(cls, name: str) -> None:
         cls.framework = name
@@ -95,6 +95,22 @@ class PoolSpec:
 
     def router_command(self, endpoints: Endpoints, policy: str) -> Command:
         return vllm_router(endpoints, policy)
+
+    @property
+    def load_time_formats(self) -> Mapping[Quant, str]:
+        """What it can make of a bf16 checkpoint as it loads, each with its name for that."""
+        return {}
+
+    @property
+    def quantizes_at_load(self) -> bool:
+        return self.model.quant is Quant.BF16 and self.quant in self.load_time_formats
+
+    @property
+    def quantization_method(self) -> str | None:
+        """Under vLLM's and SGLang's name, for another format than the model's own."""
+        if self.quantizes_at_load:
+            return self.load_time_formats[self.quant]
+        return None if self.quant is self.model.quant else _CHECKPOINT_METHODS.get(self.quant)
 
     @property
     def uses_all_to_all(self) -> bool:

@@ -34,8 +34,6 @@ class Setup(NamedTuple):
 
     checkpoint: str
     """Already quoted."""
-    quantizes: bool
-    """Whether the engine must turn its bf16 weights into FP8 as it loads them."""
     nodes: int
     """Of one replica."""
     router: str

@@ -151,6 +151,9 @@ def test_users_text_stays_text_on_other_nodes(tmp_path):
     [
         ("vllm", "fp8", "bf16", "fp8"),
         ("trtllm", "fp8", "fp8", None),
+        ("vllm", "fp8_block", "bf16", "fp8_per_block"),
+        ("sglang", "fp8_block", "fp8_block", "fp8"),
+        ("sglang", "nvfp4", "nvfp4", "modelopt_fp4"),
         ("vllm", "int4", "int4", None),
     ],
 )

@@ -81,7 +81,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         spelling.attention_dp: above_one(layout.attention_dp),
         **dict.fromkeys(spelling.attention_dp_switch, layout.attention_dp > 1),
         **backend.flags,
-        "--quantization": setup.quantizes and "fp8",
+        "--quantization": pool.quantization_method,
         "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
         **_settings(pool, spelling),
         **_prefix_cache(pool, spelling),

@@ -177,6 +177,10 @@ class Sglang(PoolSpec, name="sglang"):
     def _gpu_class(self) -> GpuClass:
         return max(c for c in self.release.gpu_classes if c.memory_gib <= self.gpu.memory_gib)
 
+    @property
+    def load_time_formats(self) -> dict[Quant, str]:
+        return {Quant.FP8: "fp8"}
+
     def command(self, setup: Setup) -> Command:
         return launch.command(self, setup)
 

@@ -18,7 +18,6 @@ class TrtLlm(PoolSpec, name="trtllm"):
     frees_windows = False
     mixes_tp_and_dp = False
     serves_weight_only = False
-    quantizes_to_fp8 = False
     # A name without dashes is a key of its YAML file.
     flags = {
         "max_num_batched_tokens": "--max_num_tokens",

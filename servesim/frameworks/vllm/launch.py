@@ -34,13 +34,18 @@ class Spelling:
     """The largest token budget for DeepEP's low-latency kernels, once it sizes their buffers."""
     large_batch_backend: str = "deepep_high_throughput"
     splits_graph_caps: bool = False
+    load_time_formats: tuple[tuple[Quant, str], ...] = ((Quant.FP8, "fp8"),)
 
 
 SPELLINGS = Releases(
     Spelling(),
     {
         (0, 24, 0): {"nixl_roles": ("kv_producer", "kv_consumer"), "low_latency_tokens": 256},
-        (0, 36, 0): {"large_batch_backend": "deepep_v2", "splits_graph_caps": True},
+        (0, 36, 0): {
+            "large_batch_backend": "deepep_v2",
+            "splits_graph_caps": True,
+            "load_time_formats": ((Quant.FP8, "fp8"), (Quant.FP8_BLOCK, "fp8_per_block")),
+        },
     },
 )
 
@@ -56,7 +61,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         "--data-parallel-size": above_one(layout.attention_dp),
         "--enable-expert-parallel": layout.ep > 1,
         "--all2all-backend": layout.ep > 1 and (backend or _ALL_GATHER),
-        "--quantization": setup.quantizes and "fp8",
+        "--quantization": pool.quantization_method,
         "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
         **_settings(pool),
         **_graphs(pool, spelling),

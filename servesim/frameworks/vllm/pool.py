@@ -10,6 +10,7 @@ from servesim.frameworks.launch import Command, Setup
 from servesim.frameworks.vllm import launch
 from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
+from servesim.ops import Quant
 from servesim.options.base import flag
 from servesim.units import GIB
 
@@ -177,6 +178,10 @@ class Vllm(PoolSpec, name="vllm"):
     def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:
         """It splits experts over all of a stage or not at all."""
         return sorted({1, tp * attention_dp})
+
+    @property
+    def load_time_formats(self) -> dict[Quant, str]:
+        return dict(launch.SPELLINGS[self.version].load_time_formats)
 
     def command(self, setup: Setup) -> Command:
         return launch.command(self, setup)
