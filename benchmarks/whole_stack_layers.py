@@ -83,7 +83,7 @@ def _feed(block: feedforward.Mlp | feedforward.RoutedExperts, hidden: int, token
         return lambda x: F.linear(silu_and_mul(F.linear(x, up)), down)
     op = Moe(tokens, hidden, block.width, block.experts, block.top_k, 1, Quant.BF16, block.routing)
     inputs, router = PROBLEMS[Moe].inputs(op, cpu), weights(cpu, block.experts, hidden)
-    experts = runners_for(op, sm=0)["torch grouped_mm"].prepare(op, *inputs)
+    experts = runners_for(op, arch=0)["torch grouped_mm"].prepare(op, *inputs)
 
     def layer(x: Tensor) -> Tensor:
         F.linear(x, router)  # Its choice is replaced by one that follows the routing distribution.

@@ -1,7 +1,8 @@
 """The checks that need a GPU. The exit status is 1 if one fails or misses its target.
 
 kernels    build every runner's kernel, compare it with the reference and capture it in a graph
-calibrate  measure Llama-3.1-8B, in under 5 minutes once its kernels are built
+power      read the power of a small kernel and of a large one
+calibrate  measure Llama-3.1-8B, in under 8 minutes once its kernels are built
 stack      compare its predicted steps with a captured stack of whole layers
 """
 
@@ -21,10 +22,11 @@ from servesim.deployment.measuring import measure
 from servesim.errors import InputError
 from servesim.measure.profiler import OutOfTimeError, Profiler
 from servesim.measure.records import LOST_IN_NOISE, UNSUPPORTED, KernelResult
-from servesim.ops import Op
+from servesim.ops import Copy, Gemm, Op, Quant
 from servesim.options.measuring import Measuring
 
-CALIBRATE_S = 300
+CALIBRATE_S = 480
+"""Of which reading each row's power may take 3 minutes."""
 CANNOT_RUN = (UNSUPPORTED, "FLASHINFER_NO_DOWNLOAD")
 
 
@@ -67,6 +69,19 @@ def _verdict(result: KernelResult) -> str:
     return "skipped" if any(sign in result.failure for sign in CANNOT_RUN) else "FAILED"
 
 
+def power(arguments: argparse.Namespace) -> bool:
+    """A large GEMM draws well over what a tiny copy does, and no more than the limit allows."""
+    with Profiler(arguments.device) as profiler:
+        spec = profiler.gpu().power_w
+        if spec is None:
+            print("skipped: this device's spec has no power limit")
+            return True
+        loads = Copy(1, 1024), Gemm(8192, 8192, 8192, Quant.BF16)
+        small_w, large_w = (next(profiler.run(op)).power_w for op in loads)
+    print(f"A copy draws {small_w:.0f} W and a GEMM {large_w:.0f} W, of {spec.limit:.0f} W.")
+    return 0 < 1.2 * small_w < large_w < 1.2 * spec.limit
+
+
 def calibrate(arguments: argparse.Namespace) -> bool:
     start = time.monotonic()
     outcome = measure(
@@ -89,7 +104,7 @@ def stack(arguments: argparse.Namespace) -> bool:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (kernels, calibrate, stack)}
+    checks = {check.__name__: check for check in (kernels, power, calibrate, stack)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

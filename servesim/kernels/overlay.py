@@ -16,7 +16,7 @@ from servesim.kernels.lookup import Lookup, Shape
 from servesim.kernels.roofline import roofline
 from servesim.kernels.store import merged, read_folder, required_paths
 from servesim.kernels.table import Table, table_path
-from servesim.kernels.timing import Source, Timer, Timing, weakest
+from servesim.kernels.timing import UPPER_BOUND, Source, Timer, Timing, weakest
 from servesim.ops import Moe, Op, Routing
 
 USER_KERNEL = "user: "
@@ -45,8 +45,8 @@ def with_user_tables(
     base: Timer, gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = ()
 ) -> Timer:
     """`base`, replaced where `folders` cover an op and corrected nearby."""
-    tables = user_tables(gpu, folders, other_gpus)
-    overlays = {table.op: Overlay(base, gpu, table) for table in tables}
+    tables = (_without_loose_bounds(t, base) for t in user_tables(gpu, folders, other_gpus))
+    overlays = {table.op: Overlay(base, gpu, table) for table in tables if len(table.rows)}
     return (lambda op: overlays.get(type(op), base)(op)) if overlays else base
 
 
@@ -74,6 +74,15 @@ def user_tables(gpu: Gpu, folders: Sequence[Path], other_gpus: Sequence[Gpu] = (
 def _timed_rows(*tables: Table) -> Table:
     table = merged(tables) if len(tables) > 1 else tables[0]
     return replace(table, rows=table.rows.dropna(subset="seconds"))
+
+
+def _without_loose_bounds(table: Table, base: Timer) -> Table:
+    """An upper bound tells something only where it is below the time that was expected."""
+    rows = table.rows
+    bounds = rows[rows["kernel"].str.endswith(UPPER_BOUND)]
+    expected_s = [base(op).seconds for op in replace(table, rows=bounds).ops()]
+    loose = bounds.index[bounds["seconds"] > expected_s]
+    return replace(table, rows=rows.drop(index=loose)) if len(loose) else table
 
 
 class Overlay:

@@ -28,6 +28,7 @@ NOTES: dict[str, Any] = {
     "failure": "",
     "provenance": "",
     "eager": False,
+    "power_w": np.nan,
 }
 """The columns other than an op's fields and `seconds`, each with its value when there is none."""
 
@@ -39,7 +40,8 @@ class Table:
     `rows` has a column for each field of the op, `seconds`, and the `NOTES`. A kernel that did not
     run has a `failure` and NaN `seconds`. `spread` is the interquartile range over the median.
     `provenance` names the source, device, library versions and date. An `eager` row was timed on a
-    GPU outside a CUDA graph, so it includes the launch.
+    GPU outside a CUDA graph, so it includes the launch. `power_w` is what the GPU drew, where that
+    is known; a table with no such row has no such column on disk.
     """
 
     gpu: str
@@ -92,6 +94,8 @@ def write_parquet(table: Table, path: Path, resolution: int = FULL_RESOLUTION) -
     """Store times as `round(resolution × ln(seconds))`, whose deltas compress well."""
     log_time = (np.log(table.rows["seconds"]) * resolution).round().astype("Int64")
     rows = table.rows.drop(columns="seconds").assign(log_time=log_time)
+    if "power_w" in rows and rows["power_w"].isna().all():
+        rows = rows.drop(columns="power_w")
     header = {"format": FORMAT, "gpu": table.gpu, "op": table.op.table, "resolution": resolution}
     data = pa.Table.from_pandas(rows, preserve_index=False)
     pq.write_table(

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from servesim.ops import Op
 
+UPPER_BOUND = ", upper bound"
+"""Ends the name of a measured kernel that is slower than any that an engine runs."""
+
 
 class Source(StrEnum):
     MEASURED = "measured"

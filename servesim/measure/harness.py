@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.metadata import version
+from math import nan
 from multiprocessing.connection import Connection
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 import torch.distributed as dist
 
 from servesim.measure.cpu import cpu_model
-from servesim.measure.records import LOST_IN_NOISE, Device, KernelResult
-from servesim.measure.runner import PROBLEMS, Call, format_of, load_runners, runners_for
-from servesim.measure.timing import MOST_SAMPLES, Run, samples_s, uncached_samples_s
+from servesim.measure.power import power_meter
+from servesim.measure.records import LOST_IN_NOISE, Arch, Device, KernelResult
+from servesim.measure.runner import FP8_ROCM, PROBLEMS, Call, format_of, load_runners, runners_for
+from servesim.measure.tensors import use_fp8
+from servesim.measure.timing import MOST_SAMPLES, Run, power_w, samples_s, uncached_samples_s
 from servesim.measure.worker import exit_with_parent
 from servesim.ops import Op
 
@@ -34,13 +37,14 @@ class Harness:
     def __init__(self, kind: str, rank: int = 0) -> None:
         self.where = torch.device("cuda", rank) if kind == "cuda" else torch.device("cpu")
         self.device = _open_gpu(rank) if kind == "cuda" else _open_cpu()
+        self._meter = power_meter(rank) if kind == "cuda" else None
         self._checked: set[tuple[Op, str]] = set()
 
     def kernels(self, op: Op) -> list[str]:
-        return list(runners_for(op, self.device.sm))
+        return list(runners_for(op, self.device.arch))
 
     def prepare(self, op: Op, kernel: str) -> Call:
-        return runners_for(op, self.device.sm)[kernel].prepare(op, *self._inputs(op))
+        return runners_for(op, self.device.arch)[kernel].prepare(op, *self._inputs(op))
 
     def check(self, op: Op, kernel: str) -> None:
         """Compare the kernel with the plain reference at a small load, once for each shape."""
@@ -66,7 +70,8 @@ class Harness:
             seconds -= float(np.median(samples_s(call.baseline, self.where)))
         if seconds <= 0:
             return KernelResult(op, kernel, failure=LOST_IN_NOISE)
-        return KernelResult(op, kernel, seconds, (high - low) / seconds)
+        watts = power_w(call.run, seconds, self._meter, self.where) if self._meter else nan
+        return KernelResult(op, kernel, seconds, (high - low) / seconds, power_w=watts)
 
     def _copies(self, op: Op, kernel: str) -> list[Run]:
         """More calls like the first, if its inputs are small."""
@@ -85,15 +90,23 @@ class Harness:
 
 def _open_gpu(rank: int) -> Device:
     if not torch.cuda.is_available():
-        raise RuntimeError(f"torch {torch.__version__} finds no CUDA GPU")
+        raise RuntimeError(f"torch {torch.__version__} finds no CUDA or ROCm GPU")
     torch.cuda.set_device(rank)
     # The default stream cannot be captured.
     torch.cuda.set_stream(torch.cuda.Stream())
-    load_runners("torch", "flashinfer")
-    gpu = torch.cuda.get_device_properties(rank)
-    libraries = f"torch {torch.__version__}, flashinfer {version('flashinfer-python')}"
-    sm = 10 * gpu.major + gpu.minor
-    return Device(gpu.name, sm, gpu.total_memory, torch.cuda.device_count(), libraries)
+    gpu, libraries = torch.cuda.get_device_properties(rank), f"torch {torch.__version__}"
+    arch: Arch
+    if torch.version.hip:
+        name = gpu.gcnArchName.partition(":")[0]
+        arch = name if name in FP8_ROCM else "gfx"
+        if arch == "gfx942":
+            use_fp8(torch.float8_e4m3fnuz)
+        load_runners("torch")
+    else:
+        arch = 10 * gpu.major + gpu.minor
+        load_runners("torch", "flashinfer")
+        libraries += f", flashinfer {version('flashinfer-python')}"
+    return Device(gpu.name, arch, gpu.total_memory, torch.cuda.device_count(), libraries)
 
 
 def _open_cpu() -> Device:

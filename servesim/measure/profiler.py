@@ -23,7 +23,10 @@ class OutOfTimeError(Exception):
 
 
 class Profiler(AbstractContextManager["Profiler"]):
-    """Starts a worker on `kind`, `cuda` or `cpu`. Leaving its `with` block stops all of them."""
+    """Starts a worker on `kind`: `cpu`, or `cuda`, which is torch's name for ROCm too.
+
+    Leaving its `with` block stops all its workers.
+    """
 
     def __init__(
         self, kind: str, kernel_timeout_s: float = KERNEL_TIMEOUT_S, module: str = HARNESS
@@ -35,7 +38,7 @@ class Profiler(AbstractContextManager["Profiler"]):
             self.device: Device = self._worker(1).start()
         except WorkerError as error:
             cause = str(error).split(": ", 1)[-1]
-            where = " on a machine with an NVIDIA GPU" if kind == "cuda" else ""
+            where = " on a machine with a GPU" if kind == "cuda" else ""
             raise InputError(
                 f"Cannot measure on {kind}: {cause}. Install the extra{where}, with "
                 'pip install ".[measure]" in servesim\'s folder. Or go on with the bundled '
@@ -49,9 +52,11 @@ class Profiler(AbstractContextManager["Profiler"]):
     def gpu(self, name: str | None = None) -> Gpu:
         """The spec of this device. If `name` is given, it must be of this device."""
         device = self.device
-        local = gpu_of_device(device.name) if device.sm else load_gpu("cpu")
+        local = gpu_of_device(device.name) if device.arch else load_gpu("cpu")
         gpu = local if name is None else load_gpu(name)
-        if gpu and (device.name.lower() in map(str.lower, gpu.devices) or gpu.sm == device.sm == 0):
+        if gpu and (
+            device.name.lower() in map(str.lower, gpu.devices) or gpu.sm == device.arch == 0
+        ):
             return gpu
         spec = f"a spec that has 'devices: [{device.name}]'"
         problem = f"not {gpu.name}" if gpu else "which has no bundled spec"

@@ -9,12 +9,14 @@ UNSUPPORTED = "unsupported: "
 """Starts the failure of an op that no kernel was tried on."""
 LOST_IN_NOISE = "its time is lost in the noise"
 
+Arch = int | str
+"""NVIDIA's compute capability, AMD's name as in `gfx942`, or 0 for a CPU."""
+
 
 class Device(NamedTuple):
     name: str
     """The driver's name of a GPU, or a CPU's model and thread count."""
-    sm: int
-    """Compute capability, or 0 for a CPU."""
+    arch: Arch
     memory_bytes: int
     most_ranks: int
     libraries: str
@@ -28,3 +30,4 @@ class KernelResult(NamedTuple):
     seconds: float = nan
     spread: float = nan
     failure: str = ""
+    power_w: float = nan

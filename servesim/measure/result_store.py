@@ -108,7 +108,7 @@ def _devices(stored: Tables) -> set[str]:
 
 def _measured_rows(stored: Tables) -> Iterator[KernelResult]:
     for table in stored.values():
-        notes = table.rows[["provenance", "kernel", "seconds", "spread", "failure"]].to_numpy()
+        notes = table.rows.reindex(columns=["provenance", *KernelResult._fields[1:]]).to_numpy()
         for op, (provenance, *result) in zip(table.ops(), notes, strict=True):
             if provenance.startswith(MEASURED):
                 yield KernelResult(op, *result)

@@ -16,16 +16,23 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from servesim.kernels.timing import UPPER_BOUND
+from servesim.measure.records import Arch
 from servesim.ops import Op, Quant
 
-# Sets of compute capabilities.
+# Sets of architectures.
 CPU = (0,)
-ANY_DEVICE = range(1000)
 CUDA = range(80, 1000)
 FP8_CUDA = range(89, 1000)
 HOPPER = (90,)
 SM100 = range(100, 110)
+SM120 = range(120, 130)
 BLACKWELL = range(100, 130)
+FP8_ROCM = ("gfx942", "gfx950")
+ROCM = (*FP8_ROCM, "gfx")
+"""The last stands for all of AMD's others."""
+GPU = (*CUDA, *ROCM)
+ANY_DEVICE = (*CPU, *GPU)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Inputs = Callable[[Any, torch.device], Sequence[Tensor]]
@@ -52,12 +59,16 @@ class Runner:
     kernel: str
     prepare: Callable[..., Call]
     formats: Container[Quant]
-    sm: Container[int]
+    on: Container[Arch]
     when: Callable[[Any], object]
     needs: str
+    bound: bool
 
-    def accepts(self, op: Op, sm: int) -> bool:
-        return sm in self.sm and format_of(op) in self.formats and bool(self.when(op))
+    def accepts(self, op: Op, arch: Arch) -> bool:
+        return arch in self.on and format_of(op) in self.formats and bool(self.when(op))
+
+    def name_on(self, arch: Arch) -> str:
+        return self.kernel + UPPER_BOUND if self.bound and arch not in CPU else self.kernel
 
 
 PROBLEMS: dict[type[Op], Problem] = {}
@@ -78,19 +89,21 @@ def runner(
     op_type: type[Op],
     kernel: str,
     formats: Container[Quant] = (Quant.BF16,),
-    sm: Container[int] = ANY_DEVICE,
+    on: Container[Arch] = ANY_DEVICE,
     when: Callable[[Any], object] = lambda _op: True,
     needs: str = "torch",
+    bound: bool = False,
     **variant: object,
 ) -> Callable[[Function], Function]:
     """Register `prepare(op, *inputs, **variant)`. Stack it to register several back ends.
 
     `when` tests the op's shape, and `needs` names a package that the kernel cannot do without.
+    `bound` marks a kernel that no engine would run on a GPU, where its time is an upper bound.
     """
 
     def register(prepare: Function) -> Function:
-        bound = partial(prepare, **variant)
-        RUNNERS.setdefault(op_type, []).append(Runner(kernel, bound, formats, sm, when, needs))
+        entry = Runner(kernel, partial(prepare, **variant), formats, on, when, needs, bound)
+        RUNNERS.setdefault(op_type, []).append(entry)
         return prepare
 
     return register
@@ -103,10 +116,10 @@ def load_runners(*libraries: str) -> None:
             import_module(module.name)
 
 
-def runners_for(op: Op, sm: int) -> dict[str, Runner]:
-    """By kernel name, those that can run `op` on a device of this compute capability."""
-    suited = (each for each in RUNNERS.get(type(op), ()) if each.accepts(op, sm))
-    return {each.kernel: each for each in suited if find_spec(each.needs)}
+def runners_for(op: Op, arch: Arch) -> dict[str, Runner]:
+    """By kernel name, those that can run `op` on a device of this architecture."""
+    suited = (each for each in RUNNERS.get(type(op), ()) if each.accepts(op, arch))
+    return {each.name_on(arch): each for each in suited if find_spec(each.needs)}
 
 
 def format_of(op: Op) -> Quant:

@@ -18,6 +18,12 @@ BLOCK = 128
 _PERIOD = 65521
 
 
+def use_fp8(dtype: torch.dtype) -> None:
+    """MI300's FP8 is not the standard one. Call this before the runners are loaded."""
+    global FP8, FP8_MAX
+    FP8, FP8_MAX = dtype, torch.finfo(dtype).max
+
+
 def noise(device: torch.device, *shape: int, deviation: float = 1.0) -> Tensor:
     """Normal bf16 values. They repeat with a prime period, so rows differ but cost only a copy."""
     count = prod(shape)
@@ -34,6 +40,16 @@ def padded(x: Tensor, dim: int, multiple: int) -> Tensor:
     """`x` with zeros added along the negative `dim`, up to a multiple."""
     missing = -x.shape[dim] % multiple
     return F.pad(x, (0, 0) * (-dim - 1) + (0, missing)) if missing else x
+
+
+def by_token(x: Tensor) -> Tensor:
+    """From `[batch, heads, tokens, dim]` to `[all tokens, heads, dim]`."""
+    return x.transpose(1, 2).flatten(0, 1).contiguous()
+
+
+def by_head(x: Tensor, batch: int) -> Tensor:
+    """The reverse of `by_token`."""
+    return x.view(batch, -1, *x.shape[-2:]).transpose(1, 2)
 
 
 def offsets(count: int, stride: int, device: torch.device) -> Tensor:
@@ -75,14 +91,14 @@ def fp8_blocks(w: Tensor) -> tuple[Tensor, Tensor]:
     return matrix[:n, :k].contiguous(), scale[:, 0, :, 0].contiguous()
 
 
-def from_fp8_blocks(values: Tensor, scales: Tensor) -> Tensor:
-    """One matrix in bf16 again."""
-    wide = scales.to(BF16).repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
-    return values.to(BF16) * wide[: values.shape[0], : values.shape[1]]
+def int8_rows(x: Tensor) -> tuple[Tensor, Tensor]:
+    """INT8 values, and an fp32 scale for each row: `[..., 1]`."""
+    scales = x.abs().amax(-1, keepdim=True).float().clamp(min=1e-10) / 127
+    return (x / scales).round().to(torch.int8), scales
 
 
 def fused(function: Function, like: Tensor) -> Function:
-    """On CUDA, `function` compiled into few kernels, as engines do with such steps."""
+    """On a GPU, `function` compiled into few kernels, as engines do with such steps."""
     return _compiled(function) if like.is_cuda else function
 
 

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
+from math import ceil
 
 import torch
 import torch.distributed as dist
@@ -18,6 +19,11 @@ FEWEST_SAMPLES, MOST_SAMPLES = 3, 9
 
 GRAPH_S = 1e-3
 MOST_CALLS_IN_GRAPH = 16
+
+POWER_S = 0.15
+"""How long a kernel runs before its power is read. NVIDIA's sensor is read every 0.1 s."""
+INFINITY_CACHE_BYTES = 2**28
+"""It lies behind L2 on AMD's Instinct GPUs, and torch does not report it."""
 
 _CPU = torch.device("cpu")
 
@@ -40,6 +46,23 @@ def uncached_samples_s(copies: Sequence[Run]) -> list[float]:
             _flush_buffer(_CPU, last_level_cache_bytes()).sum()
         times_s.append(_cpu_sample_s(copies[turn % len(copies)]))
     return times_s
+
+
+def power_w(run: Run, seconds: float, meter: Callable[[], float], device: torch.device) -> float:
+    """What `meter` reads while a GPU runs a call of about `seconds` back to back."""
+    seconds = _slowest_rank(seconds, device)
+    calls = _calls_in_graph(seconds)
+    graph, warmed = _capture([run] * calls), torch.cuda.Event()
+    replays = ceil(POWER_S / (calls * seconds))
+    for _ in range(replays):
+        graph.replay()
+    warmed.record()
+    for _ in range(ceil(replays / 8)):  # These keep it busy while the host reads.
+        graph.replay()
+    warmed.synchronize()
+    watts = meter()
+    torch.cuda.synchronize()
+    return watts
 
 
 def _warm_up(run: Run) -> int:
@@ -69,23 +92,26 @@ def _graph_samples_s(run: Run, device: torch.device) -> list[float]:
     run()  # It may compile, which a capture does not allow.
     _, eager_s = _stream_times_s([run, run])
     eager_s = _slowest_rank(eager_s, device)
-    calls = min(max(1, int(GRAPH_S / eager_s)), MOST_CALLS_IN_GRAPH)
-    full, empty = _capture(run, calls, device), _capture(lambda: None, calls, device)
+    calls = _calls_in_graph(eager_s)
+    evict: Run = partial(_evict, device)
+    full, empty = _capture([evict] + [run, evict] * calls), _capture([evict] * (calls + 1))
     # The first pair warms the graphs up, and lets the host get ahead of the device.
     times_s = _stream_times_s([full.replay, empty.replay] * (1 + _sample_count(calls * eager_s)))
     return [(a - b) / calls for a, b in zip(times_s[2::2], times_s[3::2], strict=True)]
 
 
-def _capture(run: Run, calls: int, device: torch.device) -> torch.cuda.CUDAGraph:
+def _calls_in_graph(call_s: float) -> int:
+    return min(max(1, int(GRAPH_S / call_s)), MOST_CALLS_IN_GRAPH)
+
+
+def _capture(runs: list[Run]) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
     # Libraries keep a workspace for each stream, so this is the stream of the warm-up. NCCL's
     # watchdog thread makes CUDA calls that the default mode would take for errors.
     stream = torch.cuda.current_stream()
     with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        for _ in range(calls):
-            _evict(device)
+        for run in runs:
             run()
-        _evict(device)
     return graph
 
 
@@ -114,7 +140,9 @@ def _slowest_rank(seconds: float, device: torch.device) -> float:
 
 def _evict(device: torch.device) -> None:
     """Fill L2 by reading. Writing would leave dirty lines for the timed kernel to write back."""
-    if device.type == "cuda":
+    if device.type == "cuda" and torch.version.hip:
+        l2_bytes = INFINITY_CACHE_BYTES
+    elif device.type == "cuda":
         l2_bytes = torch.cuda.get_device_properties(device).L2_cache_size
     else:
         l2_bytes = 2**21 * torch.get_num_threads()  # The largest that cores have.

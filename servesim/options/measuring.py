@@ -28,7 +28,7 @@ class Measuring(Server):
     )
     output: Path | None = _measuring(None, help="The folder of tables to create or resume.")
     device: Literal["cuda", "cpu"] | None = _measuring(
-        None, help="Default: cuda, unless --gpu is cpu."
+        None, help="Default: cuda, which covers ROCm, unless --gpu is cpu."
     )
     dry_run: bool = _measuring(False, help="List the shapes and stop. Needs no GPU and no torch.")
     time_budget_s: float | None = _measuring(

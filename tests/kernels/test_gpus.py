@@ -163,7 +163,7 @@ def pool_of(model="qwen3-8b", **options):
 
 
 def test_vllm_gives_large_gpus_of_any_vendor_its_large_defaults():
-    budgets = {name: pool_of(gpu=name).token_budget for name in GPUS}
+    budgets = {name: pool_of(gpu=name, engine_version="0.19.0").token_budget for name in GPUS}
     assert (budgets["mi300x"], budgets["a100-pcie"], budgets["dgx-spark"]) == (8192, 2048, 8192)
     assert pool_of(gpu="dgx-spark", engine_version="0.36.0").token_budget == 2048
 
@@ -188,6 +188,10 @@ def test_sglang_on_rocm_captures_no_prefills():
         pool_of(gpu=gpu, engine="sglang", engine_version="1.0.1") for gpu in ("h200", "mi300x")
     )
     assert [bool(pool.graphs.piecewise) for pool in pools] == [True, False]
+
+
+def test_amd_serves_nvfp4_weight_only():
+    assert pool_of(gpu="mi355x").widened == {Quant.NVFP4}
 
 
 def test_tensorrt_llm_is_refused_on_amd():

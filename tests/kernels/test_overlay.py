@@ -11,7 +11,7 @@ from servesim.kernels.library import Library
 from servesim.kernels.overlay import USER_KERNEL, Overlay, with_user_tables
 from servesim.kernels.roofline import ideal_s, roofline
 from servesim.kernels.store import merge_into
-from servesim.kernels.timing import Source, Timing
+from servesim.kernels.timing import UPPER_BOUND, Source, Timing
 from servesim.ops import DecodeAttention, Moe, Norm, Quant, Routing
 from tests.kernels.makers import B200, GEMM, H200, table_of
 
@@ -146,3 +146,16 @@ def test_a_folder_that_would_do_nothing_is_refused(tmp_path):
     with pytest.raises(InputError, match="tables of b200, and none of h200"):
         with_user_tables(BUNDLED, H200, [tmp_path])
     assert with_user_tables(BUNDLED, H200, [tmp_path], other_gpus=[B200]) is BUNDLED
+
+
+@pytest.mark.parametrize(("bound", "own", "expected"), [(9, None, 1), (0.9, None, 0.9), (9, 2, 2)])
+def test_an_upper_bound_counts_only_where_it_is_below_the_bundled_time(
+    tmp_path, bound, own, expected
+):
+    op = GEMM.at(64)
+    for kernel, factor in (("torch" + UPPER_BOUND, bound), ("real", own)):
+        if factor:
+            merge_into(tmp_path, table_of({op: factor * BUNDLED(op).seconds}, kernel=kernel))
+    timer = with_user_tables(BUNDLED, H200, [tmp_path])
+    assert ratio(timer, BUNDLED, op) == pytest.approx(expected)
+    assert timer(op).kernel.startswith(USER_KERNEL) == (expected != 1)

@@ -36,7 +36,7 @@ def test_int4_follows_marlins_own_figures_on_a10(tokens, published):
     assert speed_up(op, "a10") == pytest.approx(published, rel=0.15)
 
 
-@pytest.mark.parametrize(("quant", "published"), [(Quant.INT4, 2.15)])
+@pytest.mark.parametrize(("quant", "published"), [(Quant.INT4, 2.15), (Quant.INT8_A16, 1.5)])
 @pytest.mark.parametrize("tokens", [1, 4])
 def test_a_few_tokens_gain_what_marlin_does_on_h100(tokens, quant, published):
     op = Gemm(tokens, 8192, 8192, quant)

@@ -1,7 +1,8 @@
 """Runs FlashInfer's Python on CPU tensors, as if on a GPU whose compiled kernels do nothing.
 
 Given a compute capability, it calls every runner that suits an example, and prints a JSON list
-of (op, kernel, error, compiled functions reached). It patches torch, so it needs its own process.
+of (op, kernel, error, compiled functions reached, torch's fills in a call).
+It patches torch, so it needs its own process.
 """
 
 import ast
@@ -27,8 +28,16 @@ CUTE_DSL = {
     "gdn_decode": "gated_delta_rule_decode_pretranspose",
     "gdn_prefill": "chunk_gated_delta_rule",
 }
+TOP_LEVEL_CUTE_DSL = {
+    "mm_bf16_fp8": "gemm/gemm_bf16_fp8.py",
+    "mm_bf16_fp4": "gemm/gemm_bf16_fp4.py",
+    "prepare_bf16_fp4_weights": "gemm/gemm_bf16_fp4.py",
+    "fp8_paged_mqa_logits": "attn_scores/attn_scores.py",
+    "recurrent_kda": "kda.py",
+}
+FILLS = (torch.zeros, torch.zeros_like, torch.full, torch.Tensor.zero_, torch.Tensor.fill_)
 
-reached = []
+reached, fills = [], []
 
 
 class FakeDevice(str):
@@ -62,6 +71,8 @@ class OnCpu(TorchFunctionMode):
         keywords = {name: v for name, v in (keywords or {}).items() if name != "pin_memory"}
         if "cuda" in str(keywords.get("device")):
             keywords["device"] = "cpu"
+        if function in FILLS:
+            fills.append(function.__name__)
         return function(*arguments, **keywords)
 
 
@@ -80,6 +91,7 @@ def fake_torch(sm):
         shared_memory_per_multiprocessor=228 * 1024,
     )
     stream = MagicMock(cuda_stream=0)
+    torch.set_num_threads(1)
     torch.version.cuda = "13.0"
     vars(torch.cuda).update(
         get_device_properties=lambda *_: gpu,
@@ -109,13 +121,26 @@ def replace_everywhere(name, fake):
 
 
 def binder(file, name):
-    """Stands in for a function that needs cuDNN or CuTe DSL, and takes only what it takes."""
+    """Stands in for a function or class that needs cuDNN or CuTe DSL, and takes what it takes."""
     source = Path(find_spec("flashinfer").origin).parent / file
     (node,) = (n for n in ast.parse(source.read_text()).body if getattr(n, "name", "") == name)
-    node.body, node.decorator_list = ast.parse(f"return record('{name}')").body, []
+    methods = [n for n in node.body if isinstance(n, ast.FunctionDef)]
+    for each in methods if isinstance(node, ast.ClassDef) else [node]:
+        body = "pass" if each.name == "__init__" else f"return record('{name}')"
+        each.body, each.decorator_list = ast.parse(body).body, []
     scope = {"torch": torch, "record": lambda name: reached.append(name) or MagicMock()}
     exec("from __future__ import annotations\n" + ast.unparse(node), scope)
     return scope[name]
+
+
+def mxfp8_as_on_a_gpu(x, is_sf_swizzled_layout=True, **_):
+    """For CPU tensors the library calls a host function, and gives bytes in place of FP8."""
+    rows, groups = x.numel() // x.shape[-1], x.shape[-1] // 32
+    if is_sf_swizzled_layout:
+        rows, groups = rows + -rows % 128, groups + -groups % 4
+    reached.append("mxfp8_quantize")
+    values = torch.empty_like(x, dtype=torch.float8_e4m3fn)
+    return values, torch.empty(rows * groups, dtype=torch.uint8)
 
 
 def fake_flashinfer(sm):
@@ -127,6 +152,7 @@ def fake_flashinfer(sm):
     JitSpec.build_and_load = lambda spec: Compiled(spec.name)
     flashinfer.autotune = lambda _on: contextlib.nullcontext()
     replace_everywhere("get_compute_capability", lambda _device: divmod(sm, 10))
+    replace_everywhere("_check_mm_mxfp8_tensor_devices", lambda *_: None)
     replace_everywhere("setup_cubin_loader", lambda _path: None)
     for name in DOWNLOADING:
         spec = MagicMock(build_and_load=lambda name=name: Compiled(name))
@@ -136,12 +162,22 @@ def fake_flashinfer(sm):
         replace_everywhere(name, binder(f"cudnn/{phase}.py", name))
     for file, name in CUTE_DSL.items():
         sys.modules[f"flashinfer.{file}"] = SimpleNamespace(**{name: binder(f"{file}.py", name)})
+    for name, file in TOP_LEVEL_CUTE_DSL.items():
+        setattr(flashinfer, name, binder(file, name))
+    prepare_fp4 = flashinfer.prepare_bf16_fp4_weights
+    flashinfer.prepare_bf16_fp4_weights = lambda *a, **k: prepare_fp4(*a, **k) and a
+    flashinfer.mamba.ssd_combined_fwd = binder("mamba/ssd_combined.py", "ssd_combined_fwd")
+    flashinfer.attn_scores.FP8MQATopKWrapper = binder(
+        "attn_scores/mqa_topk.py", "FP8MQATopKWrapper"
+    )
+    replace_everywhere("mxfp8_quantize", mxfp8_as_on_a_gpu)
     for name in ("bmm_fp8", "mm_fp4"):
         calls = {True: binder("gemm/gemm_base.py", name), False: getattr(flashinfer, name)}
         setattr(flashinfer, name, lambda *a, c=calls, **k: c[k["backend"] == "cudnn"](*a, **k))
     # These refuse a device whose type is not "cuda".
     on_cuda = SimpleNamespace(**vars(torch) | {"device": lambda _: FakeDevice()})
-    for name in ("prepare_cutlass_nvfp4_weights", "prepare_cutlass_w4a16_weights"):
+    checking = ("prepare_cutlass_nvfp4_weights", "prepare_cutlass_w4a16_weights")
+    for name in (*checking, "_require_canonical_cutlass_bf16_weights"):
         setattr(prepare, name, patch.object(prepare, "torch", on_cuda)(getattr(prepare, name)))
 
 
@@ -157,19 +193,21 @@ def main(sm):
     for op in EXAMPLES:
         for each in runner.RUNNERS.get(type(op), ()):
             if each.accepts(op, sm) and not each.kernel.startswith("torch"):
-                error = ""
+                error, filled = "", []
                 try:
                     inputs = runner.PROBLEMS[type(op)].inputs(op, torch.device("cpu"))
                     with OnCpu():
                         call = each.prepare(op, *inputs)
                         reached.clear()
-                        output = call.decode(call.run())
+                        fills.clear()
+                        output, filled = call.run(), list(fills)
+                        output = call.decode(output)
                     if isinstance(output, torch.Tensor):
                         answer = runner.PROBLEMS[type(op)].reference(op, *inputs)
                         assert output.numel() == answer.numel(), (output.shape, answer.shape)
                 except Exception:
                     error = traceback.format_exc(-3)
-                yield str(op), each.kernel, error, list(reached)
+                yield str(op), each.kernel, error, list(reached), filled
 
 
 if __name__ == "__main__":

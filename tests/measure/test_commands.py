@@ -23,7 +23,7 @@ CASES = """\
 # Attention, a product, and a routine that is no op.
 --routine BatchDecodeWithPagedKVCacheWrapper --batch_size 2 --s_kv 50 --num_qo_heads 4 \
 --num_kv_heads 2 --head_dim_qk 64
---routine mm_fp4 --m 8 --n 64 --k 64 --use_nvfp4
+--routine mm_fp4 --m 1000000000 --n 64 --k 64 --use_nvfp4
 --routine top_k_renorm_probs
 """
 
@@ -56,11 +56,12 @@ def test_simulate_measures_what_it_needs_once(kind, small_model, tmp_path):
 
 
 @needs_torch
-def test_the_cpu_refuses_a_format_that_it_cannot_time(small_model):
-    words = f"simulate --model {small_model('dense')} --quant int4 --gpu cpu {LOAD} --measure"
+def test_the_cpu_refuses_an_op_that_it_cannot_time(small_model, monkeypatch):
+    monkeypatch.setattr("servesim.measure.profiler.Profiler._kernels", lambda *_: [])
+    words = f"simulate --model {small_model('dense')} --gpu cpu {LOAD} --measure"
     done = CliRunner().invoke(app, words.split())
     assert done.exit_code == 2
-    assert "quant=int4 on the CPU (unsupported" in done.output
+    assert "on the CPU (unsupported" in done.output
 
 
 @needs_torch
@@ -107,7 +108,7 @@ def test_a_dry_run_lists_shapes_without_torch(tmp_path):
     script = f"import sys; sys.modules['torch'] = None; {MEASURE}"
     words = f"--model llama-3.1-8b --tp 2 --dry-run --output {tmp_path}/tables".split()
     done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
-    assert "gemm m=1..8192 n=3072 k=4096 quant=bf16\n" in done.stdout, done.stderr
+    assert "gemm m=1..16384 n=3072 k=4096 quant=bf16\n" in done.stdout, done.stderr
     assert "all_reduce" in done.stdout
     assert not (tmp_path / "tables").exists()
 

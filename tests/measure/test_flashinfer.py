@@ -11,6 +11,8 @@ import pytest
 from servesim import ops
 from servesim.kernels.importers.flashinfer_cases import ROUTINES
 
+BF16, FP8 = ops.Quant.BF16, ops.Quant.FP8
+
 pytestmark = pytest.mark.skipif(
     not (find_spec("torch") and find_spec("flashinfer")), reason="needs torch and FlashInfer"
 )
@@ -27,24 +29,48 @@ def test_every_runner_reaches_a_kernel_on_hopper_or_blackwell():
     from servesim.measure.runner import RUNNERS, load_runners
 
     runs = stubbed_runs(90) + stubbed_runs(100)
+    # A fill is a kernel of its own, which a server that reuses its buffers does not run.
     assert [
-        (op, kernel, error) for op, kernel, error, reached in runs if error or not reached
+        run for run in runs for *_, error, reached, fills in [run] if error or fills or not reached
     ] == []
     load_runners("flashinfer")
     registered = {(op.table, each.kernel) for op, runners in RUNNERS.items() for each in runners}
-    ran = {(op.split()[0], kernel) for op, kernel, _, _ in runs}
+    ran = {(op.split()[0], kernel) for op, kernel, *_ in runs}
     assert ran == {pair for pair in registered if not pair[1].startswith("torch")}
     assert {kernel.split()[0] for _, kernel in ran} >= set(ROUTINES)
+
+
+@pytest.mark.parametrize(
+    ("op", "arch", "kernel", "is_tried"),
+    [
+        (ops.PrefillAttention(1, 1, BF16, 4, 4, 192, 128), 90, "fa3", True),
+        (ops.PrefillAttention(1, 1, FP8, 4, 4, 192, 128), 90, "fa3", False),
+        (ops.PrefillAttention(1, 1, BF16, 4, 4, 96, 96), 90, "fa3", False),
+        (ops.PrefillAttention(1, 1, BF16, 4, 4, 96, 64), 100, "cutlass", False),
+        (ops.SparsePrefill(1, 1, FP8, 16, 2048), 90, "fa3", True),
+        (ops.MlaDecode(1, 1, BF16, 16, 512, 0), 100, "trtllm-native", False),
+        (ops.Moe(1, 512, 256, 8, 2, 1, FP8, ops.Routing.BALANCED), 100, "scale_moe", True),
+        (ops.Moe(1, 512, 256, 30, 2, 1, FP8, ops.Routing.BALANCED), 100, "scale_moe", False),
+        (ops.RecurrentDecode(1, 4, 64, 64, "gated_delta"), 90, "rule_decode", False),
+    ],
+    ids=str,
+)
+def test_a_kernel_is_tried_only_on_sizes_that_its_source_accepts(op, arch, kernel, is_tried):
+    from servesim.measure.runner import RUNNERS, load_runners
+
+    load_runners("torch", "flashinfer")
+    tried = [each.kernel for each in RUNNERS[type(op)] if each.accepts(op, arch)]
+    assert any(name.endswith(kernel) for name in tried) == is_tried
 
 
 @pytest.mark.parametrize("length", [1, 16, 37])
 def test_pages_hold_each_requests_keys(length):
     import torch
 
-    from servesim.measure.flashinfer_runners.attention import _paged, _pages
+    from servesim.measure.flashinfer_runners.attention import paged, pages_of
 
     keys = torch.randn(3, 2, length, 8)
-    cache, pages = _paged(keys, 16, keys.dtype), _pages(3, length, 16, keys.device)
+    cache, pages = paged(keys, 16, keys.dtype), pages_of(3, length, 16, keys.device)
     for request in range(3):
         own = pages.indices[pages.starts[request] : pages.starts[request + 1]]
         count = 16 * (len(own) - 1) + pages.last_lengths[request]

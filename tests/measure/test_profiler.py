@@ -80,8 +80,7 @@ def test_collectives_agree_with_their_references_across_processes():
             (result,) = profiler.run(op(4096, 2), deadline=time.monotonic() + 60)
             assert result.failure == ""
             assert result.seconds > 0
-        huge, exotic = ops.Copy(2**30, 2**20), ops.Gemm(1, 32, 32, ops.Quant.INT4)
-        for op in (ops.AllReduce(4096, 64), huge, exotic):
+        for op in (ops.AllReduce(4096, 64), ops.Copy(2**30, 2**20)):
             (result,) = profiler.run(op)
             assert result.failure.startswith("unsupported")
             assert isnan(result.seconds)

@@ -2,21 +2,30 @@
 
 # ruff: noqa: E402
 
+import json
+import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch._subclasses import FakeTensorMode
+
 from scripts.example_ops import EXAMPLES
 from servesim import ops
-from servesim.measure import tensors, timing
+from servesim.hardware.gpu import gpu_of_device
+from servesim.kernels.timing import UPPER_BOUND
+from servesim.measure import formats, tensors, timing
 from servesim.measure.harness import Harness
 from servesim.measure.runner import PROBLEMS, runners_for
-from servesim.measure.torch_runners import moe, pointwise
+from servesim.measure.torch_runners import gemm, moe, pointwise
 from servesim.ops import Quant, Routing
 
+torch.set_num_threads(1)  # On a busy machine, threads spend their time waiting for each other.
 HARNESS, CPU = Harness("cpu"), torch.device("cpu")
 ALONE = [op for op in EXAMPLES if not isinstance(op, ops.Collective)]
 
@@ -36,12 +45,69 @@ def test_a_cpu_kernel_matches_its_reference_and_runs_at_the_least_load(op, kerne
     assert call.decode(call.run()).numel() == answer.numel()
 
 
+def test_every_op_has_a_torch_kernel_on_every_device():
+    for arch in (0, 80, 89, 90, 100, 120, "gfx942", "gfx950"):
+        for op in EXAMPLES:
+            needs_fp8 = arch == 80 and getattr(op, "quant", None) == Quant.FP8
+            assert needs_fp8 or any(k.startswith("torch") for k in runners_for(op, arch)), (
+                op,
+                arch,
+            )
+
+
+def test_rocm_is_measured_without_flashinfer():
+    command = [sys.executable, "-m", "tests.measure.no_rocm"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0, done.stderr
+    (name, arch, *_, libraries), fp8, watts, kernels = json.loads(done.stdout)
+    assert (gpu_of_device(name).name, arch, watts) == ("mi300x", "gfx942", 412)
+    assert (fp8, "flashinfer" in libraries) == ("torch.float8_e4m3fnuz", False)
+    assert all(kernels.values())
+    assert kernels["gemm m=13 n=256 k=512 quant=fp8"] == ["torch scaled_mm"]
+    assert all(map(str.endswith, kernels["gemm m=13 n=256 k=512 quant=int4"], [UPPER_BOUND] * 2))
+
+
+class NoWaiting(torch.overrides.TorchFunctionMode):
+    """Refuses what would make the host wait for a GPU, or send it data."""
+
+    def __torch_function__(self, function, _types, arguments=(), keywords=None):
+        waits = (
+            "item",
+            "tolist",
+            "nonzero",
+            "bincount",
+            "tensor",
+            "__bool__",
+            "__int__",
+            "__float__",
+        )
+        assert function.__name__ not in waits
+        return function(*arguments, **keywords or {})
+
+
+@pytest.mark.parametrize("op", ALONE, ids=str)
+def test_what_a_gpu_runs_can_be_captured_in_a_graph(op):
+    for kernel, each in runners_for(op, "gfx950").items():
+        call = each.prepare(op, *PROBLEMS[type(op)].inputs(op, CPU))
+        with NoWaiting():
+            assert call.run() is not None, kernel
+
+
+@pytest.mark.parametrize("quant", [Quant.INT4, Quant.INT8])
+def test_integer_products_have_the_layouts_that_a_gpu_wants(quant):
+    op = ops.Gemm(13, 256, 512, quant)
+    (each,) = (each for kernel, each in runners_for(op, 90).items() if "torch int" in kernel)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        call = each.prepare(op, *PROBLEMS[ops.Gemm].inputs(op, torch.device("meta")))
+        assert call.decode(call.run()).shape == (13, 256)
+
+
 @pytest.mark.parametrize("kernel", ["torch scaled_mm", "torch scaled_mm blockwise"])
 def test_scaled_products_have_the_layouts_that_cuda_wants(kernel):
     """Unlike the CPU's kernels, the meta device checks strides and sizes as CUDA does."""
     op = ops.Gemm(13, 256, 512, Quant.FP8_BLOCK if "block" in kernel else Quant.FP8)
     inputs = PROBLEMS[ops.Gemm].inputs(op, torch.device("meta"))
-    call = runners_for(op, sm=90)[kernel].prepare(op, *inputs)
+    call = runners_for(op, arch=90)[kernel].prepare(op, *inputs)
     assert call.decode(call.run()).shape == (13, 256)
 
 
@@ -63,6 +129,11 @@ def test_what_cuda_compiles_is_one_graph_at_any_load():
             (pointwise.rotate, x.view(tokens, 2, 128), x[:, :128]),
             (pointwise.silu_and_mul, x),
             (moe._activate, x, True),
+            (moe.route_in_one_kernel, x, 4),
+            (tensors.int8_rows, x),
+            (gemm.rescale, x.int(), x[:, :1], x[:1]),
+            (formats.pack, x, torch.arange(-7.5, 7), 7.0, 32, 4),
+            (formats.unpack, x.view(tokens, 2, 128).byte(), x[:, :2, None], x.view(-1, 1), 200),
         ]:
             compiled = torch.compile(function, dynamic=True, fullgraph=True, backend="eager")
             assert torch.equal(compiled(*arguments)[0].float(), function(*arguments)[0].float())
@@ -71,8 +142,25 @@ def test_what_cuda_compiles_is_one_graph_at_any_load():
 def test_block_scales_restore_weights_that_fill_no_whole_block():
     w = tensors.weights(CPU, 2, 200, 300) * torch.linspace(1, 50, 200)[:, None]
     values, scales = tensors.fp8_blocks(w)
-    restored = torch.stack([*map(tensors.from_fp8_blocks, values, scales)])
-    assert (restored - w).norm() / w.norm() < 0.04
+    wide = scales.repeat_interleave(128, 1).repeat_interleave(128, 2)[:, :200, :300]
+    assert (values.float() * wide - w).norm() / w.norm() < 0.04
+
+
+@pytest.mark.parametrize("quant", formats.NARROW)
+def test_a_narrow_format_takes_its_bits_and_restores_its_weights(quant):
+    w = tensors.weights(CPU, 2, 50, 300) * torch.linspace(1, 50, 50).bfloat16()[:, None]
+    codes, scales = formats.packer(quant, w)(w)
+    assert 8 * codes.nbytes / w.numel() == pytest.approx(1.14 * quant.bits, rel=0.14)
+    error = (formats.unpacker(quant, w)(codes, scales) - w).float().norm() / w.float().norm()
+    assert error < (0.03 if quant.bits == 8 else 0.13)
+
+
+def test_routing_for_one_kernel_picks_what_the_plain_routing_does():
+    op = ops.Moe(50, 64, 64, 128, 8, 1, Quant.BF16, Routing.POWER_LAW)
+    logits = PROBLEMS[ops.Moe].inputs(op, CPU)[1]
+    routes = (route(logits, 8) for route in (moe.route, moe.route_in_one_kernel))
+    plain, fused = (torch.zeros(50, 128).scatter(1, ids.long(), shares) for ids, shares in routes)
+    assert torch.allclose(plain, fused)
 
 
 @pytest.mark.parametrize("routing", Routing)

@@ -6,18 +6,18 @@ import flashinfer
 import torch
 from torch import Tensor
 
-from servesim.measure.runner import CUDA, HOPPER, SM100, Call, runner
-from servesim.measure.tensors import BF16, offsets, padded
+from servesim.measure.runner import CUDA, HOPPER, SM100, SM120, Call, runner
+from servesim.measure.tensors import BF16, by_head, by_token, offsets, padded
 from servesim.measure.torch_runners.attention import KV_TYPES
-from servesim.ops import DecodeAttention, MlaDecode, PrefillAttention, SparsePrefill
+from servesim.ops import DecodeAttention, PrefillAttention
 
 PAGED = "BatchPrefillWithPagedKVCacheWrapper"
 RAGGED = "BatchPrefillWithRaggedKVCacheWrapper"
 DECODE = "BatchDecodeWithPagedKVCacheWrapper"
-MLA = "BatchMLAPagedAttentionWrapper"
 
-PAGE_TOKENS, MLA_PAGE_TOKENS = 16, 64
+PAGE_TOKENS = 16
 WORKSPACE_BYTES = 512 * 2**20
+FA3_HEAD_DIMS = (64, 128, 256)
 WIDENING_BACKENDS = ("fa2", "xqa")
 """These read an FP8 cache with bf16 queries. The others take queries in the cache's format."""
 
@@ -32,7 +32,7 @@ class Pages(NamedTuple):
     lengths: Tensor
 
 
-def _pages(batch: int, length: int, page_tokens: int, device: torch.device) -> Pages:
+def pages_of(batch: int, length: int, page_tokens: int, device: torch.device) -> Pages:
     count = -(-length // page_tokens)
     indices = torch.arange(batch * count, dtype=torch.int32, device=device)
     lengths = torch.full((batch,), length, dtype=torch.int32, device=device)
@@ -41,22 +41,13 @@ def _pages(batch: int, length: int, page_tokens: int, device: torch.device) -> P
     return Pages(offsets(batch, count, device), indices, last_lengths, table, lengths)
 
 
-def _paged(x: Tensor, page_tokens: int, dtype: torch.dtype) -> Tensor:
+def paged(x: Tensor, page_tokens: int, dtype: torch.dtype) -> Tensor:
     """`[pages, heads, page_tokens, dim]`, which is the HND layout."""
     pages = torch.unflatten(padded(x, -2, page_tokens), 2, (-1, page_tokens))
     return pages.transpose(1, 2).flatten(0, 1).contiguous().to(dtype)
 
 
-def _packed(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """`[all tokens, heads, dim]`."""
-    return x.transpose(1, 2).flatten(0, 1).contiguous().to(dtype)
-
-
-def _unpacked(output: Tensor, batch: int) -> Tensor:
-    return output.view(batch, -1, *output.shape[-2:]).transpose(1, 2)
-
-
-def _workspace(device: torch.device) -> Tensor:
+def workspace(device: torch.device) -> Tensor:
     """Some kernels keep counters here, so no other may have used it."""
     return torch.zeros(WORKSPACE_BYTES, dtype=torch.uint8, device=device)
 
@@ -84,42 +75,58 @@ def _is_paged(op: PrefillAttention) -> bool:
     return op.head_dim == op.value_dim
 
 
+def _suits_paged_fa3(op: PrefillAttention) -> bool:
+    return _is_paged(op) and op.head_dim in FA3_HEAD_DIMS
+
+
 @runner(PrefillAttention, f"{PAGED} fa2", KV_TYPES, CUDA, _is_paged, backend="fa2")
-@runner(PrefillAttention, f"{PAGED} fa3", KV_TYPES, HOPPER, _is_paged, backend="fa3")
+@runner(PrefillAttention, f"{PAGED} fa3", KV_TYPES, HOPPER, _suits_paged_fa3, backend="fa3")
 @runner(PrefillAttention, f"{PAGED} trtllm-gen", KV_TYPES, SM100, _is_paged, backend="trtllm-gen")
-@runner(PrefillAttention, f"{PAGED} cudnn", sm=CUDA, when=_is_paged, needs="cudnn", backend="cudnn")
+@runner(PrefillAttention, f"{PAGED} cudnn", on=CUDA, when=_is_paged, needs="cudnn", backend="cudnn")
 def _paged_prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor, backend: str) -> Call:
-    pages, kv_type = _pages(op.batch, op.length, PAGE_TOKENS, q.device), KV_TYPES[op.kv]
+    pages, kv_type = pages_of(op.batch, op.length, PAGE_TOKENS, q.device), KV_TYPES[op.kv]
     wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(
-        _workspace(q.device), "HND", backend=backend
+        workspace(q.device), "HND", backend=backend
     )
     starts = offsets(op.batch, op.length, q.device)
     wrapper.plan(starts, *pages[:3], page_size=PAGE_TOKENS, **_prefill_settings(op, backend))
-    q = _packed(q, _query_type(kv_type, backend))
-    kv = _paged(k, PAGE_TOKENS, kv_type), _paged(v, PAGE_TOKENS, kv_type)
-    return Call(lambda: wrapper.run(q, kv), lambda output: _unpacked(output, op.batch))
+    q = by_token(q).to(_query_type(kv_type, backend))
+    kv = paged(k, PAGE_TOKENS, kv_type), paged(v, PAGE_TOKENS, kv_type)
+    out = torch.empty_like(q, dtype=BF16)  # The one that it would make is filled with zeros.
+    return Call(lambda: wrapper.run(q, kv, out=out), lambda output: by_head(output, op.batch))
 
 
 def _is_ragged(op: PrefillAttention) -> bool:
     return not _is_paged(op)
 
 
+def _has_deepseek_heads(op: PrefillAttention) -> bool:
+    """FA3 and CUTLASS have no other unequal sizes, and FA3 has these only in 16 bits."""
+    return (op.head_dim, op.value_dim) == (192, 128)
+
+
 @runner(PrefillAttention, f"{RAGGED} fa2", KV_TYPES, CUDA, _is_ragged, backend="fa2")
-@runner(PrefillAttention, f"{RAGGED} fa3", KV_TYPES, HOPPER, _is_ragged, backend="fa3")
-@runner(PrefillAttention, f"{RAGGED} cutlass", KV_TYPES, SM100, _is_ragged, backend="cutlass")
+@runner(PrefillAttention, f"{RAGGED} fa3", on=HOPPER, when=_has_deepseek_heads, backend="fa3")
 @runner(
-    PrefillAttention, f"{RAGGED} cudnn", sm=CUDA, when=_is_ragged, needs="cudnn", backend="cudnn"
+    PrefillAttention, f"{RAGGED} cutlass", KV_TYPES, SM100, _has_deepseek_heads, backend="cutlass"
+)
+@runner(
+    PrefillAttention, f"{RAGGED} cudnn", on=CUDA, when=_is_ragged, needs="cudnn", backend="cudnn"
 )
 def _ragged_prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor, backend: str) -> Call:
     starts, kv_type = offsets(op.batch, op.length, q.device), KV_TYPES[op.kv]
-    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(_workspace(q.device), backend=backend)
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace(q.device), backend=backend)
     settings = _prefill_settings(op, backend)
     if backend == "cudnn":  # Its older releases cannot take lengths from the starts.
         settings |= dict.fromkeys(("seq_lens", "seq_lens_q"), starts.diff())
         settings |= dict.fromkeys(("max_token_per_sequence", "max_sequence_kv"), op.length)
     wrapper.plan(starts, starts, **settings)
-    q, k, v = _packed(q, _query_type(kv_type, backend)), _packed(k, kv_type), _packed(v, kv_type)
-    return Call(lambda: wrapper.run(q, k, v), lambda output: _unpacked(output, op.batch))
+    q, k, v = (
+        by_token(q).to(_query_type(kv_type, backend)),
+        by_token(k).to(kv_type),
+        by_token(v).to(kv_type),
+    )
+    return Call(lambda: wrapper.run(q, k, v), lambda output: by_head(output, op.batch))
 
 
 def _suits_cuda_cores(op: DecodeAttention) -> bool:
@@ -130,7 +137,7 @@ def _suits_cuda_cores(op: DecodeAttention) -> bool:
 @runner(DecodeAttention, f"{DECODE} fa2", KV_TYPES, CUDA, _suits_cuda_cores, tensor_cores=False)
 @runner(DecodeAttention, f"{DECODE} fa2_tc", KV_TYPES, CUDA)
 @runner(DecodeAttention, f"{DECODE} trtllm-gen", KV_TYPES, SM100, backend="trtllm-gen")
-@runner(DecodeAttention, f"{DECODE} cudnn", sm=CUDA, needs="cudnn", backend="cudnn")
+@runner(DecodeAttention, f"{DECODE} cudnn", on=CUDA, needs="cudnn", backend="cudnn")
 def _decode(
     op: DecodeAttention,
     q: Tensor,
@@ -139,75 +146,22 @@ def _decode(
     backend: str = "fa2",
     tensor_cores: bool = True,
 ) -> Call:
-    pages, kv_type = _pages(op.batch, op.length, PAGE_TOKENS, q.device), KV_TYPES[op.kv]
-    q = _packed(q, _query_type(kv_type, backend))
+    pages, kv_type = pages_of(op.batch, op.length, PAGE_TOKENS, q.device), KV_TYPES[op.kv]
+    q = by_token(q).to(_query_type(kv_type, backend))
     wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
-        _workspace(q.device), "HND", use_tensor_cores=tensor_cores, backend=backend
+        workspace(q.device), "HND", use_tensor_cores=tensor_cores, backend=backend
     )
     types = {"q_data_type": q.dtype, "kv_data_type": kv_type, "o_data_type": BF16}
     wrapper.plan(*pages[:3], op.heads, op.kv_heads, op.head_dim, PAGE_TOKENS, **types)
-    kv = _paged(k, PAGE_TOKENS, kv_type), _paged(v, PAGE_TOKENS, kv_type)
+    kv = paged(k, PAGE_TOKENS, kv_type), paged(v, PAGE_TOKENS, kv_type)
     return Call(lambda: wrapper.run(q, kv))
 
 
-@runner(DecodeAttention, f"{DECODE} trtllm-native", KV_TYPES, [*HOPPER, 120, 121])
+@runner(DecodeAttention, f"{DECODE} trtllm-native", KV_TYPES, [*HOPPER, *SM120])
 def _xqa(op: DecodeAttention, q: Tensor, k: Tensor, v: Tensor) -> Call:
-    pages, workspace = _pages(op.batch, op.length, PAGE_TOKENS, q.device), _workspace(q.device)
-    q, kv = _packed(q, BF16), tuple(_paged(x, PAGE_TOKENS, KV_TYPES[op.kv]) for x in (k, v))
-    arguments = q, kv, workspace, pages.table, pages.lengths, op.length, op.head_dim**-0.5
+    pages, scratch = pages_of(op.batch, op.length, PAGE_TOKENS, q.device), workspace(q.device)
+    q, kv = by_token(q), tuple(paged(x, PAGE_TOKENS, KV_TYPES[op.kv]) for x in (k, v))
+    arguments = q, kv, scratch, pages.table, pages.lengths, op.length, op.head_dim**-0.5
     return Call(
         lambda: flashinfer.decode.trtllm_batch_decode_with_kv_cache(*arguments, backend="xqa")
     )
-
-
-@runner(MlaDecode, f"{MLA} fa2", sm=CUDA, backend="fa2")
-@runner(MlaDecode, f"{MLA} fa3", sm=HOPPER, backend="fa3")
-def _mla(op: MlaDecode, q: Tensor, latents: Tensor, backend: str) -> Call:
-    pages = _pages(op.batch, op.length, MLA_PAGE_TOKENS, q.device)
-    wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(_workspace(q.device), backend=backend)
-    wrapper.plan(
-        metadata=flashinfer.mla.MLAPlanMetadata.csr(
-            offsets(op.batch, 1, q.device), pages.starts, pages.indices, pages.lengths
-        ),
-        num_heads=op.heads,
-        head_dim_ckv=op.latent,
-        head_dim_kpe=op.rope,
-        page_size=MLA_PAGE_TOKENS,
-        causal=False,
-        sm_scale=q.shape[-1] ** -0.5,
-        q_data_type=BF16,
-        kv_data_type=BF16,
-    )
-    q, latents = _packed(q, BF16), _paged(latents, MLA_PAGE_TOKENS, BF16)[:, 0]
-    return Call(lambda: wrapper.run(query=q, kv_cache=latents))
-
-
-@runner(MlaDecode, f"{MLA} trtllm-native", KV_TYPES, SM100)
-@runner(SparsePrefill, f"{MLA} trtllm-native", KV_TYPES, SM100)
-def _trtllm_mla(op: MlaDecode | SparsePrefill, q: Tensor, latents: Tensor) -> Call:
-    latents = padded(latents, -2, 128)  # The table must cover a multiple of 128 tokens.
-    table = _pages(op.batch, latents.shape[2], MLA_PAGE_TOKENS, q.device).table
-    lengths = torch.full((op.batch,), op.length, dtype=torch.int32, device=q.device)
-    top_k = op.top_k if isinstance(op, SparsePrefill) else 0
-    if top_k:
-        table, lengths = _picked_keys(op.batch, op.length, top_k, latents)
-    # Each token is a request with one query, which is how servers run sparse prompts too.
-    q, kv = _packed(q, KV_TYPES[op.kv])[:, None], _paged(latents, MLA_PAGE_TOKENS, KV_TYPES[op.kv])
-    arguments = q, kv, _workspace(q.device), 128, op.latent, op.rope, table, lengths
-    return Call(
-        lambda: flashinfer.mla.trtllm_batch_decode_with_kv_cache_mla(
-            *arguments, op.length, top_k, bmm1_scale=q.shape[-1] ** -0.5, backend="trtllm-gen"
-        ),
-        lambda output: _unpacked(output, op.batch),
-    )
-
-
-def _picked_keys(batch: int, length: int, top_k: int, latents: Tensor) -> tuple[Tensor, Tensor]:
-    """For each token, the cache slots of the `top_k` keys up to it, then -1, and its context."""
-    token, back, request = (
-        torch.arange(count, dtype=torch.int32, device=latents.device)
-        for count in (length, top_k, batch)
-    )
-    keys = token[:, None] - back
-    slots = torch.where(keys >= 0, keys + request[:, None, None] * latents.shape[2], -1)
-    return slots.view(-1, 1, top_k), (token + 1).repeat(batch)

@@ -107,3 +107,32 @@ def _mxfp4(_op: Gemm, x: Tensor, w: Tensor) -> Call:
     return tuned(
         Call(lambda: flashinfer.mm_fp4(*operands, block_size=32, backend="cudnn", use_nvfp4=False))
     )
+
+
+def _fills_mx_tiles(op: Gemm) -> bool:
+    return op.k % 32 == 0 and op.n % 32 == 0 and min(op.k, op.n) >= 128
+
+
+@runner(Gemm, "mm_mxfp8 cutlass", [Quant.MXFP8], BLACKWELL, _fills_mx_tiles)
+def _mxfp8(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    (a, a_scale), (b, b_scale) = flashinfer.mxfp8_quantize(x), flashinfer.mxfp8_quantize(w)
+    return tuned(Call(lambda: flashinfer.mm_mxfp8(a, b.mT, a_scale, b_scale, backend="cutlass")))
+
+
+def _is_aligned(op: Gemm) -> bool:
+    return op.k % 16 == 0 and op.n % 8 == 0
+
+
+@runner(Gemm, "mm_bf16_fp8", [Quant.FP8_A16], [*HOPPER, *SM100], _is_aligned, needs="cutlass")
+def _fp8_weights(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    b, scale = fp8_tensor(w)
+    return Call(lambda: flashinfer.mm_bf16_fp8(x, b, scale))
+
+
+@runner(Gemm, "mm_bf16_fp4 cute-dsl", [Quant.NVFP4_A16], BLACKWELL, _is_aligned, needs="cutlass")
+def _nvfp4_weights(_op: Gemm, x: Tensor, w: Tensor) -> Call:
+    w_global = nvfp4_global_scale(w)
+    stored = flashinfer.prepare_bf16_fp4_weights(
+        *flashinfer.nvfp4_quantize(w, w_global), 1 / w_global, backend="cute-dsl"
+    )
+    return tuned(Call(lambda: flashinfer.mm_bf16_fp4(x, *stored, backend="cute-dsl")))

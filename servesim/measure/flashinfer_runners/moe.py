@@ -12,13 +12,13 @@ from flashinfer import fused_moe
 from flashinfer.fused_moe import prepare
 from flashinfer.fused_moe.api import QuantConfig, QuantFormat
 from flashinfer.quantization.fp8_quantization import per_token_group_quant_8bit
-from flashinfer.tllm_enums import ActivationType, RoutingMethodType
+from flashinfer.tllm_enums import ActivationType, Fp8QuantizationType, RoutingMethodType
 from torch import Tensor
 
 from servesim.measure.flashinfer_runners.gemm import tuned
 from servesim.measure.runner import BLACKWELL, FP8_CUDA, HOPPER, SM100, Call, runner
 from servesim.measure.tensors import BF16, BLOCK, fp8_blocks, fp8_tensor, fused, padded, to_fp8
-from servesim.measure.torch_runners.moe import route
+from servesim.measure.torch_runners.moe import route_in_one_kernel
 from servesim.ops import Moe, Quant
 
 CUTLASS = "cutlass_fused_moe"
@@ -35,22 +35,26 @@ def _cutlass(
     activation = ActivationType.Swiglu if op.matrices == 3 else ActivationType.Relu2
     output = torch.empty_like(tokens(), dtype=BF16)
     settings |= {"ep_size": op.ep, "activation_type": activation, "output": output}
+    route = fused(route_in_one_kernel, logits)
 
     def run() -> None:
         experts, shares = route(logits, op.top_k)
-        fused_moe.cutlass_fused_moe(
-            tokens(), experts.int(), shares, w1, w2, BF16, scales, **settings
-        )
+        fused_moe.cutlass_fused_moe(tokens(), experts, shares, w1, w2, BF16, scales, **settings)
 
     return tuned(Call(run, lambda _: output[:, : op.hidden]))
 
 
-@runner(Moe, CUTLASS, sm=FP8_CUDA)
+def _is_aligned(op: Moe) -> bool:
+    """Rows must be whole multiples of 16 bytes."""
+    return op.hidden % 16 == 0 and op.width % 16 == 0
+
+
+@runner(Moe, CUTLASS, on=FP8_CUDA, when=_is_aligned)
 def _cutlass_bf16(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
     return _cutlass(op, lambda: x, logits, w1, w2, [])
 
 
-@runner(Moe, CUTLASS, [Quant.FP8], FP8_CUDA)
+@runner(Moe, CUTLASS, [Quant.FP8], FP8_CUDA, _is_aligned)
 def _cutlass_fp8(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
     (w1, w1_scale), (w2, w2_scale), (_, x_scale) = map(fp8_tensor, (w1, w2, x))
     each_expert, cast = torch.ones(len(w1), device=x.device), fused(to_fp8, x)
@@ -72,6 +76,8 @@ def _cutlass_fp8_block(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tenso
 
 @runner(Moe, CUTLASS, [Quant.NVFP4], BLACKWELL)
 def _cutlass_nvfp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
+    # The library pads scales to 128 rows, but its check of ungated experts expects 64.
+    x, w1, w2 = _padded_layer(x, w1, w2, BLOCK)
     layer = prepare.prepare_cutlass_nvfp4_weights(
         w1.mul_(NVFP4_GAIN), w2.mul_(NVFP4_GAIN), **_sizes(op, w2)
     )
@@ -86,13 +92,23 @@ def _cutlass_nvfp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -
     return _cutlass(op, lambda: x, logits, *matrices, scales)
 
 
-@runner(Moe, CUTLASS, [Quant.MXFP4], HOPPER, lambda op: op.matrices == 3)
+@runner(Moe, CUTLASS, [Quant.MXFP4], HOPPER)
 def _cutlass_mxfp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
     x, w1, w2 = _padded_layer(x, w1, w2, BLOCK)
     layer = prepare.prepare_cutlass_w4a16_weights(w1, w2, **_sizes(op, w2))
     matrices = [layer[f"{name}_expert_weights"] for name in ("fc1", "fc2")]
     scales = [layer[f"{name}_expert_scales"].view(torch.int32) for name in ("fc1", "fc2")]
     return _cutlass(op, lambda: x, logits, *matrices, scales, use_w4_group_scaling=True)
+
+
+@runner(Moe, CUTLASS, [Quant.INT4_FP8], HOPPER)
+def _cutlass_int4_fp8(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
+    x, w1, w2 = _padded_layer(x, w1, w2, BLOCK)
+    layer = prepare.prepare_cutlass_w4a8_weights(w1, w2, **_sizes(op, w2))
+    parts = ("expert_weights", "expert_scales", "act_scale", "zero", "alpha")
+    w1, w2, *scales = (layer[f"{name}_{part}"] for part in parts for name in ("fc1", "fc2"))
+    settings = {"use_w4_group_scaling": True, "use_packed_weights": True}
+    return _cutlass(op, lambda: x, logits, w1, w2, scales, **settings)
 
 
 def _sizes(op: Moe, w2: Tensor) -> dict[str, object]:
@@ -118,8 +134,12 @@ def _trtllm_routing(op: Moe, logits: Tensor, w2: Tensor) -> dict[str, object]:
     }
 
 
+def _trtllm_can_route(op: Moe) -> bool:
+    return op.matrices == 3 and op.experts % 4 == 0 and op.top_k < min(op.experts, 33)
+
+
 def _suits_trtllm(op: Moe) -> bool:
-    return op.matrices == 3 and _is_in_blocks(op)
+    return _trtllm_can_route(op) and _is_in_blocks(op)
 
 
 @runner(Moe, "trtllm_fp8_per_tensor_scale_moe", [Quant.FP8], SM100, _suits_trtllm)
@@ -148,8 +168,24 @@ def _trtllm_fp8_block(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor
     return tuned(Call(run))
 
 
+@runner(Moe, "trtllm_fp8_block_scale_moe", [Quant.MXFP8], SM100, _suits_trtllm)
+def _trtllm_mxfp8(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
+    quant = QuantConfig(QuantFormat.MXFP8, QuantFormat.MXFP8)
+    arguments = _trtllm_routing(op, logits, w2)
+    arguments |= prepare.prepare_trtllm_fp8_block_weights(w1, w2, quant=quant, **_sizes(op, w2))
+    arguments |= {"use_shuffled_weight": True, "fp8_quantization_type": Fp8QuantizationType.MxFp8}
+
+    def run() -> Any:
+        a, scales = prepare.prepare_trtllm_fp8_block_activations(x, quant=quant)
+        return fused_moe.trtllm_fp8_block_scale_moe(
+            hidden_states=a, hidden_states_scale=scales, **arguments
+        )
+
+    return tuned(Call(run))
+
+
 @runner(Moe, "trtllm_fp4_block_scale_moe", [Quant.NVFP4], SM100, _suits_trtllm)
-@runner(Moe, "trtllm_fp4_block_scale_moe", [Quant.MXFP4], SM100, lambda op: op.matrices == 3)
+@runner(Moe, "trtllm_fp4_block_scale_moe", [Quant.MXFP4], SM100, _trtllm_can_route)
 def _trtllm_fp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
     if op.quant == Quant.NVFP4:
         quant, gain = QuantConfig(QuantFormat.NVFP4, QuantFormat.NVFP4), NVFP4_GAIN
@@ -174,7 +210,7 @@ def _trtllm_fp4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> C
     return tuned(Call(run, lambda outputs: outputs[0][:, : op.hidden]))
 
 
-@runner(Moe, "trtllm_mxint4_block_scale_moe", [Quant.INT4], SM100, lambda op: op.matrices == 3)
+@runner(Moe, "trtllm_mxint4_block_scale_moe", [Quant.INT4], SM100, _trtllm_can_route)
 def _trtllm_int4(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor) -> Call:
     x, w1, w2 = _padded_layer(x, w1, w2, 256)
     arguments = dict.fromkeys(SWIGLU_SETTINGS) | _trtllm_routing(op, logits, w2)
@@ -192,6 +228,6 @@ def _fp4_input(x: Tensor, quant: QuantConfig) -> Callable[[], Any]:
 
 def _padded_layer(x: Tensor, w1: Tensor, w2: Tensor, multiple: int) -> list[Tensor]:
     """Servers pad gpt-oss's 2880 in this way."""
-    halves = torch.unflatten(w1, 1, (2, -1))
+    halves = torch.unflatten(w1, 1, (-1, w2.shape[-1]))
     w1, w2 = (padded(padded(w, -1, multiple), -2, multiple) for w in (halves, w2))
     return [padded(x, -1, multiple), w1.flatten(1, 2), w2]

@@ -6,20 +6,19 @@ from flashinfer.quantization.fp8_quantization import per_token_group_quant_8bit
 from torch import Tensor
 
 from servesim.measure.flashinfer_runners.gemm import nvfp4_global_scale
+from servesim.measure.formats import E2M1
 from servesim.measure.runner import BLACKWELL, CUDA, FP8_CUDA, Call, runner
 from servesim.measure.tensors import BLOCK, from_fp8_groups
 from servesim.measure.torch_runners.pointwise import EPSILON
 from servesim.ops import Activation, Norm, Quant, Quantize, Rope, Sample
 
-E2M1 = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0]
 
-
-@runner(Norm, "fused_add_rmsnorm", sm=CUDA)
+@runner(Norm, "fused_add_rmsnorm", on=CUDA)
 def _norm(_op: Norm, x: Tensor, residual: Tensor, weight: Tensor) -> Call:
     return Call(lambda: flashinfer.fused_add_rmsnorm(x, residual, weight, EPSILON), lambda _: x)
 
 
-@runner(Rope, "apply_rope_with_cos_sin_cache_inplace", sm=CUDA)
+@runner(Rope, "apply_rope_with_cos_sin_cache_inplace", on=CUDA)
 def _rope(op: Rope, heads: Tensor, table: Tensor) -> Call:
     positions = torch.arange(op.tokens, device=heads.device)
     # The op does not say which heads are keys, and both kinds cost the same.
@@ -30,12 +29,12 @@ def _rope(op: Rope, heads: Tensor, table: Tensor) -> Call:
     )
 
 
-@runner(Activation, "silu_and_mul", sm=CUDA, when=lambda op: op.width % 8 == 0)
+@runner(Activation, "silu_and_mul", on=CUDA, when=lambda op: op.width % 8 == 0)
 def _activation(_op: Activation, x: Tensor) -> Call:
     return Call(lambda: flashinfer.silu_and_mul(x))
 
 
-@runner(Sample, "sampling_from_logits", sm=CUDA)
+@runner(Sample, "sampling_from_logits", on=CUDA)
 def _sample(_op: Sample, logits: Tensor) -> Call:
     # Without a seed and an offset it would use the generator's state, which a graph cannot.
     return Call(lambda: flashinfer.sampling.sampling_from_logits(logits.float(), seed=1, offset=0))
@@ -61,11 +60,25 @@ def _nvfp4(op: Quantize, x: Tensor) -> Call:
     )
 
 
+@runner(Quantize, "mxfp8_quantize", [Quant.MXFP8], BLACKWELL, lambda op: op.width % 32 == 0)
+def _mxfp8(op: Quantize, x: Tensor) -> Call:
+    def decode(output: tuple[Tensor, Tensor]) -> Tensor:
+        values, exponents = output
+        return _scaled(values.float().view(op.tokens, -1, 32), 2 ** (exponents.float() - 127))
+
+    return Call(lambda: flashinfer.mxfp8_quantize(x), decode)
+
+
 def from_nvfp4(op: Quantize, packed: Tensor, scales: Tensor) -> Tensor:
-    """Two values share a byte, low half first. Scales lie in tiles of 128 rows by 4 columns."""
+    """Two values share a byte, low half first."""
     codes = torch.stack([packed.view(torch.uint8) & 15, packed.view(torch.uint8) >> 4], -1)
     levels = torch.tensor(E2M1, device=packed.device)
     values = torch.cat([levels, -levels])[codes.long()].view(op.tokens, -1, 16)
-    tiles = scales.view(torch.float8_e4m3fn).float().view(-(-op.tokens // 128), -1, 32, 4, 4)
+    return _scaled(values, scales.view(torch.float8_e4m3fn).float())
+
+
+def _scaled(values: Tensor, scales: Tensor) -> Tensor:
+    """`values` are `[tokens, groups, size]`. Scales lie in tiles of 128 rows by 4 columns."""
+    tiles = scales.view(-(-len(values) // 128), -1, 32, 4, 4)
     rows = tiles.permute(0, 3, 2, 1, 4).flatten(3).flatten(0, 2)
-    return values * rows[: op.tokens, : values.shape[1], None]
+    return values * rows[: len(values), : values.shape[1], None]

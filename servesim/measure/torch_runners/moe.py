@@ -5,18 +5,28 @@ The inputs are tokens, router logits, `w1 [experts, linear then gate, hidden]` a
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from servesim.measure.runner import CPU, HOPPER, SM100, Call, problem, runner
+from servesim.measure.formats import NARROW, packer, unpacker
+from servesim.measure.runner import (
+    CPU,
+    FP8_CUDA,
+    FP8_ROCM,
+    GPU,
+    HOPPER,
+    SM100,
+    Call,
+    problem,
+    runner,
+)
 from servesim.measure.tensors import (
     BF16,
-    fp8_blocks,
     fp8_groups,
     fp8_tensor,
-    from_fp8_blocks,
     fused,
     noise,
     weights,
@@ -58,6 +68,18 @@ def route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
     return best.indices, best.values.softmax(-1, dtype=torch.float32)
 
 
+def route_in_one_kernel(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
+    """As `route`, with int32 experts. Unlike `topk`, repeated maxima can be compiled together."""
+    left, columns = logits.float(), torch.arange(logits.shape[1], device=logits.device)
+    values, experts = [], []
+    for _ in range(top_k):
+        best = left.max(-1, keepdim=True)
+        left = left.masked_fill(columns == best.indices, -torch.inf)
+        values.append(best.values)
+        experts.append(best.indices)
+    return torch.cat(experts, -1).int(), torch.cat(values, -1).softmax(-1)
+
+
 def _activate(h: Tensor, gated: bool) -> Tensor:
     if not gated:
         return h.relu().square()
@@ -77,11 +99,11 @@ def _expert_by_expert(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor
     return total
 
 
-def _bf16_product(w: Tensor) -> GroupedProduct:
+def _bf16_product(w: Tensor, *_unused: object) -> GroupedProduct:
     return lambda rows, ends: torch._grouped_mm(rows, w.mT, ends)
 
 
-def _fp8_product(w: Tensor) -> GroupedProduct:
+def _fp8_product(w: Tensor, *_unused: object) -> GroupedProduct:
     b, b_scale = fp8_tensor(w)
     b_scales = b_scale.expand(w.shape[:2]).contiguous()
 
@@ -92,12 +114,12 @@ def _fp8_product(w: Tensor) -> GroupedProduct:
     return product
 
 
-def _fp8_loop(w: Tensor) -> GroupedProduct:
-    b, b_scale = fp8_tensor(w)
+def _fp8_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
+    (b, b_scale), cast = fp8_tensor(w), fused(fp8_tensor, w)
 
-    def product(rows: Tensor, ends: Tensor) -> Tensor:
-        a, a_scale = fp8_tensor(rows)
-        groups = zip(a.tensor_split(ends[:-1].tolist()), b.mT, strict=True)
+    def product(rows: Tensor, _ends: Tensor) -> Tensor:
+        a, a_scale = cast(rows)
+        groups = zip(a.split(counts), b.mT, strict=True)
         return torch.cat(
             [torch._scaled_mm(x, y, a_scale, b_scale, out_dtype=BF16) for x, y in groups if len(x)]
         )
@@ -105,39 +127,52 @@ def _fp8_loop(w: Tensor) -> GroupedProduct:
     return product
 
 
-def _widening_loop(w: Tensor) -> GroupedProduct:
-    stored = [fp8_blocks(expert) for expert in w]
-
-    def product(rows: Tensor, ends: Tensor) -> Tensor:
-        groups = zip(rows.tensor_split(ends[:-1].tolist()), stored, strict=True)
-        return torch.cat([F.linear(x, from_fp8_blocks(*y)) for x, y in groups if len(x)])
+def _bf16_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
+    def product(rows: Tensor, _ends: Tensor) -> Tensor:
+        groups = zip(rows.split(counts), w, strict=True)
+        return torch.cat([F.linear(x, y) for x, y in groups if len(x)])
 
     return product
 
 
-# On other GPUs, a grouped product is a loop that waits for the device.
-@runner(Moe, "torch grouped_mm", sm=[*CPU, *HOPPER, *SM100], product=_bf16_product)
-@runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], [*HOPPER, *SM100], product=_fp8_product)
-@runner(Moe, "torch scaled_mm", [Quant.FP8], CPU, product=_fp8_loop)
-@runner(Moe, "torch linear, widened", [Quant.FP8_BLOCK], CPU, product=_widening_loop)
+def _widening_loop(w: Tensor, quant: Quant, counts: list[int]) -> GroupedProduct:
+    pack, widen = packer(quant, w), unpacker(quant, w)
+    stored = [pack(expert) for expert, count in zip(w, counts, strict=True) if count]
+
+    def product(rows: Tensor, _ends: Tensor) -> Tensor:
+        groups = zip(rows.split([*filter(None, counts)]), stored, strict=True)
+        return torch.cat([F.linear(x, widen(*y)) for x, y in groups])
+
+    return product
+
+
+_loop_runner = partial(runner, Moe, bound=True)
+
+
+# On other GPUs, torch's grouped product is a loop that waits for the device.
+@runner(Moe, "torch grouped_mm", on=[*CPU, *HOPPER, *SM100], product=_bf16_product)
+@runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], HOPPER, product=_fp8_product)
+@_loop_runner("torch linear", on=GPU, product=_bf16_loop)
+@_loop_runner("torch scaled_mm", [Quant.FP8], [*CPU, *FP8_CUDA, *FP8_ROCM], product=_fp8_loop)
+@_loop_runner("torch linear, widened", {*NARROW} - {Quant.FP8}, product=_widening_loop)
 def _grouped(
     op: Moe,
     x: Tensor,
     logits: Tensor,
     w1: Tensor,
     w2: Tensor,
-    product: Callable[[Tensor], GroupedProduct],
+    product: Callable[[Tensor, Quant, list[int]], GroupedProduct],
 ) -> Call:
-    up, down, activate = product(w1), product(w2), fused(_activate, x)
-    local_experts = torch.arange(len(w1), device=x.device)
-    # Known beforehand, since a graph cannot wait for a count.
-    local_rows = int((route(logits, op.top_k)[0] < len(w1)).sum())
+    # Each expert's rows are counted beforehand, since a graph cannot wait for a count.
+    counts = route(logits, op.top_k)[0].flatten().bincount(minlength=len(w1))[: len(w1)].tolist()
+    up, down = (product(w, op.quant, counts) for w in (w1, w2))
+    activate, local_experts = fused(_activate, x), torch.arange(len(w1), device=x.device)
 
     def run() -> Tensor:
         experts, shares = route(logits, op.top_k)
         ordered, order = experts.flatten().sort()
         ends = torch.searchsorted(ordered, local_experts, right=True, out_int32=True)
-        order = order[:local_rows]
+        order = order[: sum(counts)]
         tokens = order // op.top_k
         rows = down(activate(up(x[tokens], ends), op.matrices == 3), ends)
         rows *= shares.flatten()[order, None]

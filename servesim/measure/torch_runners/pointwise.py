@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from servesim.measure.formats import packer, unpacker
 from servesim.measure.runner import Call, problem, runner
 from servesim.measure.tensors import (
     BF16,
@@ -13,6 +14,7 @@ from servesim.measure.tensors import (
     fp8_tensor,
     from_fp8_groups,
     fused,
+    int8_rows,
     noise,
     to_fp8,
 )
@@ -46,7 +48,7 @@ def _copy(_op: Copy, x: Tensor) -> Call:
     return Call(lambda: x * 1)
 
 
-@runner(Quantize, "torch cast", [Quant.FP8])
+@runner(Quantize, "torch cast", [Quant.FP8, Quant.INT4_FP8])
 def _static(_op: Quantize, x: Tensor) -> Call:
     cast, (_, scale) = fused(to_fp8, x), fp8_tensor(x)
     return Call(lambda: cast(x, scale), lambda values: values.float() * scale)
@@ -56,6 +58,18 @@ def _static(_op: Quantize, x: Tensor) -> Call:
 def _grouped(_op: Quantize, x: Tensor) -> Call:
     cast = fused(fp8_groups, x)
     return Call(lambda: cast(x), from_fp8_groups)
+
+
+@runner(Quantize, "torch cast", [Quant.INT8])
+def _by_row(_op: Quantize, x: Tensor) -> Call:
+    cast = fused(int8_rows, x)
+    return Call(lambda: cast(x), lambda output: output[0] * output[1])
+
+
+@runner(Quantize, "torch bucketize", [Quant.MXFP8, Quant.NVFP4], bound=True)
+def _packed(op: Quantize, x: Tensor) -> Call:
+    pack, unpack = packer(op.quant, x), unpacker(op.quant, x)
+    return Call(lambda: pack(x), lambda output: unpack(*output))
 
 
 @runner(ComputeScale, "torch amax")
