@@ -59,7 +59,8 @@ class Constants:
     moe_scale: float = _constant("all", 1, 0.1, 0.6, 1.8)
     moe_scatter_passes: float = _constant("all", 0.5, 1, 0, 6)
     expert_evenness: float = _constant("all", 0.3, 0.5, 0, 1)
-    all_to_all_scale: float = _constant("all", 1, 0.4, 0.2, 2)
+    all_to_all_scale: float = _constant("all", 1, 0.1, 0.2, 2)
+    overlap_share: float = _constant("all", 0.6, 0.15, 0, 1)
     side_stream_share: float = _constant("all", 0.5, 0.3, 0.05, 1)
 
 

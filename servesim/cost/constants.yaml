@@ -3,7 +3,6 @@ format: 1
 values:
   all:
     acceptance_rate: 0.6448
-    all_to_all_scale: 0.4684
     attention_launch_us: 3.933
     block_scale_us: 2.329
     decode_attention_scale: 1.171

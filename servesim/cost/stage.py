@@ -29,6 +29,10 @@ class Layers(NamedTuple):
     shard: Shard
     count_: float
 
+    def expert_ops(self, tokens: int, decodes_only: bool) -> Iterable[Op]:
+        experts = self.shard.experts.for_decodes if decodes_only else self.shard.experts
+        return self.block.expert_ops(tokens, replace(self.shard, experts=experts))
+
     def calls(self, ops: Iterable[Op], passes: int = 1) -> Iterator[OpCall]:
         if passes:
             yield from (
@@ -80,9 +84,9 @@ class Stage:
             size_bytes = 4 * tokens * self.shard.hidden // self.shard.tp
             yield OpCall("pipeline", Send(size_bytes, self.shard.stage_gpus * self.stages), 1)
 
-    def expert_calls(self, tokens: int) -> Iterator[OpCall]:
+    def expert_calls(self, tokens: int, decodes_only: bool = False) -> Iterator[OpCall]:
         for layers in self.body:
-            yield from layers.calls(layers.block.expert_ops(tokens, layers.shard))
+            yield from layers.calls(layers.expert_ops(tokens, decodes_only))
 
     def sampling_calls(self, requests: int) -> Iterator[OpCall]:
         if not self._is_last:
@@ -95,9 +99,8 @@ class Stage:
         for layers in self.drafter:
             block, shard = layers.block, layers.shard
             yield from layers.calls(block.ops(requests, shard), drafts - 1)
-            yield from layers.calls(
-                block.expert_ops(requests * shard.attention_dp, shard), drafts - 1
-            )
+            experts = layers.expert_ops(requests * shard.attention_dp, decodes_only=True)
+            yield from layers.calls(experts, drafts - 1)
 
     def decode_calls(
         self, window: AttentionWindow | None, batch: int, length: int

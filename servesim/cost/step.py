@@ -1,11 +1,12 @@
 """The time of a step: a few look-ups, whatever the number of layers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from math import floor
 from typing import NamedTuple
 
+from servesim.cost.batching import Batching
 from servesim.cost.constants import Constants
 from servesim.cost.curves import DecodeCurve, Line, PrefillCurve
 from servesim.cost.memo import Curve, Memo
@@ -21,8 +22,8 @@ from servesim.ops import Kind, Op
 _CALLS_PER_PIECE = 3
 """The graph before an attention call, the cache write, and the call itself."""
 
-Launched = tuple[int, int, int]
-"""(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps)."""
+Launched = tuple[int, int, int, Batching]
+"""(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps, how)."""
 
 
 class Item(NamedTuple):
@@ -78,10 +79,8 @@ class StageCost:
             for window in windows
             if window or any(stage.prefill_calls(window, 1, 1))
         ]
-        self._tokens, self._experts, self._sampling = (
-            Curve(lambda count, calls=calls: self._price(calls(count)))  # type: ignore[misc]
-            for calls in (stage.token_calls, stage.expert_calls, stage.sampling_calls)
-        )
+        self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
+        self._batchings = cache(partial(Batching, stage, self._price))
         self._launch_ps = self._launch_times()
         self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
         self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
@@ -127,12 +126,21 @@ class StageCost:
     def itemise(self, batches: Sequence[Batch]) -> Iterator[Item]:
         """The kernels of a step. What the step takes beyond their sum is the host's."""
         counts = [b.decodes * self._queries + sum(new for new, _ in b.chunks) for b in batches]
-        launch, tokens = self._graphs.launch(max(counts), not any(b.chunks for b in batches))
+        decodes_only = not any(batch.chunks for batch in batches)
+        launch, tokens = self._graphs.launch(max(counts), decodes_only)
         total = sum(counts) if launch is Launch.EAGER else tokens * self._ranks
         samples = max(batch.decodes + batch.prefills_done for batch in batches)
-        yield from self._items(self.stage.token_calls(tokens), self._tokens[tokens])
-        yield from self._items(self.stage.expert_calls(total), self._experts[total])
-        slowest = max(batches, key=self._attention_ps)
+        batching, slowest = (
+            self._batching(tokens, decodes_only),
+            max(batches, key=self._attention_ps),
+        )
+        yield from self._items(batching.token_calls(tokens), batching.tokens[tokens])
+        yield from self._items(batching.expert_calls(total), batching.experts[total])
+        if batching.microbatches > 1:
+            kernels_ps = batching.tokens[tokens] + self._gap_ps + batching.experts[total]
+            least_ps, floor_ps = self._overlapped(batching.overlapped[total], kernels_ps)
+            waited_ps = max(least_ps, floor_ps - kernels_ps - self._attention_ps(slowest))
+            yield from self._items(batching.expert_calls(total, overlapped=True), waited_ps)
         if count := slowest.decodes:
             contexts = (slowest.context, *slowest.span_context)
             for curve, context in zip(self._decodes, contexts, strict=True):
@@ -146,20 +154,41 @@ class StageCost:
 
     def _terms(self, launch: Launched, total: int, requests: int, samples: int) -> tuple[int, int]:
         """The step takes the larger of: the first of these plus attention, and the second."""
-        gpu_ps, padded_total, launch_ps = launch
-        gpu_ps += self._experts[padded_total or total] + self._sampling[samples]
-        gpu_ps += self._request_gap_ps * requests
+        kernels_ps, padded_total, launch_ps, batching = launch
+        kernels_ps += batching.experts[padded_total or total]
+        gpu_ps = kernels_ps + self._sampling[samples] + self._request_gap_ps * requests
         host_ps = self._host_ps + self._host_request_ps * requests
         if not self._overlap:
             gpu_ps += host_ps
+        network_ps = 0
+        if batching.microbatches > 1:
+            transfers_ps = batching.overlapped[padded_total or total]
+            least_ps, network_ps = self._overlapped(transfers_ps, kernels_ps)
+            network_ps += gpu_ps - kernels_ps
+            gpu_ps += least_ps
         # Host and GPU wait for each other now and then, so the shorter is not wholly hidden.
         exposed_ps = floor(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
-        return gpu_ps + exposed_ps, host_ps + launch_ps + exposed_ps
+        host_ps += launch_ps
+        return gpu_ps + exposed_ps, (host_ps if host_ps > network_ps else network_ps) + exposed_ps
+
+    def _overlapped(self, transfers_ps: int, kernels_ps: int) -> tuple[int, int]:
+        """What transfers add to longer kernels, and what both take if transfers are the longer."""
+        exposed = 1 - self._constants.overlap_share
+        return floor(exposed * transfers_ps), transfers_ps + floor(exposed * kernels_ps)
 
     def _launch(self, tokens: int, decodes_only: bool) -> Launched:
         launch, tokens = self._graphs.launch(tokens, decodes_only)
         padded_total = 0 if launch is Launch.EAGER else tokens * self._ranks
-        return self._tokens[tokens] + self._gap_ps, padded_total, self._launch_ps[launch]
+        batching = self._batching(tokens, decodes_only)
+        launch_ps = self._launch_ps[launch] * batching.microbatches
+        return batching.tokens[tokens] + self._gap_ps, padded_total, launch_ps, batching
+
+    def _batching(self, tokens: int, decodes_only: bool) -> Batching:
+        experts = self.stage.shard.experts
+        least = experts.overlap_from
+        splits = least is not None and tokens >= (least.decode if decodes_only else least.prefill)
+        # Steps that run the same kernels share their curves.
+        return self._batchings(decodes_only and experts.for_decodes != experts, 1 + splits)
 
     def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
         launch = self._launch(most * self._queries, decodes_only=True)

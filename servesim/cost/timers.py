@@ -14,10 +14,12 @@ from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.store import table_files, version_of
 from servesim.kernels.timing import Source, Timer, Timing, weakest
 from servesim.measure.result_store import check_cpu_tables
-from servesim.ops import Op, Quant
+from servesim.model.expert_parallel import SKEW_LEFT_BY_EPLB
+from servesim.ops import Op, Quant, Routing
 
 US = 1e-6
 _CACHED_OPS = 2**16
+_TILE = 128
 
 
 def timer_for(
@@ -58,7 +60,7 @@ def _library(gpu: Gpu, engine: str) -> Timer:
 
 def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
     """Undo the ways in which timing a kernel alone differs from running it in a model."""
-    seconds, source, kernel = library(op)
+    seconds, source, kernel = library(_as_tabled(op))
     match op:
         case ops.PrefillAttention():
             seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
@@ -75,17 +77,40 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
             seconds *= constants.quantize_scale
         case ops.Pointwise():
             seconds += constants.small_kernel_us * US - LAUNCH_S
-        case ops.AllToAll():
+        case ops.ExpertAllToAll():
             seconds *= constants.all_to_all_scale
         case ops.Collective():
             seconds *= constants.collective_scale
         case ops.Moe():
             if op.ep > 1:
-                # The tables send more tokens to the timed rank than trained routers do. With
-                # every rank equally loaded, the work is that of splitting each expert instead.
-                even = library(replace(op, ep=1, width=max(1, op.width // op.ep)))
-                seconds *= (even.seconds / seconds) ** constants.expert_evenness
+                # The tables send more tokens to the timed rank than trained routers do.
+                uneven = 1 - constants.expert_evenness
+                uneven *= SKEW_LEFT_BY_EPLB if op.routing is Routing.REBALANCED else 1
+                seconds *= (_evenly_loaded_s(library, op) / seconds) ** (1 - uneven)
                 source = weakest(source, Source.INTERPOLATED)
             routed_s = 4 * op.tokens * op.top_k / op.ep * op.hidden / (gpu.memory_gb_s * 1e9)
             seconds = seconds * constants.moe_scale + routed_s * constants.moe_scatter_passes
     return Timing(max(seconds, *roofline(op, gpu)), source, kernel)
+
+
+def _as_tabled(op: Op) -> Op:
+    """No table times experts behind a balancer."""
+    if isinstance(op, ops.Moe) and op.routing is Routing.REBALANCED:
+        return replace(op, routing=Routing.POWER_LAW)
+    return op
+
+
+def _evenly_loaded_s(library: Timer, op: ops.Moe) -> float:
+    """With each expert split over the ranks instead, or with round-robin routing.
+
+    Round robin reads every expert, so it is the guide only where a split is under a tile wide, or
+    where a balancer does spread the tokens.
+    """
+    width, guides = op.width // op.ep, []
+    if width >= _TILE:
+        guides.append(replace(op, ep=1, width=width))
+    if not guides or op.routing is Routing.REBALANCED:
+        guides.append(replace(op, routing=Routing.BALANCED))
+    if op.routing is Routing.REBALANCED:
+        guides.append(op)  # A balancer never makes the busiest rank busier.
+    return min(library(_as_tabled(guide)).seconds for guide in guides)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from servesim.engine import DecodeFirst, Role, Scheduler, Settings
 from servesim.errors import InputError
+from servesim.frameworks.experts import ExpertRules
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup, vllm_router
 from servesim.frameworks.layout import Layout
@@ -14,7 +15,7 @@ from servesim.hardware.gpu import Gpu
 from servesim.model.feedforward import RoutedExperts
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
-from servesim.ops import AllToAll, Quant
+from servesim.ops import Quant
 from servesim.options.server import RELEASE, EngineOptions, FrameworkOptions
 from servesim.units import GIB, MIB
 
@@ -22,6 +23,8 @@ from servesim.units import GIB, MIB
 _GRAPH_BYTES_PER_LAYER = 0.21 * MIB
 # The other formats have no one usual method, so the engine is left to read the checkpoint's.
 _CHECKPOINT_METHODS = {Quant.FP8_BLOCK: "fp8", Quant.NVFP4: "modelopt_fp4"}
+
+Rules = TypeVar("Rules", bound=ExpertRules)
 
 FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
 
@@ -112,13 +115,6 @@ class PoolSpec:
             return self.load_time_formats[self.quant]
         return None if self.quant is self.model.quant else _CHECKPOINT_METHODS.get(self.quant)
 
-    @property
-    def uses_all_to_all(self) -> bool:
-        """Whether the simulated tokens go only to their experts' GPUs, and not to all."""
-        experts = (block for block in self.model.blocks if isinstance(block, RoutedExperts))
-        ops = (op for block in experts for op in block.expert_ops(1, self.shard))
-        return any(isinstance(op, AllToAll) for op in ops)
-
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         """What goes to the KV pool on one GPU."""
         return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
@@ -181,7 +177,7 @@ class PoolSpec:
             reasons["async_scheduling"] = "with pipeline stages"
         if not self.prefix_caching:
             reasons["kv_offload_gib"] = "without prefix caching"
-        return reasons
+        return reasons | self.experts.inapplicable()
 
     def check(self) -> None:
         """Refuse a pool that cannot run."""
@@ -199,6 +195,7 @@ class PoolSpec:
                 f"--ep {layout.ep} must divide the {layout.stage_gpus} GPUs of a stage "
                 "(--tp × --attention-dp). Raise one of those, or lower --ep."
             )
+        self.experts.check()
         self._check_expert_shards()
         if layout.pp > model.layers:
             raise InputError(
@@ -263,9 +260,17 @@ class PoolSpec:
         return newer, *self.adjustments
 
     @property
+    def experts(self) -> ExpertRules:
+        return self.experts_under(ExpertRules)
+
+    def experts_under(self, rules: type[Rules]) -> Rules:
+        version = min(self.version, self.default_version)
+        return rules(self.model, self.quant, self.gpu, self.layout, self.role, version, self.given)
+
+    @property
     def shard(self) -> Shard:
         model, layout = self.model, self.layout
-        sizes = layout.tp, layout.attention_dp, layout.ep, self.widened
+        sizes = layout.tp, layout.attention_dp, layout.ep, self.widened, self.experts.plan
         return Shard(model.hidden, self.quant, self.kv_dtype, model.dynamic_scales, *sizes)
 
     @property
@@ -388,6 +393,7 @@ class PoolSpec:
             "graph_max_batch": max(self.graphs.whole, default=0) // (1 + self.draft_tokens),
             "stream_interval": self.given.stream_interval or 1,
             "draft_tokens": self.draft_tokens,
+            **self.experts.resolved(),
         }
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from servesim.engine import Role
 from servesim.frameworks.shell import Shell, variable
-from servesim.hardware.gpu import Gpu
 
 # The script sets these for each process whose command uses them.
 ADDRESS = variable("ADDRESS")
@@ -67,15 +66,6 @@ class Command:
     """Further flags on all nodes of a replica but the first. None if the first starts the rest."""
     notes: Sequence[str] = ()
     """What whoever runs it must know."""
-
-
-def runs_deepep(gpu: Gpu) -> bool:
-    return gpu.family in ("hopper", "blackwell") and gpu.topology == "switch"
-
-
-def runs_nvlink_all_to_all(gpu: Gpu, gpus: int) -> bool:
-    """FlashInfer's, which needs all the GPUs in one NVLink domain."""
-    return gpu.family == "blackwell" and gpu.topology == "switch" and gpus <= gpu.link_domain
 
 
 def vllm_router(endpoints: Endpoints, policy: str) -> Command:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from math import log
 
 from servesim.hardware.gpu import Gpu, Link, Tflops
+from servesim.kernels.roofline import roofline
+from servesim.ops import Op
 
 USUAL_GEMM_SHARE = 0.8
 """Of its peak, what the best GEMMs reach on a GPU whose spec does not say."""
@@ -50,6 +52,18 @@ def as_efficient_as(gpu: Gpu, other: Gpu) -> Gpu:
         return gpu
     peaks = {name: peak and peak * scale for name, peak in gpu.tflops}
     return gpu.model_copy(update={"tflops": Tflops(**peaks)})
+
+
+def has_cut_tensor_cores(gpu: Gpu, other: Gpu) -> bool:
+    """Whether it is `other`'s chip with a fraction of the arithmetic, as H20 is H200's."""
+    per_byte, others = (each.tflops.bf16 / each.memory_gb_s for each in (gpu, other))
+    return gpu.sm == other.sm and per_byte < others / 3
+
+
+def with_cut_tensor_cores(op: Op, other_s: float, gpu: Gpu, other: Gpu) -> float:
+    """Only the time in the tensor cores grows. Softmax, scaling and loads take what they did."""
+    own, others = (roofline(op, each).compute / gemm_share(each) for each in (gpu, other))
+    return own + max(0.0, other_s - others) * other.memory_gb_s / gpu.memory_gb_s
 
 
 def _architecture_gap(gpu: Gpu, other: Gpu) -> float:

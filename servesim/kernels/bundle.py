@@ -34,6 +34,14 @@ PASSES = (
     {"gemm", "moe", "gdn", "custom_allreduce", "nccl", "mla_bmm"}
     | {f"{phase}_{op}" for phase in ("context", "generation") for op in ("attention", "mla")},
 )
+OLDER_VERSIONS = {
+    "wideep_context_moe": ("0.5.10",),
+    "wideep_generation_moe": ("0.5.10",),
+    "wideep_deepep_ll": ("0.5.6.post2", "0.5.12"),
+    "wideep_deepep_normal": ("0.5.6.post2", "0.5.12"),
+    "trtllm_alltoall": ("1.3.0rc10",),
+}
+"""The tables that the newest versions lack, and the versions to take them from."""
 RESOLUTION = 200
 """Steps per e-fold of time: rounding errs by at most 0.25%."""
 
@@ -41,7 +49,7 @@ RESOLUTION = 200
 def build(wheel: Path, folder: Path) -> None:
     with ZipFile(wheel) as archive:
         origin = " ".join(wheel.name.split("-")[:2]).replace("_", "-")
-        for wanted in PASSES:
+        for wanted in (*PASSES, {*OLDER_VERSIONS}):
             for name, system in GPUS.items():
                 gpu, faults = load_gpu(name), RowFaults()
                 parts: dict[type[Op], list[pd.DataFrame]] = defaultdict(list)
@@ -64,7 +72,8 @@ def _sources(archive: ZipFile, system: str, wanted: set[str]) -> Iterator[tuple[
     versions["nccl"] = max(file.parts[-2] for file in files if file.parts[-3] == "nccl")
     for file in sorted(files):
         engine, version, name = file.parts[-3:]
-        if name.removesuffix("_perf.parquet") in wanted and versions.get(engine) == version:
+        name = name.removesuffix("_perf.parquet")
+        if name in wanted and version in OLDER_VERSIONS.get(name, [versions.get(engine)]):
             with archive.open(file.as_posix()) as data:
                 rows = pd.read_parquet(data)
             yield engine, rows.assign(framework="NCCL") if engine == "nccl" else rows

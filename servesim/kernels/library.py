@@ -10,19 +10,24 @@ from servesim.hardware.gpu import Gpu, Link, load_gpu
 from servesim.kernels.borrowing import (
     as_efficient_as,
     gemm_share,
+    has_cut_tensor_cores,
     nearest_in_kernels,
     nearest_in_link,
+    with_cut_tensor_cores,
 )
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import read_table, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
-from servesim.ops import Collective, Gemm, Moe, Op, Quant, Quantize
+from servesim.ops import Collective, ExpertAllToAll, Gemm, Moe, Op, Quant, Quantize
 
 # What an op reaches when no GPU has a table for it: of the best GEMM's rate, and of a bandwidth.
 FORMULA_COMPUTE_SHARE = 0.625
 FORMULA_BANDWIDTH_SHARE = 0.8
+
+_NETWORKED_GPU = "h100"
+"""The one on which the experts' all-to-all was timed between nodes."""
 
 _read_once = cache(read_table)
 
@@ -44,7 +49,7 @@ class Library:
     ) -> None:
         """`cap` replaces `engine_cap`."""
         self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
-        self._sources: dict[tuple[type[Op], Link | None], _TableSource | None] = {}
+        self._sources: dict[tuple[type[Op], Link | None, bool], _TableSource | None] = {}
 
     def __call__(self, op: Op) -> Timing:
         if isinstance(op, Gemm | Moe) and is_weight_only(op, self._gpu):
@@ -77,20 +82,28 @@ class Library:
         timing = lookup.time(op, source.timed_as)
         if source.is_own:
             return timing
-        seconds = max(timing.seconds, *roofline(op, self._gpu))
-        return Timing(seconds, Source.ESTIMATED, timing.kernel)
+        gpu, other, seconds = self._gpu, source.measured, timing.seconds
+        if op.flops and has_cut_tensor_cores(gpu, other):
+            other_s = lookup.time(op, other).seconds
+            seconds = min(seconds, with_cut_tensor_cores(op, other_s, gpu, other))
+        return Timing(max(seconds, *roofline(op, gpu)), Source.ESTIMATED, timing.kernel)
 
     def _source(self, op: Op) -> _TableSource | None:
-        key = type(op), self._gpu.link_among(op.ranks) if isinstance(op, Collective) else None
+        link = self._gpu.link_among(op.ranks) if isinstance(op, Collective) else None
+        key = type(op), link, bool(link and isinstance(op, ExpertAllToAll) and op.ranks > link.gpus)
         if key not in self._sources:
             self._sources[key] = self._find_source(*key)
         return self._sources[key]
 
-    def _find_source(self, op: type[Op], link: Link | None) -> _TableSource | None:
+    def _find_source(
+        self, op: type[Op], link: Link | None, between_nodes: bool
+    ) -> _TableSource | None:
         """This GPU's table of `op`, or else that of the most similar GPU that has one."""
         gpu = self._gpu
         paths = {name: table_path(self._folder, name, op) for name in bundled(GPU_SPECS)}
         names = [name for name, path in paths.items() if path.is_file()]
+        if between_nodes and _NETWORKED_GPU in names:
+            names = [_NETWORKED_GPU]
         if gpu.name in names and load_gpu(gpu.name).runs_like(gpu):
             return _TableSource(paths[gpu.name], gpu, gpu, is_own=True)
         if not names:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from servesim.hardware.gpu import Gpu
-from servesim.ops import AllReduce, Collective, Op, Send
+from servesim.ops import AllReduce, Collective, ExpertAllToAll, Op, Send
 
 LAUNCH_S = 3e-6
 """About what the smallest kernel takes inside a CUDA graph."""
@@ -45,6 +45,8 @@ def _network_s(op: Collective, gpu: Gpu) -> float:
     link_s = link_bytes / ((link.pair_gb_s if isinstance(op, Send) else link.gb_s) * 1e9)
     if op.ranks <= link.gpus:
         return link_s
+    if isinstance(op, ExpertAllToAll):  # These use both kinds of link at once.
+        return NETWORK_HOP_S + max(link_s, op.network_bytes(link.gpus) / (gpu.network_gb_s * 1e9))
     return link_s + NETWORK_HOP_S + _bytes_between_nodes(op, link.gpus) / (gpu.network_gb_s * 1e9)
 
 

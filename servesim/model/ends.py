@@ -13,7 +13,7 @@ class _Vocabulary(Block):
 
     def weights(self, shard: Shard) -> tuple[Linear]:
         # Engines pad the vocabulary until it splits.
-        return (Linear(shard.hidden, -(-self.vocabulary // shard.tp)),)
+        return (Linear(shard.hidden, -(-self.vocabulary // shard.as_seen_by(self.type).tp)),)
 
 
 class Embedding(_Vocabulary):
@@ -32,9 +32,10 @@ class Head(_Vocabulary):
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         (logits,) = self.weights(shard)
         yield Norm(tokens, shard.hidden)
-        yield from logits.ops(tokens, shard)
-        if shard.tp > 1:
-            yield AllGather(2 * tokens * self.vocabulary, shard.tp)
+        gathered = yield from shard.gather_for(self.type, tokens)
+        yield from logits.ops(gathered, shard)
+        if (ranks := shard.as_seen_by(self.type).tp) > 1:
+            yield AllGather(2 * gathered * self.vocabulary, ranks)
         yield Sample(tokens, self.vocabulary)
 
 

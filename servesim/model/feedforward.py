@@ -12,7 +12,6 @@ from servesim.model.shard import Linear, Shard, divide
 from servesim.ops import (
     Activation,
     AllGather,
-    AllToAll,
     Copy,
     Norm,
     Op,
@@ -43,10 +42,14 @@ class _TwoMatrices(Block):
 class Mlp(_TwoMatrices):
     type: Literal["mlp"] = "mlp"
 
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        return super().weights(shard.as_seen_by(self.type))
+
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         yield Norm(tokens, shard.hidden)
+        tokens = yield from shard.gather_for(self.type, tokens)
         yield from super().ops(tokens, shard)
-        yield from shard.all_reduce(tokens)
+        yield from shard.as_seen_by(self.type).all_reduce(tokens)
 
 
 class SharedExpert(_TwoMatrices):
@@ -80,7 +83,7 @@ class RoutedExperts(Block):
         return self
 
     def weights(self, shard: Shard) -> tuple[Linear, Linear]:
-        local = divide("The experts", self.experts, shard.ep, "--ep")
+        local = divide("The experts", self._slots(shard), shard.ep, "--ep")
         columns = local * (2 + self.gated) * self.shard_width(shard)
         experts = Linear(shard.hidden, columns, self.format_of("experts", shard))
         return Linear(shard.hidden, self.experts), experts
@@ -89,22 +92,20 @@ class RoutedExperts(Block):
         router, _ = self.weights(shard)
         yield Norm(tokens, shard.hidden)
         yield from router.ops(tokens, shard)
-        if shard.attention_dp == 1:
+        if shard.attention_dp == 1 and not shard.experts.all_to_all:
             yield from shard.all_reduce(tokens)
 
     def expert_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         quant = self.format_of("experts", shard)
-        shape = (shard.hidden, self.shard_width(shard), self.experts, self.top_k, shard.ep)
-        experts = ops.Moe(tokens, *shape, quant, self.routing, 2 + self.gated)
+        shape = (shard.hidden, self.shard_width(shard), self._slots(shard), self.top_k, shard.ep)
+        rebalanced = shard.experts.eplb and self.routing is not Routing.BALANCED
+        routing = Routing.REBALANCED if rebalanced else self.routing
+        experts = ops.Moe(tokens, *shape, quant, routing, 2 + self.gated)
         values, ranks = tokens * shard.hidden, shard.stage_gpus
-        if shard.attention_dp == 1:
+        if all_to_all := shard.experts.all_to_all:
+            yield from shard.experts.exchanged_ops(experts, all_to_all.prefill)
+        elif shard.attention_dp == 1:
             yield experts
-        elif shard.ep == ranks > self.top_k:
-            # A token needs fewer ranks than there are, so all-to-all beats a broadcast.
-            copies = values * self.top_k // ranks
-            yield AllToAll(round(copies * quant.input_bytes), ranks)
-            yield experts
-            yield AllToAll(2 * copies, ranks)
         else:
             yield AllGather(round(values * quant.input_bytes), ranks)
             yield experts
@@ -121,6 +122,9 @@ class RoutedExperts(Block):
         width, (_, experts) = self.shard_width(shard), self.weights(shard)
         padded = ceil(shard.hidden / 256) * 256 * ceil(width / 128) * 128
         return (padded / (shard.hidden * width) - 1) * experts.parameters * Quant.MXFP4.weight_bytes
+
+    def _slots(self, shard: Shard) -> int:
+        return self.experts + shard.experts.redundant_experts
 
     def shard_width(self, shard: Shard) -> int:
         ways = shard.stage_gpus // shard.ep

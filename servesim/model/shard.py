@@ -1,10 +1,11 @@
 """What a block needs to know of the GPU that it runs on."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
 
 from servesim.errors import InputError
-from servesim.ops import AllReduce, ComputeScale, Gemm, Op, Quant, Quantize
+from servesim.model.expert_parallel import ExpertParallel
+from servesim.ops import AllGather, AllReduce, ComputeScale, Gemm, Op, Quant, Quantize
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Shard:
     ep: int = 1
     widened: frozenset[Quant] = frozenset()
     """The formats that the GPU serves weight-only."""
+    experts: ExpertParallel = ExpertParallel()
 
     @property
     def stage_gpus(self) -> int:
@@ -31,6 +33,19 @@ class Shard:
     def split_or_copy(self, what: str, size: int) -> int:
         """Heads split down to one on each rank, and are then replicated."""
         return 1 if self.tp % size == 0 else self.split(what, size)
+
+    def as_seen_by(self, block_type: str) -> "Shard":
+        """To a block that is split over attention-DP ranks too, they are all TP ranks."""
+        if block_type not in self.experts.split_over_dp:
+            return self
+        return replace(self, tp=self.stage_gpus, attention_dp=1)
+
+    def gather_for(self, block_type: str, tokens: int) -> Generator[Op, None, int]:
+        """Brings a block its input, and returns how many tokens it then has."""
+        if block_type in self.experts.split_over_dp:
+            tokens *= self.attention_dp
+            yield AllGather(2 * tokens * self.hidden, self.stage_gpus)
+        return tokens
 
     def all_reduce(self, tokens: int) -> Iterator[Op]:
         if self.tp > 1:

@@ -11,6 +11,15 @@ from servesim.ops.attention import (
 )
 from servesim.ops.base import OP_TYPES, Kind, Op
 from servesim.ops.collective import AllGather, AllReduce, AllToAll, Collective, ReduceScatter, Send
+from servesim.ops.experts import (
+    DeepEpLowLatency,
+    DeepEpNormal,
+    ExpertAllToAll,
+    GroupedMoe,
+    NvlinkAllToAll,
+    Packing,
+    Phase,
+)
 from servesim.ops.matmul import BatchedGemm, Gemm, Moe, Routing
 from servesim.ops.pointwise import (
     Activation,
@@ -35,13 +44,20 @@ __all__ = [
     "ComputeScale",
     "Copy",
     "DecodeAttention",
+    "DeepEpLowLatency",
+    "DeepEpNormal",
+    "ExpertAllToAll",
     "Gemm",
+    "GroupedMoe",
     "IndexScores",
     "Kind",
     "MlaDecode",
     "Moe",
     "Norm",
+    "NvlinkAllToAll",
     "Op",
+    "Packing",
+    "Phase",
     "Pointwise",
     "PrefillAttention",
     "Quant",

@@ -54,6 +54,8 @@ class Routing(StrEnum):
     BALANCED = "balanced"
     POWER_LAW = "power_law_1.01"
     STEEP_POWER_LAW = "power_law_1.2"
+    REBALANCED = "rebalanced"
+    """A power law over experts that a balancer has placed so as to load the ranks evenly."""
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,13 @@ RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
 DEFAULT_ENGINE = "vllm"
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
-MAX_SEQS = 2**16
+MAX_SEQS = 2**18
 
 _runs = partial(option, panel="What runs")
 _ranks = partial(option, panel="Layout", ge=1, le=MAX_RANKS)
 _prefill = partial(option, None, panel="Prefill pool (any of these adds one)")
 _engine = partial(option, None, panel="Engine (defaults are the engine's own)")
+_experts = partial(option, None, panel="Expert parallelism")
 _timings = partial(option, panel="Timings")
 
 
@@ -137,7 +138,31 @@ class FrameworkOptions(Options):
 
 
 @options
-class EngineOptions(FrameworkOptions, _CommonOptions):
+class ExpertOptions(Options):
+    all2all_backend: str | None = _experts(
+        help="How tokens reach their experts, by the engine's own name. "
+        "Default: what its recipes use for the layout."
+    )
+    enable_eplb: bool | None = _experts(help="Move and copy experts to balance the ranks' load.")
+    redundant_experts: int | None = _experts(
+        help="Further expert slots in each layer. "
+        "Default: with --enable-eplb, the fewest that let --ep divide the slots.",
+        ge=0,
+        le=4096,
+    )
+    batch_overlap: bool | None = _experts(
+        help="Run a step as two halves, so that one computes during the other's all-to-all."
+    )
+    dp_dense_layers: bool | None = _experts(
+        help="SGLang: each attention-DP rank keeps its own dense MLPs. Default: on."
+    )
+    dp_lm_head: bool | None = _experts(
+        help="SGLang: each attention-DP rank keeps its own output head. Default: on."
+    )
+
+
+@options
+class EngineOptions(FrameworkOptions, ExpertOptions, _CommonOptions):
     """The settings of one pool's servers."""
 
     def __post_init__(self) -> None:

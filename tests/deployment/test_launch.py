@@ -93,17 +93,16 @@ def test_trtllm_spans_nodes_by_mpi_and_takes_the_rest_from_files(launched, tmp_p
     [
         ({}, "deepep_v2", "deepep"),
         ({"max_num_batched_tokens": 256}, "deepep_low_latency", "deepep"),
-        ({"attention_dp": 8, "ep": 8, "quant": "int4"}, "allgather_reducescatter", None),
-        ({"gpu": "gb200", "quant": "nvfp4"}, *["flashinfer_nvlink_one_sided"] * 2),
+        ({"attention_dp": 8, "ep": 8, "quant": "int4"}, "allgather_reducescatter", "none"),
+        ({"gpu": "gb200", "quant": "nvfp4"}, "flashinfer_nvlink_one_sided", "deepep"),
         ({"gpu": "b200"}, "deepep_v2", "deepep"),
         ({"gpu": "mi300x"}, "mori", "mori"),
-        ({"gpu": "a100", "quant": "int4"}, "allgather_reducescatter", None),
+        ({"gpu": "a100", "quant": "int4"}, "allgather_reducescatter", "none"),
     ],
 )
 def test_the_all_to_all_is_the_simulated_one_where_the_gpu_has_it(launched, options, vllm, sglang):
     assert launched(**WIDE | options)[0].value("--all2all-backend") == vllm
     assert launched(**WIDE | options, engine="sglang")[0].value("--moe-a2a-backend") == sglang
-    assert ("no all-to-all" in script_of(**WIDE | options)) == (options.get("gpu") == "a100")
 
 
 def test_sglang_gets_the_simulated_fraction_and_room_for_its_slots(launched):

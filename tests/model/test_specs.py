@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from servesim import InputError, ops
 from servesim.cost.stage import Stage
+from servesim.model.expert_parallel import DEEPEP, ExpertParallel
 from servesim.model.load import bundled_models, load_model
 from servesim.model.shard import Shard
 from servesim.ops import Kind, Quant
@@ -87,7 +88,7 @@ def test_every_rank_holds_the_whole_latent_cache():
         ({}, {}),
         ({"tp": 8, "ep": 8}, {"all_reduce": 2 * 61 + 1}),
         ({"attention_dp": 8, "ep": 8}, {"all_gather": 58, "reduce_scatter": 58}),
-        ({"attention_dp": 32, "ep": 32}, {"all_to_all": 2 * 58}),
+        ({"attention_dp": 32, "ep": 32, "experts": ExpertParallel(DEEPEP)}, {"deepep_normal": 116}),
     ],
 )
 def test_collectives_follow_the_layout(layout, expected):

@@ -21,6 +21,7 @@ MOE = "--model qwen3-30b-a3b"
 SPLIT = f"{BURST} --prefill-replicas 1"
 GATHER = f"{STREAM} --engine trtllm --batch-wait-steps 2 --batch-wait-ratio 0.9"
 RANKS = f"{STREAM} {MOE} --engine trtllm --attention-dp 2"
+EXPERTS = f"{BURST} {MOE} --engine sglang --attention-dp 4 --ep 4"
 PROFILE = "format: 1\nengine: vllm\ngpu: h100\nconstants: {kernel_scale: 1.4}\n"
 
 TTFT, TPOT, ITL = "mean_ttft_ms", "mean_tpot_ms", "mean_itl_ms"
@@ -61,6 +62,12 @@ EFFECTS = {
     "stream_interval": (ALONE, "10", ITL, RISES),
     "draft_tokens": (ALONE, "2", TPOT, FALLS),
     "acceptance_rate": (f"{ALONE} --draft-tokens 2", "0.1", TPOT, RISES),
+    "all2all_backend": (EXPERTS, "deepep", TPOT, MOVES),
+    "enable_eplb": (EXPERTS, True, TTFT, FALLS),
+    "redundant_experts": (EXPERTS, "32", KV, FALLS),
+    "batch_overlap": (f"{EXPERTS} --all2all-backend deepep", True, TPOT, RISES),
+    "dp_dense_layers": (f"{EXPERTS} --model deepseek-r1 --gpu b300", False, KV, RISES),
+    "dp_lm_head": (EXPERTS, False, KV, RISES),
     "recv_interval": (f"{STREAM} --engine sglang", "30", TTFT, RISES),
     "batch_wait_steps": (GATHER, "30", TTFT, RISES),
     "batch_wait_ratio": (f"{GATHER} --batch-wait-steps 30", "0.01", TTFT, FALLS),
@@ -73,12 +80,18 @@ EFFECTS = {
 }
 
 
+def as_flag(name, value):
+    if isinstance(value, bool):
+        return flag(name if value else f"no_{name}")
+    return f"{flag(name)} {value}"
+
+
 @pytest.mark.usefixtures("slow_tables")
 @pytest.mark.parametrize("name", [field.name for field in fields(Server)])
 def test_a_flag_takes_effect(run, folder, name):
     (folder / "profile.yaml").write_text(PROFILE)
     around, value, key, ways = EFFECTS[name]
-    given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
+    given = as_flag(name, value)
     before, after = run(around).json, run(f"{around} {given}").json
     assert after[key] != pytest.approx(before[key])
     assert (1 if after[key] > before[key] else -1) in ways
@@ -98,7 +111,7 @@ def test_explain_shows_each_flags_effect_or_says_that_it_does_not(cli, folder, s
 
     (folder / "profile.yaml").write_text(PROFILE)
     for name, (around, value, *_) in EFFECTS.items():
-        given = flag(f"no_{name}") if value is False else f"{flag(name)} {value}"
+        given = as_flag(name, value)
         after = explained(f"{around} {given}")
         # The context limit only decides whether a step is refused.
         assert flag(name) in after or after != explained(around) or name == "max_model_len", name

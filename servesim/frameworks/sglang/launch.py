@@ -16,16 +16,14 @@ from servesim.frameworks.launch import (
     Command,
     Endpoints,
     Setup,
-    runs_deepep,
-    runs_nvlink_all_to_all,
 )
 from servesim.frameworks.releases import Releases
+from servesim.frameworks.sglang.experts import DEEPEP_MOST_DECODE_TOKENS
 from servesim.frameworks.shell import Shell, above_one
 from servesim.ops import Quant
 from servesim.units import GIB
 
 _RENDEZVOUS_PORT = 25000
-_DEEPEP_MOST_DECODE_TOKENS = 1024
 _DEEPEP_MODES = {Role.SERVER: "auto", Role.PREFILL: "normal", Role.DECODE: "low_latency"}
 _POLICIES = {
     "round-robin": "round_robin",
@@ -43,7 +41,6 @@ class Spelling:
     no_graphs: tuple[str, ...] = ("--disable-cuda-graph",)
     draft_overlap_variable: bool = True
     state_strategy: str = "--mamba-scheduler-strategy"
-    nvlink_backend: str = "flashinfer"
 
 
 SPELLINGS = Releases(
@@ -55,10 +52,7 @@ SPELLINGS = Releases(
             "no_graphs": ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"),
         },
         (0, 5, 23): {"attention_dp": "--attn-dp-size", "attention_dp_switch": ()},
-        (1, 0, 0): {
-            "state_strategy": "--mamba-radix-cache-strategy",
-            "nvlink_backend": "flashinfer_nvlink_one_sided",
-        },
+        (1, 0, 0): {"state_strategy": "--mamba-radix-cache-strategy"},
     },
 )
 
@@ -71,7 +65,7 @@ class _Backend(NamedTuple):
 
 def command(pool: PoolSpec, setup: Setup) -> Command:
     layout, drafts, spelling = pool.layout, pool.draft_tokens, SPELLINGS[pool.version]
-    backend = _all_to_all(pool, spelling)
+    backend = _all_to_all(pool)
     flags: dict[str, Any] = {
         "--host": ADDRESS,
         "--port": PORT,
@@ -80,6 +74,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         "--ep-size": above_one(layout.ep),
         spelling.attention_dp: above_one(layout.attention_dp),
         **dict.fromkeys(spelling.attention_dp_switch, layout.attention_dp > 1),
+        **pool.experts.flags(),
         **backend.flags,
         "--quantization": pool.quantization_method,
         "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
@@ -151,29 +146,30 @@ def _prefix_cache(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
     }
 
 
-def _all_to_all(pool: PoolSpec, spelling: Spelling) -> _Backend:
-    """Its default is no all-to-all. Each back end has buffers for a fixed number of tokens."""
-    if not pool.uses_all_to_all:
+def _all_to_all(pool: PoolSpec) -> _Backend:
+    """Each back end has buffers for a fixed number of tokens."""
+    name, slots = pool.experts.backend, pool.max_seqs * (1 + pool.draft_tokens)
+    decodes = ceil(slots / pool.layout.tp)
+    chunk = pool.token_budget if pool.chunked_prefill else pool.max_model_len
+    if name == "mori":
+        return _Backend({}, {"SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK": max(chunk, decodes)})
+    if name.startswith("flashinfer"):
+        room = {"SGLANG_FLASHINFER_NUM_MAX_DISPATCH_TOKENS_PER_RANK": max(chunk, slots)}
+        return _Backend({"--moe-runner-backend": "flashinfer_cutlass"}, room)
+    if name != "deepep":
         return _Backend({}, {})
-    decodes = ceil(pool.max_seqs * (1 + pool.draft_tokens) / pool.layout.tp)
-    if pool.gpu.vendor == "amd":
-        chunk = pool.token_budget if pool.chunked_prefill else pool.max_model_len
-        room = {"SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK": max(chunk, decodes)}
-        return _Backend({"--moe-a2a-backend": "mori"}, room)
-    on_nvlink = runs_nvlink_all_to_all(pool.gpu, pool.layout.stage_gpus)
-    if on_nvlink and pool.quant is Quant.NVFP4 and pool.chunked_prefill:
-        flags = {
-            "--moe-a2a-backend": spelling.nvlink_backend,
-            "--moe-runner-backend": "flashinfer_cutlass",
-        }
-        tokens = max(pool.token_budget, pool.max_seqs * (1 + pool.draft_tokens))
-        return _Backend(flags, {"SGLANG_FLASHINFER_NUM_MAX_DISPATCH_TOKENS_PER_RANK": tokens})
-    flags = {"--moe-a2a-backend": "deepep", "--deepep-mode": _DEEPEP_MODES[pool.role]}
-    if runs_deepep(pool.gpu) and pool.role is Role.PREFILL:
+    flags = {"--deepep-mode": _DEEPEP_MODES[pool.role]}
+    if pool.quant is Quant.NVFP4:  # Its prompts take the low-latency kernels too.
+        flags = {"--deepep-mode": "low_latency", "--moe-runner-backend": "flashinfer_cutedsl"}
+        decodes = decodes if pool.role is Role.DECODE else max(decodes, chunk // pool.layout.tp)
+    elif pool.role is Role.PREFILL:
         return _Backend(flags, {})
-    if runs_deepep(pool.gpu) and decodes <= _DEEPEP_MOST_DECODE_TOKENS:
-        # Never under its own default, which is known to suit the kernels.
-        room = {"SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK": 128 * ceil(decodes / 128)}
+    # Never under its own default, which is known to suit the kernels.
+    room = {"SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK": 128 * ceil(decodes / 128)}
+    if decodes <= DEEPEP_MOST_DECODE_TOKENS:
         return _Backend(flags, room)
-    why = f"{decodes:,} decode tokens on a GPU" if runs_deepep(pool.gpu) else pool.gpu.name
-    return _Backend({}, {}, (f"SGLang has no all-to-all kernel for {why}: it gathers.",))
+    note = (
+        f"DeepEP's low-latency kernels take {DEEPEP_MOST_DECODE_TOKENS:,} tokens on a GPU as "
+        f"released, and this needs {decodes:,}: lower the slots or the chunk, or patch them."
+    )
+    return _Backend(flags, room, (note,))

@@ -6,6 +6,7 @@ from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
 from servesim.frameworks.sglang import launch
+from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
 from servesim.frameworks.sglang.scheduler import MAX_PREFILL_TOKENS, SglangScheduler
 from servesim.model.attention import Mla
@@ -13,6 +14,7 @@ from servesim.ops import Quant
 from servesim.units import MIB
 
 _MLA_PREFILL_GRAPH_TOKENS = 8192
+_DEEPEP_RESERVE_MIB = 2048
 
 
 class Sglang(PoolSpec, name="sglang"):
@@ -32,6 +34,10 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def release(self) -> Release:
         return RELEASES[self.version]
+
+    @property
+    def experts(self) -> SglangExperts:
+        return self.experts_under(SglangExperts)
 
     @property
     def defaults(self) -> Defaults:
@@ -113,6 +119,8 @@ class Sglang(PoolSpec, name="sglang"):
             reserve += 1536 if self._has_mla else 8 * len(sizes)
         if self.gpu.memory_gib > 60:
             reserve = max(reserve, 10240)
+        if self.experts.backend == "deepep" and self.release.reserves_by_role:
+            reserve += _DEEPEP_RESERVE_MIB if role is not Role.PREFILL else 0
         return reserve + (self.release.draft_reserve_mib if self.draft_tokens else 0)
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
@@ -155,6 +163,7 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def _prefill_graphs(self) -> tuple[int, ...]:
         eager = self.given.graph_max_batch == 0 or self.gpu.vendor == "amd"
+        eager = eager or bool(self.given.batch_overlap)
         if eager or self.layout.pp > 1 or self.role is Role.DECODE or not self.chunked_prefill:
             return ()
         if not self.release.prefill_graphs_cover_chunk:

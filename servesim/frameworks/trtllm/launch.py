@@ -47,7 +47,8 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         flags["--gpus_per_node"] = layout.gpus // setup.nodes
     drafts = f"If the checkpoint has no MTP layer, name a draft model in {file} below."
     notes = [drafts] if pool.draft_tokens else []
-    return Command(program, flags, files={file: _file_options(pool, setup)}, notes=notes)
+    files = {file: _file_options(pool, setup)}
+    return Command(program, flags, pool.experts.environment(), files, notes=notes)
 
 
 def router(endpoints: Endpoints, policy: str) -> Command:
@@ -86,7 +87,7 @@ def _file_options(pool: PoolSpec, setup: Setup) -> dict[str, Any]:
         "speculative_config.num_nextn_predict_layers": pool.draft_tokens,
         "cache_transceiver_config.backend": pool.role is not Role.SERVER and "DEFAULT",
     }
-    keys |= {key: value for key, value in switches.items() if value}
+    keys |= {key: value for key, value in switches.items() if value} | pool.experts.file_keys()
     if (cap := given.graph_max_batch) is not None:
         keys["cuda_graph_config"] = {"max_batch_size": cap, "enable_padding": True} if cap else None
     nested: dict[str, Any] = {}

@@ -6,6 +6,7 @@ from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
 from servesim.frameworks.trtllm import launch
+from servesim.frameworks.trtllm.experts import TrtLlmExperts
 from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
 
 _BATCH_WAIT = ("batch_wait_steps", "batch_wait_ratio")
@@ -32,6 +33,10 @@ class TrtLlm(PoolSpec, name="trtllm"):
         "dp_balance_timeout": "attention_dp_config.timeout_iters",
         "dp_balance_wait": "attention_dp_config.batching_wait_iters",
     }
+
+    @property
+    def experts(self) -> TrtLlmExperts:
+        return self.experts_under(TrtLlmExperts)
 
     @property
     def defaults(self) -> Defaults:

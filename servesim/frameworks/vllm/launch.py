@@ -1,7 +1,6 @@
 """The command that starts a pool under vLLM."""
 
 from dataclasses import dataclass
-from math import inf
 from typing import Any
 
 from servesim.engine import Role
@@ -14,15 +13,12 @@ from servesim.frameworks.launch import (
     TRANSFER_PORT,
     Command,
     Setup,
-    runs_deepep,
-    runs_nvlink_all_to_all,
 )
 from servesim.frameworks.releases import Releases
 from servesim.frameworks.shell import above_one, word
 from servesim.ops import Quant
 from servesim.units import GIB
 
-_ALL_GATHER = "allgather_reducescatter"
 _KV_DTYPES = {Quant.BF16: "bfloat16", Quant.FP8: "fp8"}
 
 
@@ -30,9 +26,6 @@ _KV_DTYPES = {Quant.BF16: "bfloat16", Quant.FP8: "fp8"}
 class Spelling:
     nixl_roles: tuple[str, str] = ("kv_both", "kv_both")
     """Of the prefill and the decode server."""
-    low_latency_tokens: float = inf
-    """The largest token budget for DeepEP's low-latency kernels, once it sizes their buffers."""
-    large_batch_backend: str = "deepep_high_throughput"
     splits_graph_caps: bool = False
     load_time_formats: tuple[tuple[Quant, str], ...] = ((Quant.FP8, "fp8"),)
 
@@ -40,9 +33,8 @@ class Spelling:
 SPELLINGS = Releases(
     Spelling(),
     {
-        (0, 24, 0): {"nixl_roles": ("kv_producer", "kv_consumer"), "low_latency_tokens": 256},
+        (0, 24, 0): {"nixl_roles": ("kv_producer", "kv_consumer")},
         (0, 36, 0): {
-            "large_batch_backend": "deepep_v2",
             "splits_graph_caps": True,
             "load_time_formats": ((Quant.FP8, "fp8"), (Quant.FP8_BLOCK, "fp8_per_block")),
         },
@@ -52,7 +44,6 @@ SPELLINGS = Releases(
 
 def command(pool: PoolSpec, setup: Setup) -> Command:
     layout, spelling = pool.layout, SPELLINGS[pool.version]
-    backend = _all_to_all(pool, spelling) if pool.uses_all_to_all else _ALL_GATHER
     flags: dict[str, Any] = {
         "--host": ADDRESS,
         "--port": PORT,
@@ -60,14 +51,14 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         "--pipeline-parallel-size": above_one(layout.pp),
         "--data-parallel-size": above_one(layout.attention_dp),
         "--enable-expert-parallel": layout.ep > 1,
-        "--all2all-backend": layout.ep > 1 and (backend or _ALL_GATHER),
+        **pool.experts.flags(),
         "--quantization": pool.quantization_method,
         "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
         **_settings(pool),
         **_graphs(pool, spelling),
         **_connectors(pool, spelling),
     }
-    notes = [] if backend else [f"vLLM has no all-to-all kernel for {pool.gpu.name}: it gathers."]
+    notes = []
     if pool.draft_tokens:
         count = {"num_speculative_tokens": pool.draft_tokens}
         flags["--speculative-config"] = {"method": "mtp", **count}
@@ -137,16 +128,3 @@ def _connectors(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
         "kv_connector_extra_config": {"connectors": [nixl, offload]},
     }
     return {"--kv-transfer-config": both}
-
-
-def _all_to_all(pool: PoolSpec, spelling: Spelling) -> str | None:
-    if pool.gpu.vendor == "amd":
-        return "mori"
-    if runs_nvlink_all_to_all(pool.gpu, pool.layout.stage_gpus):
-        return "flashinfer_nvlink_one_sided"
-    if not runs_deepep(pool.gpu):
-        return None
-    if pool.role is Role.PREFILL:
-        return "deepep_high_throughput"
-    is_small = pool.token_budget <= spelling.low_latency_tokens
-    return "deepep_low_latency" if is_small else spelling.large_batch_backend

@@ -8,6 +8,7 @@ from servesim.frameworks.base import Defaults, KvRoom, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Setup
 from servesim.frameworks.vllm import launch
+from servesim.frameworks.vllm.experts import VllmExperts
 from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
 from servesim.ops import Quant
@@ -42,11 +43,16 @@ class Vllm(PoolSpec, name="vllm"):
         return RELEASES[self.version]
 
     @property
+    def experts(self) -> VllmExperts:
+        return self.experts_under(VllmExperts)
+
+    @property
     def defaults(self) -> Defaults:
         release, given, gib = self.release, self.given, self.gpu.memory_gib
         tokens, seqs = 2048, 256
         if gib >= 70 and self.gpu.sm not in release.kept_small:
             tokens, seqs = release.largest_budget if gib >= 160 else 8192, 1024
+        tokens = self.experts.token_budget or tokens
         if given.enable_chunked_prefill is False:
             tokens = max(tokens, self.max_model_len)
         tokens = min(tokens, (given.max_num_seqs or seqs) * self.max_model_len)
@@ -159,7 +165,7 @@ class Vllm(PoolSpec, name="vllm"):
     @property
     def graphs(self) -> Graphs:
         release, given = self.release, self.given.graph_max_batch
-        if given == 0:
+        if given == 0 or not self.experts.captures_graphs:
             return Graphs()
         queries, is_sm100 = 1 + self.draft_tokens, (self.gpu.sm or 0) // 10 == 10
         if is_sm100 and release.sm100_prefill_graph_tokens and not given:

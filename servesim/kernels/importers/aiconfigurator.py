@@ -8,6 +8,7 @@ import pandas as pd
 from servesim import ops
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.cleaning import RowFaults
+from servesim.kernels.importers import aiconfigurator_experts as experts
 from servesim.kernels.table import Table
 from servesim.kernels.timing import Timer
 from servesim.ops import Op, Quant, Routing
@@ -64,7 +65,9 @@ def convert(
     source = source.assign(
         engine=source["framework"].str.lower(),
         kernel=source["kernel_source"],
-        seconds=source["latency"] / 1e3,
+        # DeepEP's tables have a column for each phase instead, and count nodes.
+        seconds=source["latency"] / 1e3 if "latency" in source else float("nan"),
+        node_gpus=gpu.gpus_per_node,
         provenance=f"{origin}; "
         + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),
     )
@@ -205,5 +208,11 @@ CONVERTERS: dict[str, Callable[[pd.DataFrame, RowFaults], Converted]] = {
     "mla_gen_post": _mla_bmm,
     "moe": _moe,
     "gdn": _gated_delta,
+    "moe_context": experts.grouped_moe,
+    "moe_generation": experts.grouped_moe,
+    "ll": experts.deepep_low_latency,
+    "normal": experts.deepep_normal,
+    "alltoall_dispatch": experts.nvlink_all_to_all,
+    "alltoall_combine": experts.nvlink_all_to_all,
 } | dict.fromkeys(COLLECTIVES, _collective)
 """By the source's `op_name`."""

@@ -10,6 +10,7 @@ from servesim.files.tabular import InputTable, read_table
 from servesim.kernels.importers.aiconfigurator import CONVERTERS, UNKNOWN_OP, convert
 from servesim.kernels.importers.imported_file import MAX_FILE_BYTES, ImportedFile, has_spec
 from servesim.kernels.library import Library
+from servesim.ops import Phase
 
 COLUMNS = ("framework", "version", "device", "op_name", "kernel_source", "latency")
 
@@ -21,8 +22,12 @@ _SIZES = (
     *("m", "n", "k", "batch_size", "isl", "num_heads", "num_key_value_heads", "head_dim"),
     *("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size"),
     *("moe_ep_size", "num_v_heads", "head_k_dim", "head_v_dim", "message_size", "num_gpus"),
+    *("node_num", "num_token", "num_topk", "dispatch_sms"),
 )
 _COUNTS = ("step", "window_size")
+_DEEPEP_TIMES = [
+    f"{phase}_{part}_us" for phase in Phase for part in ("avg_t", "transmit", "notify")
+]
 
 
 def read_aiconfigurator(imported: ImportedFile) -> None:
@@ -63,7 +68,10 @@ def _is_convertible(cells: InputTable) -> "pd.Series[bool]":
 
 def _typed(cells: InputTable) -> pd.DataFrame:
     columns: dict[str, Any] = {name: cells.texts(name, blank="") for name in COLUMNS[:-1]}
-    columns["latency"] = cells.floats("latency", blank=np.nan if "latency" in cells else None)
+    if not any(map(cells.__contains__, _DEEPEP_TIMES)):
+        columns["latency"] = cells.floats("latency", blank=np.nan if "latency" in cells else None)
+    for name in filter(cells.__contains__, _DEEPEP_TIMES):
+        columns[name] = cells.floats(name, blank=np.nan)
     for name in filter(cells.__contains__, ("op_name", *_CHOICES)):
         columns[name] = pd.Series(cells.texts(name)).str.lower()
     for name in filter(cells.__contains__, (*_SIZES, *_COUNTS)):

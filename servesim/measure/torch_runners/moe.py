@@ -40,7 +40,7 @@ GroupedProduct = Callable[[Tensor, Tensor], Tensor]
 def chosen_experts(op: Moe) -> Tensor:
     """`[tokens, top_k]` distinct experts for each token, by the op's routing distribution."""
     local = op.experts // op.ep
-    if op.routing == Routing.BALANCED:
+    if op.routing in (Routing.BALANCED, Routing.REBALANCED):
         turn = torch.arange(op.tokens * op.top_k).view(op.tokens, op.top_k)
         return torch.add(turn % op.ep * local, turn // op.ep % local)
     # As in AIConfigurator's tables, popularity follows a power law from 1 to 0.8 × tokens.
