@@ -84,7 +84,8 @@ def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
         spec.name: _cells(table, name, spec.type)
         for spec in fields(Server)
         for name in [_COLUMN.get(spec.name, spec.name)]
-        if spec.name not in ("tables", "profile") and (name in table or name in _REQUIRED)
+        if spec.name not in ("tables", "profile", "command")
+        and (name in table or name in _REQUIRED)
     }
     stand_ins = table.texts("defaults_of", blank="")
     for stand_in, *row in zip(stand_ins, *columns.values(), strict=True):

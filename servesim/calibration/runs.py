@@ -17,7 +17,7 @@ from servesim.calibration.results.bench_serve import is_bench_serve, read_bench_
 from servesim.calibration.results.guidellm import read_guidellm
 from servesim.calibration.results.repeats import add_once
 from servesim.calibration.results.result import MAX_RUNS, BenchRun, check_size
-from servesim.calibration.results.server import server_of
+from servesim.calibration.results.server import plain_flags, server_of
 from servesim.errors import InputError
 from servesim.files.guidellm import is_report
 from servesim.files.streams import read_start
@@ -116,9 +116,10 @@ def _completed(result: BenchRun, flags: Benchmarked) -> MeasuredRun:
     if all(map(isnan, measured_ms)):
         raise InputError(f"{result.name} has no measured TTFT or TPOT, so there is nothing to fit.")
     try:
-        server = server_of(result, flags.given())
+        given, notes = plain_flags(result, flags.given())
+        server = server_of(result, given)
     except InputError as error:
         raise InputError(f"{result.name}: {error}") from None
     return MeasuredRun(
-        result.name, server, result.workload, measured_ms, (first, second), result.notes
+        result.name, server, result.workload, measured_ms, (first, second), (*result.notes, *notes)
     )

@@ -140,10 +140,11 @@ def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
         name = flag(spec.name)
         if kind is bool and spec.default is not False:
             name += "/" + flag(f"no_{spec.name}")
-        if spec.default not in (MISSING, None, ()) and spec.default is not False:
+        if spec.default not in (MISSING, None, (), "") and spec.default is not False:
             notes.append(f"Default: {spec.default}.")
         declaration = typer.Option(
             name,
+            *spec.metadata["also"],
             help=" ".join(notes),
             rich_help_panel=spec.metadata["panel"],
             show_default=False,

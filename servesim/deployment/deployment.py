@@ -7,13 +7,13 @@ from typing import Any
 from servesim.cost.constants import Constants, load_constants
 from servesim.cost.timers import timer_for
 from servesim.deployment.pool import CompiledPool
-from servesim.deployment.spec import PREFILL, DeploymentSpec, resolve
+from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import Cluster, FrontEnd, Link, Pool, Role, Router, Scheduler, Settings
 from servesim.engine.cost import PS_PER_US
 from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
 from servesim.kernels.timing import Timer
-from servesim.options.server import PrefillOptions, Server
+from servesim.options.server import PREFILL, CommandOptions, PrefillOptions, Server
 
 MakeRouter = Callable[[], Router]
 MakeScheduler = Callable[[Settings], Scheduler]
@@ -40,6 +40,8 @@ class Deployment:
     def settings(self) -> dict[str, Any]:
         """Every option, with defaults resolved, as plain values."""
         values = vars(self.spec.server()) | self.pools[-1].resolved()
+        for spelling in fields(CommandOptions):
+            del values[spelling.name]
         for pool in self.pools[:-1]:
             own = vars(pool.spec.layout) | pool.resolved()
             own |= {"gpu": pool.spec.gpu_source, "replicas": pool.spec.replicas}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from servesim.cost.memory import plan_memory
 from servesim.cost.stage import OpCall, Stage, stages_of
+from servesim.deployment.expansion import unmodelled_note
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import Role
 from servesim.errors import InputError
@@ -105,6 +106,9 @@ def _ranges(
     spec: DeploymentSpec, profiler: Profiler | None = None, workload: Workload | None = None
 ) -> list[LoadRange]:
     ranges: list[LoadRange] = []
+    if workload is None:  # A run's own report says this.
+        for note in unmodelled_note(spec.unmodelled):
+            _log.warning(note)
     for pool in spec.pools:
         pool.check()
         if profiler and pool.role is Role.PREFILL:

@@ -1,26 +1,20 @@
 """A deployment as a frozen list of pools. Options are parsed into it once."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from math import gcd
 from pathlib import Path
 from typing import Any
 
+from servesim.deployment.expansion import expand, unmodelled_note
 from servesim.engine import Role
 from servesim.errors import InputError
-from servesim.frameworks import framework
+from servesim.frameworks import pool_spec
 from servesim.frameworks.base import PoolSpec
-from servesim.frameworks.layout import Layout
-from servesim.hardware.gpu import load_gpu
 from servesim.kernels.store import table_files
 from servesim.model.load import load_model, model_files
 from servesim.model.spec import ModelSpec
-from servesim.ops import Quant
 from servesim.options.base import flag
-from servesim.options.server import ClusterOptions, EngineOptions, PrefillOptions, Server
-
-PREFILL = "prefill_"
-"""Starts the name of an option that the prefill pool has in place of the decode pool's."""
-_PREFILL_OPTIONS = [spec.name.removeprefix(PREFILL) for spec in fields(PrefillOptions)]
+from servesim.options.server import PREFILL, PREFILL_OPTIONS, ClusterOptions, Server
 
 
 @dataclass(frozen=True)
@@ -30,6 +24,8 @@ class DeploymentSpec:
     pools: tuple[PoolSpec, ...]
     """In the order in which a request meets them. The last one decodes."""
     options: ClusterOptions
+    unmodelled: tuple[str, ...] = ()
+    """The flags of a pasted command that may affect performance, and are not simulated."""
 
     @property
     def model(self) -> ModelSpec:
@@ -56,7 +52,8 @@ class DeploymentSpec:
     @property
     def notes(self) -> list[str]:
         """What a report must say about how the options were taken."""
-        return list(dict.fromkeys(note for pool in self.pools for note in pool.notes))
+        notes = dict.fromkeys(note for pool in self.pools for note in pool.notes)
+        return [*notes, *unmodelled_note(self.unmodelled)]
 
     def inapplicable(self) -> dict[str, str]:
         """The options that would have no effect on any pool, each with the reason."""
@@ -72,15 +69,15 @@ class DeploymentSpec:
         unset: dict[str, Any] = dict.fromkeys(self.inapplicable().keys() & self.options.given())
         options = replace(self.options, **unset) if unset else self.options
         pools = tuple(pool.without_inapplicable() for pool in self.pools)
-        return DeploymentSpec(self.model_source, pools, options)
+        return replace(self, pools=pools, options=options)
 
     def server(self) -> Server:
         """The options that give this spec."""
         *before, last = map(_pool_options, self.pools)
         values = {"model": self.model_source, **self.options.given()}
         for own in before:
-            values |= {name: own[name] for name in own.keys() - last.keys() - {*_PREFILL_OPTIONS}}
-            for name in _PREFILL_OPTIONS:
+            values |= {name: own[name] for name in own.keys() - last.keys() - {*PREFILL_OPTIONS}}
+            for name in PREFILL_OPTIONS:
                 # What is left out follows the decode pool, but EP only as far as it fits.
                 always = name == "replicas" or (name == "ep" and last["ep"] > 1)
                 if always or own.get(name) != last.get(name):
@@ -90,33 +87,20 @@ class DeploymentSpec:
 
 def resolve(server: Server, lenient: bool = False) -> DeploymentSpec:
     """`lenient` drops a framework's own setting where the layout makes that framework ignore it."""
+    server, unmodelled, _ = expand(server)
     model, values = load_model(server.model), vars(server)
-    if own := {name: v for name in _PREFILL_OPTIONS if (v := values[PREFILL + name]) is not None}:
+    if own := {name: v for name in PREFILL_OPTIONS if (v := values[PREFILL + name]) is not None}:
         prefill = values | {"replicas": 1} | own
-        prefill["ep"] = own.get("ep") or gcd(server.ep, prefill["tp"] * prefill["attention_dp"])
+        prefill["ep"] = own.get("ep") or gcd(values["ep"], prefill["tp"] * prefill["attention_dp"])
         roles = {Role.PREFILL: prefill, Role.DECODE: values}
     else:
         roles = {Role.SERVER: values}
     pools = tuple(pool_spec(model, role, options) for role, options in roles.items())
-    spec = DeploymentSpec(server.model, pools, ClusterOptions.taken_from(values))
+    spec = DeploymentSpec(server.model, pools, ClusterOptions.taken_from(values), unmodelled)
     for name, because in spec.inapplicable().items():
         if values[name] is not None and not (lenient and name in pools[-1].flags):
             raise InputError(f"{flag(name)} does not apply {because}.")
     return spec.without_inapplicable()
-
-
-def pool_spec(model: ModelSpec, role: Role, values: dict[str, Any]) -> PoolSpec:
-    """From values for the fields of `Server`."""
-    return framework(values["engine"])(
-        model=model,
-        gpu=load_gpu(values["gpu"]),
-        gpu_source=values["gpu"],
-        role=role,
-        layout=Layout(**{spec.name: values[spec.name] for spec in fields(Layout)}),
-        replicas=values["replicas"],
-        given_quant=values["quant"] and Quant(values["quant"]),
-        given=EngineOptions.taken_from(values),
-    )
 
 
 def _pool_options(pool: PoolSpec) -> dict[str, Any]:
@@ -127,6 +111,7 @@ def _pool_options(pool: PoolSpec) -> dict[str, Any]:
 
 def input_files(server: Server) -> list[Path]:
     """The files that `server` names, which no output may replace."""
-    names = (server.gpu, server.prefill_gpu, server.profile)
+    server, _, files = expand(server)
+    names = (*files, server.gpu, server.prefill_gpu, server.profile)
     tables = table_files(server.tables)
     return [*model_files(server.model), *(Path(name) for name in names if name), *tables]

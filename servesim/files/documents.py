@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -65,6 +65,7 @@ class _Loader(yaml.SafeLoader):
     """Keeps numbers as they were typed. YAML reads 10:50 as 650, 010 as 8 and 0.10 as 0.1."""
 
     values = 0
+    refuses_repeats = True
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Counts what each alias stands for, since a few nested ones make billions of values."""
@@ -80,7 +81,8 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique((str(key.value), key) for key, _ in node.value)
+        if self.refuses_repeats:
+            _unique((str(key.value), key) for key, _ in node.value)
         return super().construct_mapping(node, deep)
 
 
@@ -88,6 +90,10 @@ for _tag in ("int", "float", "timestamp"):
     _Loader.add_constructor(
         f"tag:yaml.org,2002:{_tag}", lambda _, node: re.sub(r"(?i)\.(?=inf)", "", node.value)
     )
+
+
+class _EngineLoader(_Loader):
+    refuses_repeats = False
 
 
 def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
@@ -100,8 +106,17 @@ def read_document(path: Path, numbers_as_text: bool = False) -> dict[str, Any]:
     is_json = path.name.lower().endswith((".json", ".json.gz"))
     text = read_text(path, MAX_JSON_BYTES if is_json else MAX_YAML_BYTES)
     text = re.sub(r"(?m)^(```| *//).*", "", text)  # Markdown's fences, and comments in JSON.
+    return _parsed(path, lambda: json.loads(text, **rules) if is_json else yaml.load(text, _Loader))
+
+
+def parse_settings(text: str, name: str) -> dict[str, Any]:
+    """An engine's YAML or JSON. It may be empty, and of a repeated key the last value holds."""
+    return _parsed(name, lambda: yaml.load(text, _EngineLoader) or {})
+
+
+def _parsed(path: Path | str, parse: Callable[[], Any]) -> dict[str, Any]:
     try:
-        document = json.loads(text, **rules) if is_json else yaml.load(text, _Loader)
+        document = parse()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}.") from None

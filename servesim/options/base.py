@@ -19,9 +19,22 @@ _CONFIG = ConfigDict(
 )
 
 
-def option(default: Any = MISSING, *, help: str, panel: str, **bounds: float) -> Any:
-    """A field with its help text and `--help` panel. `bounds` are those of pydantic's `Field`."""
-    return field(default=default, metadata={"help": help, "panel": panel, **bounds})
+def option(
+    default: Any = MISSING,
+    *,
+    help: str,
+    panel: str,
+    also: tuple[str, ...] = (),
+    synonyms: Mapping[str, str] | None = None,
+    **bounds: float,
+) -> Any:
+    """A field with its help text and `--help` panel.
+
+    `also` are other flags for it, and `synonyms` map other words for a value to ours. `bounds` are
+    those of pydantic's `Field`.
+    """
+    spellings = {"also": also, "synonyms": synonyms or {}}
+    return field(default=default, metadata={"help": help, "panel": panel, **spellings, **bounds})
 
 
 def flag(name: str) -> str:
@@ -37,9 +50,17 @@ def options(group: type[Group]) -> type[Group]:
 class _NamesFlagsInErrors(type):
     def __call__(cls: Any, **values: Any) -> Any:
         specs = cls.__dataclass_fields__
+        for other, name in _other_names(cls).items():
+            if other in values:
+                if name in values:
+                    raise InputError(f"{flag(other)} is {flag(name)}. Give one of them.")
+                values[name] = values.pop(other)
+        values = cls._prepared(values)
         for name, value in values.items():
             if name not in specs:
                 raise unknown("setting", name, specs)
+            if isinstance(value, str):
+                values[name] = specs[name].metadata["synonyms"].get(value, value)
             if get_origin(specs[name].type) is tuple:  # A single value will do for several.
                 items = value if isinstance(value, tuple | list | range) else [value]
                 values[name] = tuple(dict.fromkeys(items))
@@ -64,6 +85,11 @@ class Options(metaclass=_NamesFlagsInErrors):
         pass
 
     @classmethod
+    def _prepared(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, before they are checked."""
+        return values
+
+    @classmethod
     def taken_from(cls, values: Mapping[str, Any]) -> Self:
         """From those of `values` that are this group's."""
         return cls(**{name: values[name] for name in _defaults(cls) if name in values})
@@ -84,9 +110,19 @@ class Options(metaclass=_NamesFlagsInErrors):
         for name, value in self.given().items():
             if isinstance(value, bool):
                 yield flag(name if value else f"no_{name}")
-            else:
+            elif value not in (None, ""):
                 for item in value if isinstance(value, tuple) else (value,):
                     yield from (flag(name), str(item))
+
+
+@cache
+def _other_names(group: Any) -> dict[str, str]:
+    return {
+        other[2:].replace("-", "_"): spec.name
+        for spec in fields(group)
+        for other in spec.metadata["also"]
+        if other.startswith("--")
+    }
 
 
 @cache

@@ -4,7 +4,14 @@ from dataclasses import field, fields
 from typing import Any
 
 from servesim.options.base import Options, option, options
-from servesim.options.server import EngineOptions, PrefillOptions, QuantName, Server, WiringOptions
+from servesim.options.server import (
+    CommandOptions,
+    EngineOptions,
+    PrefillOptions,
+    QuantName,
+    Server,
+    WiringOptions,
+)
 from servesim.options.traffic import MAX_REQUESTS
 
 
@@ -28,7 +35,7 @@ class _Outline(Options):
 
 
 @options
-class Benchmarked(WiringOptions, EngineOptions, PrefillOptions, _Outline):
+class Benchmarked(CommandOptions, WiringOptions, EngineOptions, PrefillOptions, _Outline):
     """What neither these nor a file set has the default of `Server`. A fit takes no profile."""
 
     concurrency: int | None = option(

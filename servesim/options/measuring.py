@@ -40,7 +40,7 @@ class Measuring(Server):
     retry_failed: bool = _measuring(False, help="Measure again where a kernel failed before.")
 
     def __post_init__(self) -> None:
-        if (self.model is None) == (self.testlist is None):
+        if bool(self.model or self.command) == bool(self.testlist):
             raise InputError("Give either --model or --testlist.")
         if self.testlist:
             others = (field.name for field in fields(Server) if field.name != "gpu")
@@ -51,4 +51,4 @@ class Measuring(Server):
             raise InputError("Give --output, the folder for the tables, or use --dry-run.")
 
     def server(self, gpu: str) -> Server:
-        return Server.taken_from(vars(self) | {"gpu": gpu})
+        return Server.taken_from(self.given() | {"gpu": gpu})

@@ -8,6 +8,9 @@ from typing import Any
 from servesim.errors import InputError, unknown
 from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 from servesim.options.server import (
+    PP_FLAGS,
+    TP_FLAGS,
+    CommandOptions,
     LayoutOptions,
     PrefillOptions,
     QuantName,
@@ -30,9 +33,11 @@ _prefill = partial(option, panel="Prefill pool (any of these requires one)")
 
 @options
 class _Question(Options):
-    model: str = _runs(help=fields(Subject)[0].metadata["help"])
+    model: str = _runs("", help=fields(Subject)[0].metadata["help"])
     gpu: tuple[str, ...] = _runs(help="A bundled name (see 'servesim list gpus') or a spec.")
-    quant: tuple[QuantName, ...] = _runs((), help="The weights' format. Default: as released.")
+    quant: tuple[QuantName, ...] = _runs(
+        (), help="The weights' format. Default: as released.", also=("--quantization",)
+    )
     engine: tuple[str, ...] = _runs((), help="vllm (the default), sglang or trtllm.")
 
     gpus: int | None = _asks(
@@ -47,10 +52,10 @@ class _Question(Options):
         (), help="Per GPU-hour: 3.5, or h200=3.5 for each kind of GPU. Adds the cost per token."
     )
 
-    tp: tuple[int, ...] = _layout(help="Tensor-parallel size.")
+    tp: tuple[int, ...] = _layout(help="Tensor-parallel size.", also=TP_FLAGS)
     ep: tuple[int, ...] = _layout(help="How many ways experts are split.")
     attention_dp: tuple[int, ...] = _layout(help="Ranks with their own queue that share experts.")
-    pp: tuple[int, ...] = _layout(help="Pipeline stages.")
+    pp: tuple[int, ...] = _layout(help="Pipeline stages.", also=PP_FLAGS)
     replicas: tuple[int, ...] = _layout(help="Copies of the server, or of the decode pool's.")
     layout: tuple[str, ...] = _layout(
         help="A whole layout in simulate's flags, as in tp=4,ep=4 or tp=4,prefill-tp=2. "
@@ -76,7 +81,7 @@ class _Question(Options):
 
 
 @options
-class Search(Tuning, _Question):
+class Search(CommandOptions, Tuning, _Question):
     """The deployments to choose from, and the limits that they must meet.
 
     A field that holds several values also takes a single one. Engine settings that are given

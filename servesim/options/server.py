@@ -1,9 +1,10 @@
 """What runs, on what, and how it is set up."""
 
 import re
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from servesim.errors import InputError
 from servesim.options.base import MAX_TOKENS, Options, option, options
@@ -12,6 +13,9 @@ QuantName = Literal[
     "bf16", "fp8", "fp8_block", "mxfp8", "int8", "int8_a16", "nvfp4", "nvfp4_a16", "mxfp4", "int4"
 ]
 
+KvDtypeName = Literal["auto", "bf16", "bfloat16", "fp8", "fp8_e4m3", "fp8_e5m2"]
+KV_DTYPE_SYNONYMS = {"bfloat16": "bf16", "fp8_e4m3": "fp8", "fp8_e5m2": "fp8"}
+
 RELEASE = re.compile(r"v?(\d+)\.(\d+)(?:\.(\d+))?")
 """How an engine's version starts."""
 
@@ -19,6 +23,11 @@ DEFAULT_ENGINE = "vllm"
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
 MAX_SEQS = 2**18
+
+PREFILL = "prefill_"
+"""Starts the name of an option that the prefill pool has in place of the decode pool's."""
+TP_FLAGS = ("--tensor-parallel-size", "-tp")
+PP_FLAGS = ("--pipeline-parallel-size", "-pp")
 
 _runs = partial(option, panel="What runs")
 _ranks = partial(option, panel="Layout", ge=1, le=MAX_RANKS)
@@ -31,11 +40,14 @@ _timings = partial(option, panel="Timings")
 @options
 class Subject(Options):
     model: str = _runs(
+        "",
         help="A bundled name (see 'servesim list models'), a spec, a config.json, its folder "
-        "or a Hugging Face id."
+        "or a Hugging Face id.",
     )
     gpu: str = _runs(help="A bundled name (see 'servesim list gpus') or a spec.")
-    quant: QuantName | None = _runs(None, help="The weights' format. Default: as released.")
+    quant: QuantName | None = _runs(
+        None, help="The weights' format. Default: as released.", also=("--quantization",)
+    )
     engine: str = _runs(
         DEFAULT_ENGINE, help="Whose scheduler and defaults to follow: vllm, sglang or trtllm."
     )
@@ -43,13 +55,19 @@ class Subject(Options):
 
 @options
 class LayoutOptions(Options):
-    """A replica has tp × attention_dp × pp GPUs."""
+    """A replica has tp × attention_dp × pp GPUs. None leaves a size to the command."""
 
-    tp: int = _ranks(1, help="Tensor-parallel size.")
-    ep: int = _ranks(1, help="How many ways experts are split; the rest of a stage splits each.")
-    attention_dp: int = _ranks(1, help="Ranks with their own queue and cache that share experts.")
-    pp: int = _ranks(1, help="Pipeline stages.")
-    replicas: int = option(1, help="Copies of the server.", panel="Layout", ge=1, le=MAX_REPLICAS)
+    tp: int | None = _ranks(1, help="Tensor-parallel size.", also=TP_FLAGS)
+    ep: int | None = _ranks(
+        1, help="How many ways experts are split; the rest of a stage splits each."
+    )
+    attention_dp: int | None = _ranks(
+        1, help="Ranks with their own queue and cache that share experts."
+    )
+    pp: int | None = _ranks(1, help="Pipeline stages.", also=PP_FLAGS)
+    replicas: int | None = option(
+        1, help="Copies of the server.", panel="Layout", ge=1, le=MAX_REPLICAS
+    )
 
 
 @options
@@ -69,6 +87,9 @@ class PrefillOptions(Options):
     )
 
 
+PREFILL_OPTIONS = [spec.name.removeprefix(PREFILL) for spec in fields(PrefillOptions)]
+
+
 @options
 class _CommonOptions(Options):
     """Under vLLM's names where it has them. None is the engine's default."""
@@ -76,8 +97,8 @@ class _CommonOptions(Options):
     engine_version: str | None = _engine(
         help="Follow that release's defaults, as in 0.19.0. Default: the newest that is known."
     )
-    kv_cache_dtype: Literal["auto", "bf16", "fp8"] | None = _engine(
-        help="auto is bf16, unless the checkpoint declares fp8."
+    kv_cache_dtype: KvDtypeName | None = _engine(
+        help="auto is bf16, unless the checkpoint declares fp8.", synonyms=KV_DTYPE_SYNONYMS
     )
     max_num_batched_tokens: int | None = _engine(
         help="Tokens per step; SGLang's chunk size.", ge=1, le=MAX_TOKENS
@@ -203,5 +224,45 @@ class Tuning(ClusterOptions, EngineOptions):
 
 
 @options
-class Server(Tuning, PrefillOptions, LayoutOptions, Subject):
+class CommandOptions(Options):
+    """Other ways to give options, which `deployment.expansion` turns into the plain ones."""
+
+    command: str | Path | None = _runs(
+        None,
+        help="A vLLM, SGLang or trtllm-serve launch command, or a script that holds one. It is "
+        "read, never run. The other flags beat it.",
+    )
+    data_parallel_size: int | None = _ranks(
+        None,
+        help="As in vLLM: --attention-dp for a model with experts, and else --replicas.",
+        also=("-dp",),
+    )
+    enable_expert_parallel: bool | None = option(
+        None, help="As in vLLM: --ep over all the GPUs of a stage.", panel="Layout", also=("-ep",)
+    )
+    enforce_eager: bool | None = _engine(help="As in vLLM: --graph-max-batch 0.")
+
+    @classmethod
+    def _prepared(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Beside a command, a size of 1 must differ from a size that was not given."""
+        defaults = {spec.name: spec.default for spec in fields(cls)}
+        unset = {spec.name: None for spec in fields(LayoutOptions)} | {"engine": ""}
+        unset = {name: v for name, v in unset.items() if defaults[name] not in (None, ())}
+        if values.get("command"):
+            return unset | values
+        return {name: v for name, v in values.items() if name not in unset or v != unset[name]}
+
+    def __post_init__(self) -> None:
+        if self.command == "":
+            raise InputError("--command is empty. Give a launch command, or a file that holds one.")
+        if self.enable_expert_parallel is not None:
+            self.refuse("ep", "layout", because="with --enable-expert-parallel")
+        if not self.command:  # Else the rules hold once it has been read.
+            if vars(self)["model"] == "":
+                raise InputError(f"--model is required: {fields(Subject)[0].metadata['help']}")
+            super().__post_init__()
+
+
+@options
+class Server(CommandOptions, Tuning, PrefillOptions, LayoutOptions, Subject):
     """One deployment."""

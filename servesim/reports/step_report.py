@@ -42,6 +42,7 @@ def _summary(explanation: StepResult) -> Iterator[tuple[str, str]]:
         yield "Drafts", f"{pool.acceptance_length:.2f} tokens per decode, at {per_token_ms} ms each"
     for label, column in (("Kinds", "kind"), ("Bound by", "bound"), ("Timings", "source")):
         yield label, shares({str(k): v for k, v in ops.groupby(column)["share"].sum().items()})
+    yield from (("Note", note) for note in explanation.deployment.spec.notes)
     given = explanation.deployment.spec.server().given()
     if unused := [flag(name) for name in given if name in _BETWEEN_STEPS]:
         yield "Not shown", f"{', '.join(unused)}, which only simulate can show"

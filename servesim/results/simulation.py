@@ -62,6 +62,7 @@ class RunResult(RunMetrics):
             "settings": self.deployment.settings(),
             "release": self.deployment.spec.pools[-1].release_name,
             "notes": self.deployment.spec.notes,
+            "unmodelled_flags": list(self.deployment.spec.unmodelled),
             "replicas": self.replicas.to_dict("records"),
         }
 

@@ -7,15 +7,15 @@ from math import gcd
 from typing import Any
 
 from servesim.cost.constants import read_profile
-from servesim.deployment.spec import PREFILL, pool_spec
 from servesim.engine import Role
 from servesim.errors import InputError
+from servesim.frameworks import pool_spec
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.layout import Layout
 from servesim.kernels.store import required_paths
 from servesim.model.load import load_model
 from servesim.options.search import Search
-from servesim.options.server import DEFAULT_ENGINE, ClusterOptions
+from servesim.options.server import DEFAULT_ENGINE, PREFILL, ClusterOptions
 from servesim.search.candidate import Candidate, PoolChoice
 
 MAX_LAYOUTS = 5_000
@@ -62,6 +62,9 @@ def search_spaces(search: Search, most_gpus: int, sized: bool = True) -> list[Se
         firsts = {name: own[name][0] for name in ("gpu", "max_num_batched_tokens") if name in own}
         prefill = pool_spec(model, Role.PREFILL, values | {"gpu": gpu} | firsts)
         inherited = {name: pins[name] for name in vars(Layout()) if name in pins} | own
+        if search.enable_expert_parallel is not None:
+            spread = {"enable_expert_parallel": (search.enable_expert_parallel,)}
+            pins, inherited = pins | spread, inherited | spread
         if "ep" not in own and "ep" in pins and own.keys() & {"tp", "attention_dp"}:
             inherited["ep"] = _fitting_eps(inherited)
         prefills = _pools(prefill, inherited, most_gpus) if required or offered else ()
@@ -105,7 +108,8 @@ def _pools(base: PoolSpec, pins: Pins, most_gpus: int) -> tuple[PoolChoice, ...]
     for tp, ranks, pp in product(*(pins.get(name, choices[name]) for name in _CHOICES)):
         if len(layouts) > MAX_LAYOUTS:
             break
-        eps = pins.get("ep") or (base.expert_splits(tp, ranks) if has_experts else [1])
+        spread = [tp * ranks if is_on else 1 for is_on in pins.get("enable_expert_parallel", ())]
+        eps = pins.get("ep") or spread or (base.expert_splits(tp, ranks) if has_experts else [1])
         layouts += [Layout(tp, ep, ranks, pp) for ep in eps]
     dividing = [layout for layout in layouts if layout.stage_gpus % layout.ep == 0] or layouts
     largest = max(most_gpus, min(layout.gpus for layout in dividing))

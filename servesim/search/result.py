@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from servesim.deployment.deployment import Deployment
+from servesim.deployment.expansion import unmodelled_note
 from servesim.deployment.launch import launch_script, write_launch_script
 from servesim.errors import InputError
 from servesim.frameworks.layout import Layout
@@ -42,6 +43,8 @@ class SearchResult:
     """Those that were simulated in full, best first."""
     dropped: Sequence[Dropped]
     other_loads: Sequence[Trial]
+    unmodelled: Sequence[str] = ()
+    """The flags of a pasted command that may affect performance, and are not simulated."""
 
     @property
     def search(self) -> Search:
@@ -121,6 +124,10 @@ class SearchResult:
 
     def findings(self) -> Iterator[str]:
         """The answer, in a few sentences."""
+        yield from self._answer()
+        yield from unmodelled_note(self.unmodelled)
+
+    def _answer(self) -> Iterator[str]:
         best, search = self.runs[0], self.search
         label, figures = self.label(best.candidate), best.figures
         if not best.verdict.meets:

@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from servesim.deployment.expansion import expand
 from servesim.deployment.spec import input_files
 from servesim.executor.tasks import open_executor
 from servesim.options.search import MAX_GPUS, Search
@@ -44,6 +45,7 @@ def compare(
     processes, or on the Dask cluster at `scheduler`. Called again after an interruption, it goes
     on where it stopped.
     """
+    search, unmodelled, _ = expand(search)
     check_question(search, traffic)
     files = search_files(search, traffic)
     job, sized = Job.of(search, traffic, files), bool(search.gpus or traffic.request_rate)
@@ -56,15 +58,20 @@ def compare(
     runner.discard()
     if not runs:
         raise nothing_runs(job.trials, dropped)
-    return SearchResult(job.trials, runs, dropped, loads)
+    return SearchResult(job.trials, runs, dropped, loads, unmodelled)
 
 
 def search_files(search: Search, traffic: Traffic) -> list[Path]:
     """The user's files that a search reads."""
+    search, _, scripts = expand(search)
     shared: dict[str, Any] = {name: vars(search)[name] for name in ("model", "tables", "profile")}
     named = [file for gpu in search.all_gpus() for file in input_files(Server(gpu=gpu, **shared))]
     named += [file for folder in search.tables for file in folder.glob("*.parquet")]
-    return [file for file in dict.fromkeys([*named, traffic.trace_path]) if file and file.is_file()]
+    return [
+        file
+        for file in dict.fromkeys([*scripts, *named, traffic.trace_path])
+        if file and file.is_file()
+    ]
 
 
 def _rank(spaces: Sequence[SearchSpace], runner: TaskRunner) -> tuple[list[Trial], list[Dropped]]:

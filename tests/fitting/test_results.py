@@ -155,6 +155,15 @@ def test_aiperf_requests_sent_by_the_clock_keep_their_times(read):
     assert run.workload.arrival_s == pytest.approx(starts_s - starts_s[0])
 
 
+def test_a_command_describes_the_server_and_must_agree_with_the_file(read):
+    command = "vllm serve $MODEL -tp 2 --max-num-seqs 8 --enable-lora"
+    [run] = read(VLLM, gpu="h100", command=command)
+    assert (run.server.model, run.server.tp, run.server.max_num_seqs) == ("llama-3.1-8b", 2, 8)
+    assert "--enable-lora" in run.notes[-1]
+    with pytest.raises(InputError, match="--tp is 1, but the file says 2"):
+        read(CASES, command="vllm serve Qwen/Qwen3-8B")
+
+
 def test_flags_fill_the_blanks_of_a_case(read):
     (run,) = read(CASES, engine="sglang", gpu="H100")
     assert (run.server.engine, run.server.tp, run.measured_ms[1]) == ("sglang", 2, 7.5)

@@ -9,6 +9,7 @@ import typer
 from servesim import Server
 from servesim.cli.main import app
 from servesim.options.base import flag
+from servesim.options.server import CommandOptions
 from tests.lines import overriding
 
 SIMULATE = "simulate --model llama-3.1-8b --gpu h100"
@@ -87,7 +88,9 @@ def as_flag(name, value):
 
 
 @pytest.mark.usefixtures("slow_tables")
-@pytest.mark.parametrize("name", [field.name for field in fields(Server)])
+@pytest.mark.parametrize(
+    "name", [f.name for f in fields(Server) if f not in fields(CommandOptions)]
+)
 def test_a_flag_takes_effect(run, folder, name):
     (folder / "profile.yaml").write_text(PROFILE)
     around, value, key, ways = EFFECTS[name]

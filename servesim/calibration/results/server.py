@@ -1,25 +1,39 @@
 """The server behind a result: what its file says, completed by flags that do not contradict it."""
 
-import re
+from dataclasses import fields
 from math import isclose
-from pathlib import Path
 from typing import Any
 
 from servesim.calibration.results.result import BenchRun
+from servesim.deployment.expansion import expand, unmodelled_note
 from servesim.deployment.spec import resolve
 from servesim.errors import InputError
-from servesim.files.bundled import MODEL_SPECS, bundled
 from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.layout import Layout
 from servesim.model.load import load_model
+from servesim.model.names import named_in
 from servesim.ops import Quant
 from servesim.options.base import flag
-from servesim.options.server import RELEASE, Server
+from servesim.options.server import RELEASE, CommandOptions, Server
 
-_SERVED_NAME = re.compile(
-    r"(?:meta-)?(?P<model>.*?)(?:-(?:instruct|chat|hf|v0\.1|\d{4}))*(?:-(?:nv|mx)?(?P<quant>fp[48]))?"
-)
 _ACCEPTANCE_TOLERANCE = 0.1
 """The acceptance length is measured, so it varies a little between the runs of one server."""
+
+
+def plain_flags(result: BenchRun, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """`given` with a command, and vLLM's spellings, written out, and the notes on that."""
+    if not given.keys() & {spec.name for spec in fields(CommandOptions)}:
+        return given, []
+    # The server's own report of these is surer than what a command that omits them implies.
+    reported = ("model", "gpu", "gpu_memory_utilization", "max_model_len")
+    known = {name: value for name, value in result.settings.items() if name in reported}
+    if model := _parse_name(result.served_model or "")[0]:
+        known.setdefault("model", model)
+    server, unmodelled, _ = expand(Server.taken_from(known | given))
+    flags = {name: value for name, value in given.items() if name not in vars(server)}
+    if "command" in given:  # It settles these, even by leaving them out.
+        flags |= {name: vars(server)[name] for name in ("engine", *vars(Layout()))}
+    return flags | server.given(), unmodelled_note(unmodelled)
 
 
 def server_of(result: BenchRun, given: dict[str, Any]) -> Server:
@@ -105,9 +119,8 @@ def _format(result: BenchRun, options: dict[str, Any]) -> dict[str, str]:
 
 def _parse_name(name: str) -> tuple[str | None, str | None]:
     """The bundled model, and the precision, in a name such as `meta-llama/Llama-3.1-405B-FP8`."""
-    parts = _SERVED_NAME.fullmatch(Path(" ".join(name[-200:].split())).name.lower())
-    assert parts
-    return parts["model"] if parts["model"] in bundled(MODEL_SPECS) else None, parts["quant"]
+    model, quant = named_in(name)
+    return model, quant and next((p for p in ("fp4", "fp8", "int4", "int8") if p in quant), None)
 
 
 def _in_words(value: object) -> object:

@@ -94,11 +94,16 @@ class Sglang(PoolSpec, name="sglang"):
 
     @property
     def memory_fraction(self) -> float:
-        fraction = round(1 - self._reserve_mib * MIB / self.gpu.memory_bytes, 3)
+        fraction = self.engine_memory_fraction
         if self.layout.attention_dp > 1:
             # Over many ranks that reserve outgrows the GPU, so real servers set a fraction.
             fraction = max(fraction, 0.8)
         return self.given.gpu_memory_utilization or fraction
+
+    @property
+    def engine_memory_fraction(self) -> float:
+        """What SGLang chooses when it is given none."""
+        return round(1 - self._reserve_mib * MIB / self.gpu.memory_bytes, 3)
 
     @property
     def _reserve_mib(self) -> float:

@@ -1,0 +1,134 @@
+"""Reads an SGLang server's command line."""
+
+from dataclasses import replace
+from typing import Any
+
+from servesim.engine import Role
+from servesim.errors import InputError
+from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.command import Command, turned_off
+from servesim.frameworks.sglang.pool import Sglang
+from servesim.units import GIB
+
+_ROUTERS = dict.fromkeys(("total_requests", "total_tokens", "shortest_queue"), "least-loaded")
+_ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE}
+_DEEPEP_RESERVE = 2 * GIB
+_DEFAULT_STEPS, _LLAMA_DEFAULT_STEPS = 3, 5
+
+
+class SglangCommand(Command, pool=Sglang):
+    entry_points = (
+        *("sglang serve", "sglang.launch_server"),
+        *("sglang_router.launch_server", "dynamo.sglang"),
+    )
+    image = r"(?:.*/)?sglang"
+    variables = ("SGLANG_", "SGL_")
+    model_flag = "model-path"
+    suffixes = {"k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+
+    def role(self) -> Role:
+        return self.args.choice("disaggregation-mode", _ROLES) or Role.SERVER
+
+    def tp(self) -> int:
+        """Its --tp-size counts the GPUs of all attention-DP ranks."""
+        gpus, ranks = self.args.size("tp-size"), self.attention_dp()
+        if gpus % ranks:
+            raise InputError(f"its {ranks} attention-DP ranks do not divide --tp-size {gpus}.")
+        return gpus // ranks
+
+    def attention_dp(self) -> int:
+        is_old = self.args.switch("enable-dp-attention") and not self.args.peek("attn-dp-size")
+        return self.args.size("dp-size" if is_old else "attn-dp-size")
+
+    def replicas(self) -> int:
+        return 1 if self.args.switch("enable-dp-attention") else self.args.size("dp-size")
+
+    def pp(self) -> int:
+        return self.args.size("pp-size")
+
+    def ep(self) -> int | None:
+        size = self.args.size("ep-size")
+        return None if self.enable_expert_parallel() else size
+
+    def enable_expert_parallel(self) -> bool | None:
+        """Every all-to-all back end splits the experts over all of a stage."""
+        is_old = self.args.switch("enable-ep-moe") or self.args.peek("enable-deepep-moe") == "true"
+        return is_old or self.args.peek("moe-a2a-backend") not in ("", "none") or None
+
+    def router(self) -> str | None:
+        router: str | None = self.args.choice("load-balance-method", _ROUTERS)
+        return router
+
+    def max_num_batched_tokens(self) -> int | None:
+        chunk = self.args.integer("chunked-prefill-size")
+        return chunk if chunk and chunk > 0 else None
+
+    def enable_chunked_prefill(self) -> bool | None:
+        chunk = self.args.peek("chunked-prefill-size")
+        return turned_off(chunk.startswith("-") or chunk == "0")
+
+    def enable_prefix_caching(self) -> bool | None:
+        return turned_off(self.args.switch("disable-radix-cache"))
+
+    def async_scheduling(self) -> bool | None:
+        # Older releases overlap with drafting only under this variable.
+        asked = self.environment.pop("SGLANG_ENABLE_SPEC_V2", "").lower() in ("1", "true")
+        if self.args.switch("disable-overlap-schedule"):
+            return False
+        return True if asked and self.args.peek("speculative-algorithm") else None
+
+    def draft_tokens(self) -> int | None:
+        args = self.args
+        steps = args.integer("speculative-num-steps")
+        if args.peek("speculative-eagle-topk") in ("", "1"):  # It then verifies one chain.
+            verified = args.integer("speculative-num-draft-tokens")
+            steps = steps or (verified and verified - 1)
+        return steps if args.peek("speculative-algorithm") else None
+
+    def graph_max_batch(self) -> int | None:
+        args, decode = self.args, "cuda-graph-config.decode"
+        flags = (f"{decode}.bs", "cuda-graph-bs-decode", f"{decode}.max-bs", "cuda-graph-max-bs")
+        caps = [args.integer(name) for name in flags]
+        if not (
+            args.switch("disable-cuda-graph")
+            or args.switch("disable-decode-cuda-graph")
+            or args.choice(f"{decode}.backend", {"disabled": True, "full": False})
+            or args.choice("cuda-graph-backend-decode", {"disabled": True})
+        ):
+            return next((cap for cap in caps if cap is not None), None)
+        args.get("disable-prefill-cuda-graph")
+        args.choice("cuda-graph-backend-prefill", {"disabled": True})
+        return 0
+
+    def kv_offload_gib(self) -> float | None:
+        """Without a size the CPU's tier is a multiple of the GPU's, which is not modelled."""
+        if self.args.peek("hicache-size") in ("", "0"):
+            return None
+        gigabytes = self.args.number("hicache-size") or 0
+        return gigabytes * 1e9 / GIB if self.args.switch("enable-hierarchical-cache") else None
+
+    def max_kv_tokens(self) -> int | None:
+        return self.args.integer("max-total-tokens")
+
+    def implied(self, pool: PoolSpec) -> dict[str, Any]:
+        options = super().implied(pool)
+        if self.args.peek("speculative-algorithm") and pool.given.draft_tokens is None:
+            is_llama = "llama" in pool.model.name.lower() and not pool.model.has_experts
+            options["draft_tokens"] = _LLAMA_DEFAULT_STEPS if is_llama else _DEFAULT_STEPS
+        if pool.role is Role.PREFILL and pool.chunked_prefill:
+            options["max_num_batched_tokens"] = replace(
+                pool, role=Role.SERVER
+            ).max_num_batched_tokens
+        uses_deepep = self.args.peek("moe-a2a-backend") == "deepep"
+        differs = uses_deepep or pool.layout.attention_dp > 1
+        if differs and isinstance(pool, Sglang) and not pool.given.gpu_memory_utilization:
+            fraction = pool.tuned(**options).engine_memory_fraction
+            if uses_deepep:
+                fraction -= _DEEPEP_RESERVE / pool.gpu.memory_bytes
+            if fraction <= 0:
+                raise InputError(
+                    "SGLang's default memory fraction leaves nothing at this layout. "
+                    "Add --mem-fraction-static."
+                )
+            options["gpu_memory_utilization"] = round(fraction, 3)
+        return options

@@ -1,0 +1,88 @@
+"""Reads a `trtllm-serve` line and its YAML file."""
+
+from servesim.engine import Role
+from servesim.frameworks.command import Command, turned_off
+from servesim.frameworks.trtllm.pool import TrtLlm
+from servesim.units import GIB
+
+_ROLES = {"context": Role.PREFILL, "generation": Role.DECODE}
+_GRAPH_CAP, _BALANCE_TIMEOUT = 128, 50
+
+
+class TrtLlmCommand(Command, pool=TrtLlm):
+    entry_points = ("trtllm-serve", "tensorrt_llm.commands.serve")
+    image = r"(?:.*/)?tensorrt[-_]llm(?:/release)?"
+    variables = ("TRTLLM_", "TLLM_")
+
+    def tidied(self, words: list[str]) -> list[str]:
+        """--set PATH=VALUE sets a key of the file."""
+        before = ["", *words]
+        pairs = zip(before, words, strict=False)
+        return [f"--{word}" if flag == "--set" else word for flag, word in pairs if word != "--set"]
+
+    def role(self) -> Role:
+        return self.args.choice("server-role", _ROLES) or Role.SERVER
+
+    def joins_another(self) -> bool:
+        return False
+
+    def tp(self) -> int:
+        return self.args.size("tp-size") // self.attention_dp()
+
+    def attention_dp(self) -> int:
+        return self.args.size("tp-size") if self.args.switch("enable-attention-dp") else 1
+
+    def pp(self) -> int:
+        return self.args.size("pp-size")
+
+    def ep(self) -> int:
+        return self.args.size("ep-size")
+
+    def enable_prefix_caching(self) -> bool | None:
+        return turned_off(self.args.switch("kv-cache-config.enable-block-reuse") is False)
+
+    def async_scheduling(self) -> bool | None:
+        return turned_off(self.args.switch("disable-overlap-scheduler"))
+
+    def draft_tokens(self) -> int | None:
+        keys = ("num-nextn-predict-layers", "max-draft-len")
+        counts = [self.args.integer(f"speculative-config.{key}") for key in keys]
+        return next(filter(None, counts), 1) if self.args.has("speculative-config") else None
+
+    def graph_max_batch(self) -> int | None:
+        args, section = self.args, "cuda-graph-config"
+        if args.values.get(section, "absent") in (None, "null"):
+            args.get(section)
+            return 0
+        caps = [args.integer(f"{section}.{key}") for key in ("batch-sizes", "max-batch-size")]
+        pads = args.switch(f"{section}.enable-padding")
+        args.get(section)
+        if any(caps) and not pads:  # A cap that is given is simulated with padding.
+            args.store("unpadded", "cuda_graph_config without enable_padding", True)
+        return next(filter(None, caps), _GRAPH_CAP if pads else None)
+
+    def batch_wait_steps(self) -> int | None:
+        """It waits only if both are above 0."""
+        steps, ratio = map(self.as_typed, ("batch_wait_steps", "batch_wait_ratio"))
+        return steps if steps and ratio else None
+
+    def batch_wait_ratio(self) -> float | None:
+        return self.as_typed("batch_wait_ratio") if self.batch_wait_steps() else None
+
+    def dp_balance_timeout(self) -> int | None:
+        return self._balanced("dp_balance_timeout", _BALANCE_TIMEOUT)
+
+    def dp_balance_wait(self) -> int | None:
+        return self._balanced("dp_balance_wait", None)
+
+    def _balanced(self, option: str, default: int | None) -> int | None:
+        steps: int | None = self.as_typed(option)
+        if not self.args.switch("attention-dp-config.enable-balance"):
+            return None
+        return default if steps is None else steps
+
+    def kv_offload_gib(self) -> float | None:
+        return (self.args.number("kv-cache-config.host-cache-size") or 0) / GIB or None
+
+    def max_kv_tokens(self) -> int | None:
+        return self.args.integer("kv-cache-config.max-tokens")

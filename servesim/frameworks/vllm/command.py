@@ -1,0 +1,92 @@
+"""Reads a `vllm serve` line."""
+
+import re
+from typing import Any
+
+from servesim.engine import Role
+from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.command import Command
+from servesim.frameworks.vllm.pool import Vllm
+
+_ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE}
+
+
+class VllmCommand(Command, pool=Vllm):
+    entry_points = (
+        *("vllm serve", "vllm.entrypoints.cli.main serve", "dynamo.vllm"),
+        *("vllm.entrypoints.openai.api_server", "vllm.entrypoints.api_server"),
+    )
+    image = r"(?:.*/)?vllm(?:-openai[\w-]*)?"
+    image_starts_server = True
+    variables = ("VLLM_",)
+    suffixes = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
+
+    def tidied(self, words: list[str]) -> list[str]:
+        """-O gives the optimization level. Older releases also took it for --compilation-config."""
+        shorthands = {r"^-O=?(\d)$": r"--optimization-level=\1", r"^-O(?=[.=]|$)": "-cc"}
+        for at, word in enumerate(words):
+            if word == "-O" and "".join(words[at + 1 : at + 2]).isdigit():
+                word = "--optimization-level"
+            for pattern, longhand in shorthands.items():
+                word = re.sub(pattern, longhand, word)
+            words[at] = word
+        return words
+
+    def role(self) -> Role:
+        return self.args.choice("kv-transfer-config.kv-role", _ROLES) or Role.SERVER
+
+    def joins_another(self) -> bool:
+        ranks = map(self.args.peek, ("data-parallel-rank", "data-parallel-start-rank"))
+        is_later = any(rank.strip("0").isdigit() for rank in ranks)
+        return is_later or self.args.peek("headless") == "true" or super().joins_another()
+
+    def tp(self) -> int:
+        return self.args.size("tensor-parallel-size")
+
+    def pp(self) -> int:
+        return self.args.size("pipeline-parallel-size")
+
+    def data_parallel_size(self) -> int:
+        return self.args.size("data-parallel-size")
+
+    def enable_expert_parallel(self) -> bool:
+        return bool(self.args.switch("enable-expert-parallel"))
+
+    def max_model_len(self) -> int | None:
+        if self.args.choice("max-model-len", {"auto": True, "-1": True}):
+            return None
+        return self.args.integer("max-model-len")
+
+    def draft_tokens(self) -> int | None:
+        tokens = self.args.integer("speculative-config.num-speculative-tokens")
+        # Without a count it drafts a token for each of the model's MTP layers, which is one.
+        return tokens or (1 if self.args.has("speculative-config") else None)
+
+    def graph_max_batch(self) -> int | None:
+        args, mode = self.args, "compilation-config.cudagraph-mode"
+        sizes = ("max-cudagraph-capture-size", "cudagraph-capture-sizes")
+        caps = [
+            args.integer(section + name)
+            for name in sizes
+            for section in ("", "compilation-config.")
+        ]
+        has_none = args.choice(mode, {"none": True, "0": True})
+        is_unoptimized = not args.peek(mode) and args.choice("optimization-level", {"0": True})
+        if args.switch("enforce-eager") or has_none or is_unoptimized:
+            return 0
+        tokens = next((cap for cap in caps if cap is not None), None)
+        queries: int = 1 + (self.final("draft_tokens") or 0)
+        return tokens and max(1, tokens // queries)
+
+    def kv_cache_bytes(self) -> int | None:
+        return self.args.integer("kv-cache-memory-bytes")
+
+    def implied(self, pool: PoolSpec) -> dict[str, Any]:
+        options = super().implied(pool)
+        if not self.args.peek("max-model-len"):
+            options["max_model_len"] = pool.max_model_len
+        if not pool.model.has_experts and self.args.peek("data-parallel-size") not in ("", "1"):
+            options["router"] = "least-loaded"
+        if gib := self.args.number("kv-offloading-size"):
+            options["kv_offload_gib"] = gib / (pool.layout.tp * pool.layout.pp)
+        return options
