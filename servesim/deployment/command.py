@@ -39,9 +39,11 @@ def read_command(
 ) -> tuple[Values, tuple[str, ...], tuple[Path, ...]]:
     """All the options, the command's flags that are not modelled, and the files that were read."""
     script = Script(source)
-    model_source, quant = _checkpoint(script.commands[0].checkpoint(), given.get("model"))
+    model_source, quant = _checkpoint(script.checkpoint, given.get("model"))
     model = load_model(model_source)
     own = respelled(given, model) | {"model": model_source}
+    if script.quant not in (None, model.quant) and model_source == script.checkpoint:
+        own.setdefault("quant", script.quant)
     overrides = dict.fromkeys(_replaced(own)) | _firsts(own)
     if data_parallel_option(model) in own:
         overrides["data_parallel_size"] = None
@@ -56,6 +58,8 @@ def read_command(
     unmodelled = list(main.command.unmodelled())
     if not prefills and main.command.role() is not Role.SERVER:
         unmodelled.append(f"its {main.command.role()} role without the other pool")
+    if script.router:
+        values["router"] = own.get("router", script.router)
     if not prefills and values.get("replicas") == 1 and "router" not in own:
         values.pop("router", None)
 
@@ -68,6 +72,10 @@ def read_command(
             values = {PREFILL + n: prefill.get(n) for n in PREFILL_OPTIONS if n != "gpu"} | values
         shared = sorted(started.options.keys() & prefill.keys() - {*PREFILL_OPTIONS, *own})
         differing = (name for name in shared if prefill[name] != values.get(name))
+        if prefill.get("all2all_backend") != values.get("all2all_backend"):
+            # One option serves both pools. Without it, each takes what recipes use for its role.
+            values["all2all_backend"] = own.get("all2all_backend")
+            unmodelled.append("a different all-to-all back end for each pool")
         unmodelled += started.command.unmodelled()
         unmodelled += [f"the prefill pool's own {flag(name)}" for name in differing]
     values = {name: value for name, value in values.items() if value is not None}
@@ -121,7 +129,8 @@ class _PoolReading:
         """Of "fp8" in a flag, the checkpoint's name and the released format tell the kind."""
         named = self.named_quant
         quant = named if named and named.startswith(flagged or "") else flagged
-        return None if self.model.quant.startswith(quant or "") else quant
+        is_released = self.model.quant == quant or (self.model.quant, quant) == ("fp8_block", "fp8")
+        return None if is_released else quant
 
     def _completed(self, stated: Values, own: Values) -> Values:
         """With what the command implies, and without what has no effect on its pool."""
@@ -137,7 +146,12 @@ class _PoolReading:
             values.setdefault("num_gpu_blocks_override", blocks)
         if "num_gpu_blocks_override" in values | own:
             values.pop("gpu_memory_utilization", None)
-        return {name: value for name, value in values.items() if name not in pool.inapplicable()}
+        backend = (values | own).get("all2all_backend")
+        idle = pool.tuned(all2all_backend=backend).inapplicable()
+        for name in ("all2all_backend", "batch_overlap"):  # The engine has them in more layouts.
+            if name in idle and values.get(name):
+                command.leave_out(f"{flag(name)} in this layout")
+        return {name: value for name, value in values.items() if name not in idle}
 
 
 def _blocks(command: Command, pool: PoolSpec, fraction: float | None) -> int | None:

@@ -126,8 +126,10 @@ class _Shell:
         if name in self.functions:
             outer = self.variables["@"], self.environment
             self.variables["@"], self.environment = arguments, self.environment | own
+            hidden = {key: self.variables.get(key, [f"${key}"]) for key in own}
             self.variables |= {key: [value] for key, value in own.items()}
             result = self.run(self.functions[name])
+            self.variables |= hidden
             self.variables["@"], self.environment = outer
             return result
         if name in ("true", "false", ":"):

@@ -26,6 +26,7 @@ _KINDS = {spec.name: get_args(spec.type) for spec in fields(Server)}
 _KV_DTYPES = {"auto": None, "bf16": "bf16", "float16": "bf16", "fp8": "fp8", **KV_DTYPE_SYNONYMS}
 _QUANTS = {
     "none": None,
+    **{"fp8_per_block": "fp8_block", "mxfp8": "mxfp8", "w8a8_int8": "int8"},
     **dict.fromkeys(("fp8", "modelopt_fp8", "w8a8_fp8", "fbgemm_fp8"), "fp8"),
     **dict.fromkeys(("modelopt_fp4", "nvfp4_online", "petit_nvfp4"), "nvfp4"),
     **dict.fromkeys(("mxfp4", "gpt_oss_mxfp4", "quark_mxfp4"), "mxfp4"),
@@ -34,7 +35,7 @@ _QUANTS = {
 _FORMAT_FROM_CHECKPOINT = dict.fromkeys(("compressed-tensors", "modelopt", "quark"))
 _SILENT_VARIABLES = re.compile(
     "LOG|HOST|PORT|_IP$|_KEY|TIMEOUT|USAGE|TRACK|_DIR$|_ROOT$|_PATH$|_URL$|VERSION|IMAGE|MODELSCOPE"
-    "|MULTIPROC_METHOD|ALLOW_|_ARGS$|_MODEL$|_PID$"
+    "|MULTIPROC_METHOD|ALLOW_|_ARGS$|_MODEL$|_PID$|NUM_MAX_DISPATCH"
 )
 _VERSION = re.compile(r"(?:^v?|[-_]v?)(\d\.\d+\.\d+)")
 
@@ -80,7 +81,9 @@ class Command:
         for at, name in enumerate(names):
             for entry in map(str.split, cls.entry_points):
                 if name == entry[0] and names[at : at + len(entry)] == entry:
-                    return cls(call, at + len(entry), folder)
+                    start = at + len(entry)
+                    is_router = "".join(words[start : start + 1]).startswith("disaggregated")
+                    return None if is_router else cls(call, start, folder)
         if cls.image_starts_server and "run" in words:
             for at, word in enumerate(words):
                 is_shell = {"bash", "sh"} & {name.rpartition("=")[2] for name in names}
@@ -168,6 +171,18 @@ class Command:
         if pool.quant is not Quant.BF16:
             self.args.choice("quantization", _FORMAT_FROM_CHECKPOINT)
         return {}
+
+    def backend_of(self, pool: PoolSpec, flag: str, default: str) -> dict[str, str]:
+        """The all-to-all back end that `flag` names, or else the engine's own, not its recipes'."""
+        experts = pool.experts
+        names = (experts.no_all_to_all, *experts.all_to_alls)
+        backend = self.args.choice(flag, {name: name for name in names}) or default
+        matters = experts.is_wide or backend != experts.no_all_to_all
+        return {"all2all_backend": backend} if matters else {}
+
+    def leave_out(self, what: str) -> None:
+        """Have the report name something that was read, and is not simulated."""
+        self.args.store(what, what, True)
 
     def kv_cache_bytes(self) -> int | None:
         """The size of one GPU's KV pool, if it fixes that."""

@@ -1,8 +1,9 @@
 """The servers that a launch command or a script starts."""
 
 import os
+import re
 from collections.abc import Mapping
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,14 @@ from servesim.files.shell import MAX_SCRIPT_BYTES, calls
 from servesim.files.streams import read_text
 from servesim.frameworks.command import Command, command_kinds
 from servesim.options.base import flag
+
+# The first comment of a script from --launch. The command alone may not tell these.
+_TITLE = re.compile(r"#!.*\n# (?P<model>.+?) \((?P<quant>\w+)\), \w+ (?P<release>[\d.]+),")
+_ROUTERS = {
+    "power_of_two": "least-loaded",
+    "least_load": "least-loaded",
+    "cache_aware": "prefix-aware",
+}
 
 
 class StartedPool(NamedTuple):
@@ -43,6 +52,15 @@ class Script:
         self.commands = [c for c in commands if not c.joins_another()] or commands[:1]
         words = (word for call in reversed(made) for word in call.words)
         self.release = next(filter(None, map(commands[0].release_in, words)), None)
+        policies = (b for call in made for a, b in pairwise(call.words) if a == "--policy")
+        self.router = _ROUTERS.get(next(policies, ""))
+        self.checkpoint, self.quant = self.commands[0].checkpoint(), None
+        if title := _TITLE.match(text):
+            if self.checkpoint == "$MODEL":
+                self.checkpoint = title["model"]
+            self.quant = title["quant"]
+            if title["release"] != ".".join(map(str, commands[0].pool.default_version)):
+                self.release = self.release or title["release"]
 
     def pools(self, overrides: Mapping[str, Any]) -> list[StartedPool]:
         """In the order in which a request meets them. Like commands are one pool's replicas."""

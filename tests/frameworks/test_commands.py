@@ -123,6 +123,20 @@ def _yaml(text):
         (f"pip install 'sglang[all]==0.5.9'\n{SGLANG}", {"engine_version": "0.5.9"}),
         (f"sglang serve {MOE} --tp 4 --dp 2 --enable-dp-attention", {"tp": 2, "replicas": 1}),
         (f"sglang serve {MOE} --tp 4 --ep 2 --moe-a2a-backend deepep", {"ep": 4}),
+        (f"vllm serve {MOE} -dp 16 -ep", {"all2all_backend": "allgather_reducescatter"}),
+        (
+            f"vllm serve {MOE} -dp 16 -ep --all2all-backend deepep_low_latency --enable-dbo "
+            "--enable-eplb --eplb-config.num_redundant_experts 16",
+            {
+                "all2all_backend": "deepep_low_latency",
+                "batch_overlap": True,
+                "redundant_experts": 16,
+            },
+        ),
+        (
+            "sglang serve deepseek-ai/DeepSeek-R1 --tp 16 --attn-dp-size 16 --ep 16",
+            {"all2all_backend": "none", "dp_dense_layers": False, "dp_lm_head": False},
+        ),
         (f"{SGLANG} --speculative-algorithm EAGLE3", {"draft_tokens": 3}),
         (f"{SGLANG} --speculative-num-steps 2", {"draft_tokens": None}),
         (f"{SGLANG} --cuda-graph-bs 1 2 40", {"graph_max_batch": 40}),
@@ -191,6 +205,7 @@ def test_an_unset_variable_matters_only_until_a_flag_replaces_it():
         (f"{VLLM} --seed 1 --dtype half -dcp 1 --no-enable-lora --api-key a b", ()),
         (f"{VLLM} --dtype float32 -dcp 2 --enable-lora", ("--dtype", "-dcp", "--enable-lora")),
         (f"{VLLM} --from-a-later-release 3 $EXTRA", ("--from-a-later-release",)),
+        (f"{VLLM} -tp 2 --enable-dbo", ("--batch-overlap in this layout",)),
         (f"{VLLM} $EXTRA", ("$EXTRA",)),
         (f"{VLLM} --kv-cache-dtype nvfp4 -q modelopt", ("--kv-cache-dtype", "-q")),
         (f"export VLLM_USE_X=1 VLLM_API_KEY=k OTHER=1; {VLLM}", ("VLLM_USE_X",)),

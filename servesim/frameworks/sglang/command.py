@@ -12,7 +12,6 @@ from servesim.units import GIB
 
 _ROUTERS = dict.fromkeys(("total_requests", "total_tokens", "shortest_queue"), "least-loaded")
 _ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE}
-_DEEPEP_RESERVE = 2 * GIB
 _DEFAULT_STEPS, _LLAMA_DEFAULT_STEPS = 3, 5
 
 
@@ -107,11 +106,26 @@ class SglangCommand(Command, pool=Sglang):
         gigabytes = self.args.number("hicache-size") or 0
         return gigabytes * 1e9 / GIB if self.args.switch("enable-hierarchical-cache") else None
 
+    def batch_overlap(self) -> bool | None:
+        return self.args.switch("enable-two-batch-overlap") or None
+
+    def enable_eplb(self) -> bool | None:
+        return self.args.switch("enable-eplb") or None
+
+    def redundant_experts(self) -> int | None:
+        return self.args.integer("ep-num-redundant-experts") or (0 if self.enable_eplb() else None)
+
+    def dp_lm_head(self) -> bool | None:
+        return turned_off(not self.args.switch("enable-dp-lm-head"))
+
     def max_kv_tokens(self) -> int | None:
         return self.args.integer("max-total-tokens")
 
     def implied(self, pool: PoolSpec) -> dict[str, Any]:
-        options = super().implied(pool)
+        options = super().implied(pool) | self.backend_of(pool, "moe-a2a-backend", "none")
+        keeps_mlps = self.args.choice("moe-dense-tp-size", {"1": True})
+        if not keeps_mlps and any(block.type == "mlp" for block in pool.model.blocks):
+            options["dp_dense_layers"] = False
         if self.args.peek("speculative-algorithm") and pool.given.draft_tokens is None:
             is_llama = "llama" in pool.model.name.lower() and not pool.model.has_experts
             options["draft_tokens"] = _LLAMA_DEFAULT_STEPS if is_llama else _DEFAULT_STEPS
@@ -119,16 +133,13 @@ class SglangCommand(Command, pool=Sglang):
             options["max_num_batched_tokens"] = replace(
                 pool, role=Role.SERVER
             ).max_num_batched_tokens
-        uses_deepep = self.args.peek("moe-a2a-backend") == "deepep"
-        differs = uses_deepep or pool.layout.attention_dp > 1
-        if differs and isinstance(pool, Sglang) and not pool.given.gpu_memory_utilization:
+        has_dp = pool.layout.attention_dp > 1
+        if has_dp and isinstance(pool, Sglang) and not pool.given.gpu_memory_utilization:
             fraction = pool.tuned(**options).engine_memory_fraction
-            if uses_deepep:
-                fraction -= _DEEPEP_RESERVE / pool.gpu.memory_bytes
             if fraction <= 0:
                 raise InputError(
                     "SGLang's default memory fraction leaves nothing at this layout. "
                     "Add --mem-fraction-static."
                 )
-            options["gpu_memory_utilization"] = round(fraction, 3)
+            options["gpu_memory_utilization"] = fraction
         return options

@@ -1,10 +1,15 @@
 """Reads a `trtllm-serve` line and its YAML file."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from servesim.engine import Role
+from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command, turned_off
 from servesim.frameworks.trtllm.pool import TrtLlm
 from servesim.units import GIB
 
+_BALANCER = "moe-config.load-balancer"
 _ROLES = {"context": Role.PREFILL, "generation": Role.DECODE}
 _GRAPH_CAP, _BALANCE_TIMEOUT = 128, 50
 
@@ -58,7 +63,7 @@ class TrtLlmCommand(Command, pool=TrtLlm):
         pads = args.switch(f"{section}.enable-padding")
         args.get(section)
         if any(caps) and not pads:  # A cap that is given is simulated with padding.
-            args.store("unpadded", "cuda_graph_config without enable_padding", True)
+            self.leave_out("cuda_graph_config without enable_padding")
         return next(filter(None, caps), _GRAPH_CAP if pads else None)
 
     def batch_wait_steps(self) -> int | None:
@@ -83,6 +88,20 @@ class TrtLlmCommand(Command, pool=TrtLlm):
 
     def kv_offload_gib(self) -> float | None:
         return (self.args.number("kv-cache-config.host-cache-size") or 0) / GIB or None
+
+    def all2all_backend(self) -> str | None:
+        return self.environment.get("TRTLLM_FORCE_COMM_METHOD", "").lower() or None
+
+    def implied(self, pool: PoolSpec) -> dict[str, Any]:
+        options = super().implied(pool)
+        if pool.experts.routed and (slots := self.args.integer(f"{_BALANCER}.num-slots")):
+            self.args.get(f"{_BALANCER}.layer-updates-per-iter")
+            redundant = slots - pool.experts.routed[0].experts
+            options |= {"enable_eplb": True, "redundant_experts": redundant}
+        return options
+
+    def unmodelled(self) -> Iterator[str]:
+        return (name for name in super().unmodelled() if name != "TRTLLM_FORCE_COMM_METHOD")
 
     def max_kv_tokens(self) -> int | None:
         return self.args.integer("kv-cache-config.max-tokens")

@@ -74,15 +74,29 @@ class VllmCommand(Command, pool=Vllm):
         is_unoptimized = not args.peek(mode) and args.choice("optimization-level", {"0": True})
         if args.switch("enforce-eager") or has_none or is_unoptimized:
             return 0
+        if requests := args.integer("compilation-config.max-decode-cudagraph-capture-requests"):
+            return requests
         tokens = next((cap for cap in caps if cap is not None), None)
         queries: int = 1 + (self.final("draft_tokens") or 0)
         return tokens and max(1, tokens // queries)
+
+    def batch_overlap(self) -> bool | None:
+        return self.args.switch("enable-dbo") or None
+
+    def enable_eplb(self) -> bool | None:
+        return self.args.switch("enable-eplb") or None
+
+    def redundant_experts(self) -> int | None:
+        names = ("eplb-config.num-redundant-experts", "num-redundant-experts")
+        return max(self.args.integer(name) or 0 for name in names) if self.enable_eplb() else None
 
     def kv_cache_bytes(self) -> int | None:
         return self.args.integer("kv-cache-memory-bytes")
 
     def implied(self, pool: PoolSpec) -> dict[str, Any]:
         options = super().implied(pool)
+        if isinstance(pool, Vllm):
+            options |= self.backend_of(pool, "all2all-backend", pool.experts.own_backend)
         if not self.args.peek("max-model-len"):
             options["max_model_len"] = pool.max_model_len
         if not pool.model.has_experts and self.args.peek("data-parallel-size") not in ("", "1"):

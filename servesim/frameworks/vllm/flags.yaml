@@ -45,6 +45,7 @@ silent: >
   trust-request-mm-kwargs uds= use-tqdm-on-load use-v2-block-manager uvicorn-log-level=
   watchdog-config= weight-transfer-config= worker-extension-cls= worker-use-ray
 significant: >
+  num-redundant-experts=0
   additional-config= all2all-backend=auto api-server-count|asc=1 async-scheduling!
   async-scheduling-depth= attention-backend=auto attention-config|ac= aux-output-config= block-size=
   cache-aware-admission-threshold= cache-aware-admission-window= calculate-kv-scales
