@@ -17,7 +17,7 @@ from servesim.frameworks.command import Command
 from servesim.frameworks.layout import Layout
 from servesim.frameworks.script import Script, StartedPool
 from servesim.model.load import load_model
-from servesim.model.names import named_in
+from servesim.model.names import named_in, spec_of_hub_id
 from servesim.model.spec import ModelSpec
 from servesim.options.base import flag
 from servesim.options.search import LAYOUT_FIELDS
@@ -84,7 +84,8 @@ def read_command(
 
 def _checkpoint(checkpoint: str | None, given: str | None) -> tuple[str, str | None]:
     """The model to load, and the format that the checkpoint's name adds to it."""
-    name, quant = named_in(checkpoint or "")
+    listed = checkpoint and spec_of_hub_id(checkpoint)
+    name, quant = (listed, None) if listed else named_in(checkpoint or "")
     if given:
         return given, quant if name == given.lower() else None
     if not checkpoint:

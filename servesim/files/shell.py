@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatchcase
 from itertools import pairwise
 from posixpath import basename, normpath
@@ -164,7 +165,9 @@ class _Shell:
         if script:
             outer, self.environment = self.environment, self.environment | own
             self.variables |= {name: [value] for name, value in own.items()}
-            self.run(_parsed(script))
+            # With unknown parts it may not parse, which matters only if it starts a server.
+            with nullcontext() if "serve" in script else suppress(InputError):
+                self.run(_parsed(script))
             self.environment = outer
 
     def printed(self, name: str, arguments: list[str]) -> str | None:

@@ -54,6 +54,11 @@ def plain_name(typed: str) -> str:
     return typed.lstrip("-").replace("_", "-")
 
 
+def _opposite(name: str) -> str:
+    verb, dash, rest = name.partition("-")
+    return {"enable": "disable", "disable": "enable"}.get(verb, verb) + dash + rest
+
+
 class Arguments:
     """Values by the first name of their flag. Of a repeated flag, the last value holds."""
 
@@ -111,22 +116,25 @@ class Arguments:
         if dot:
             name = f"{self.find(head, by_prefix)[0].name}.{key}"
             return self.flags.get(name, Flag(name)), False
-        negations = {
-            re.sub("^no-", "", head),
-            re.sub("^disable-", "enable-", head),
-            re.sub("^enable-", "disable-", head),
-        }
         if head in self.flags:
             return self.flags[head], False
-        for name in negations & self.flags.keys():
-            if self.flags[name].is_switch:
-                return self.flags[name], True
-        found = {
-            (flag, bool(negation))
+        negated = {
+            negation: flag
             for name, flag in self.flags.items()
-            for negation in ("", "no-")[: 1 + flag.is_switch]
-            if by_prefix and "." not in name and (negation + name).startswith(head)
+            if flag.is_switch
+            for negation in (f"no-{name}", _opposite(name))
+            if negation != name
         }
+        if head in negated:
+            return negated[head], True
+        found = [
+            (flag, names is negated)
+            for names in (self.flags, negated)
+            for name, flag in names.items()
+            if by_prefix and "." not in name and name.startswith(head)
+        ]
+        # Not every engine has these negations, so they never make a prefix ambiguous.
+        found = [each for each in found if not each[1]] or found
         if not found:
             return Flag(head, takes_several=True), False
         # In the release of a command with such a prefix, the longer flags may not have existed.

@@ -4,6 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from servesim.files.bundled import MODEL_SPECS, bundled
+from servesim.model.load import load_model
 
 _QUANTS = {
     **dict.fromkeys(("fp4", "nvfp4"), "nvfp4"),
@@ -11,8 +12,18 @@ _QUANTS = {
     **dict.fromkeys(("int8", "w8a8"), "int8"),
     **{name: name for name in ("fp8", "mxfp8", "mxfp4", "bf16")},
 }
-_SAME_SHAPES = r"instruct|chat|hf|base|it|v0\.1|v2|\d{4}|dynamic|block|quantized|kv"
+_SAME_SHAPES = r"instruct|chat|hf|base|it|v0\.1|v2|\d{4}|dynamic|block|quantized|kv|\d+b-\d+e|8k"
 _NAME = re.compile(rf"(?:meta-)?(.*?)((?:[-.](?:{_SAME_SHAPES}|{'|'.join(_QUANTS)}))*)")
+
+
+def spec_of_hub_id(hub_id: str) -> str | None:
+    """The bundled model that lists it. Only a spec whose text has the id is parsed."""
+    wanted = hub_id.lower()
+    for name, path in bundled(MODEL_SPECS).items():
+        is_mentioned = wanted in path.read_text(encoding="utf-8").lower()
+        if is_mentioned and wanted in map(str.lower, load_model(name).hub_ids):
+            return name
+    return None
 
 
 def named_in(checkpoint: str) -> tuple[str | None, str | None]:

@@ -24,6 +24,8 @@ class ModelSpec(SpecFile):
     """The order of layers does not change their cost, so like blocks are listed once."""
 
     name: str
+    hub_ids: tuple[str, ...] = ()
+    """The checkpoints on the Hugging Face hub that have these shapes, in the format `quant`."""
     layers: int = Field(ge=1, le=MAX_LAYERS)
     hidden: PositiveInt
     vocabulary: PositiveInt

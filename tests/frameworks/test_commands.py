@@ -11,6 +11,8 @@ from servesim import Deployment, InputError, Measuring, Search, Server, plan_mea
 from servesim.cli.main import app
 from servesim.deployment.expansion import expand
 from servesim.deployment.spec import resolve
+from servesim.model import names
+from servesim.model.load import load_model
 
 DENSE, MOE = "Qwen/Qwen3-8B", "Qwen/Qwen3-30B-A3B"
 VLLM, SGLANG, TRTLLM = f"vllm serve {DENSE}", f"sglang serve {DENSE}", f"trtllm-serve {DENSE}"
@@ -93,7 +95,7 @@ def _yaml(text):
         (f"{VLLM} -dp 2", {"replicas": 2, "attention_dp": 1, "router": "least-loaded"}),
         (f"vllm serve {MOE} -dp 2 -tp 2 -ep", {"replicas": 1, "attention_dp": 2, "ep": 4}),
         (f"vllm serve {MOE} -tp 2 -ep --no-enable-expert-parallel", {"ep": 1}),
-        (f"{VLLM} --disable-chunked-prefill", {"enable_chunked_prefill": False}),
+        (f"{VLLM} --disable-chunked-pre", {"enable_chunked_prefill": False}),
         (f"{VLLM} --no-enable-prefix-c", {"enable_prefix_caching": False}),
         (f"{VLLM} --no-enable-prefix-caching --enable-prefix-c", {"enable_prefix_caching": True}),
         (f"{VLLM} -O0", {"graph_max_batch": 0}),
@@ -115,6 +117,7 @@ def _yaml(text):
         (f"{VLLM} --num-gpu-blocks-override 9 --gpu-mem 0.5", {"gpu_memory_utilization": None}),
         (f"{VLLM} -q awq", {"quant": "int4"}),
         (f"{VLLM}-FP8", {"model": "qwen3-8b", "quant": "fp8_block"}),
+        ("vllm serve meta-llama/Llama-4-Maverick-17B-128E-Instruct", {"model": "llama-4-maverick"}),
         ("vllm serve /models/DeepSeek-R1-0528 -q fp8", {"model": "deepseek-r1", "quant": None}),
         ("vllm serve nvidia/Llama-3.3-70B-Instruct-FP4 -q modelopt", {"quant": "nvfp4"}),
         (f"docker run vllm/vllm-openai:v0.19.0-cu130 {DENSE}", {"engine_version": "0.19.0"}),
@@ -160,6 +163,15 @@ def _yaml(text):
 def test_what_a_flag_means(command, expected):
     options = read(command)
     assert {name: options[name] for name in expected} == expected
+
+
+def test_a_hub_id_that_a_spec_lists_gives_that_spec(monkeypatch):
+    Path("qwen3-8b.yaml").write_text("hub_ids: [Acme/Chat-FP8]")
+    spec = load_model("qwen3-8b").model_copy(update={"hub_ids": ("Acme/Chat-FP8",)})
+    monkeypatch.setattr(names, "bundled", lambda _: {"qwen3-8b": Path("qwen3-8b.yaml")})
+    monkeypatch.setattr(names, "load_model", lambda _: spec)
+    options = read("vllm serve acme/chat-fp8")
+    assert (options["model"], options["quant"]) == ("qwen3-8b", None)
 
 
 def test_sglang_takes_its_own_memory_fraction_with_attention_dp():
