@@ -138,8 +138,9 @@ def long_prompt_points(folder: Path) -> Iterator[Point]:
     qwen = h20 | {"model": stretched("qwen3-235b-a22b"), "quant": "fp8_block", "tp": 4}
     qwen |= {"gpu_memory_utilization": 0.8, "max_num_batched_tokens": 6 * K}
     yield Point(source, "H20 Qwen3-235B TP4, 128K, TTFT", 55.5, ttft_s(qwen, 128 * K))
+    piped = {"pp": 8, "max_num_batched_tokens": 18 * K, "dynamic_chunking": True}
     for length, measured in ((128, 10.54), (256, 32.68), (1024, 420.91)):
-        yield Point(source, f"  PP8, {length}K", measured, ttft_s(qwen | {"pp": 8}, length * K))
+        yield Point(source, f"  PP8, {length}K", measured, ttft_s(qwen | piped, length * K))
     server = h20 | {"model": "deepseek-r1", "gpu": "h20-141gb", "tp": 8}
     seconds = ttft_s(server | {"max_num_batched_tokens": 12 * K}, 128 * K)
     yield Point(source, "H20 DeepSeek TP8, 128K, TTFT", 48.5, seconds)
@@ -148,7 +149,7 @@ def long_prompt_points(folder: Path) -> Iterator[Point]:
     server |= {"quant": "nvfp4", "kv_cache_dtype": "fp8", "pp": 4, "gpu_memory_utilization": 0.75}
     seconds = ttft_s(server | {"max_num_batched_tokens": 128 * K}, 128 * K)
     yield Point(source, "GB300 PP4, 128K unchunked, TTFT", 15.2, seconds)
-    seconds = ttft_s(server | {"max_num_batched_tokens": 32 * K}, 128 * K)
+    seconds = ttft_s(server | {"max_num_batched_tokens": 32 * K, "dynamic_chunking": True}, 128 * K)
     yield Point(source, "  chunks from 32K", 8.6, seconds)
 
     server = {"model": stretched("qwen3-30b-a3b"), "gpu": "h200", "engine": "trtllm"}

@@ -21,7 +21,8 @@ class Batching:
         self.overlapped = Curve(lambda total: price(self.expert_calls(total, overlapped=True)))
 
     def token_calls(self, tokens: int) -> Iterator[OpCall]:
-        return self._repeated(self._stage.token_calls(-(-tokens // self.microbatches)))
+        tokens = -(-tokens // self.microbatches)
+        return self._repeated(self._stage.token_calls(tokens, self._decodes_only))
 
     def expert_calls(self, total: int, overlapped: bool = False) -> Iterator[OpCall]:
         """The calls that overlap others, or else the rest."""

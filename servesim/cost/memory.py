@@ -143,8 +143,9 @@ def _peak_activations(stage: Stage, pool: PoolSpec) -> float:
 def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:
     """While a prompt is prefilled, a windowed layer holds a chunk besides its window."""
     layers = [
-        (block.kv_window if pool.frees_windows else 0, count * block.kv_bytes(shard))
+        (block.kv_window if pool.frees_windows else 0, count * block.kv_bytes(shard) / sharers)
         for _, block, shard, count in stage.body
+        for sharers in [shard.context.decode]
     ]
     size = memory.block_size
 
@@ -166,4 +167,5 @@ def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:
 
 def _kv_per_token(stage: Stage) -> float:
     """A model that keeps state alone still needs a unit in which to count the pool."""
-    return max(1.0, sum(count * block.kv_bytes(shard) for _, block, shard, count in stage.body))
+    whole = sum(count * block.kv_bytes(shard) for _, block, shard, count in stage.body)
+    return max(1.0, whole / stage.shard.context.decode)

@@ -9,7 +9,7 @@ from servesim.frameworks.base import PoolSpec
 from servesim.model.block import AttentionWindow, Block
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
-from servesim.ops import Op, Quant, Send
+from servesim.ops import AllGather, Kind, Op, Quant, Send
 
 
 class OpCall(NamedTuple):
@@ -76,9 +76,14 @@ class Stage:
         has += [self.model.head] if self._is_last else []
         return [Layers(block.type, block, self.shard, 1) for block in has]
 
-    def token_calls(self, tokens: int) -> Iterator[OpCall]:
+    def token_calls(self, tokens: int, decodes_only: bool = False) -> Iterator[OpCall]:
+        # Context-parallel groups share out prompts, but each of them runs every decode.
+        groups = 1 if decodes_only else self.shard.context.prefill
+        tokens = -(-tokens // groups)
         for layers in self.ends[: self.index == 0] + self.body:
             yield from layers.calls(layers.block.ops(tokens, layers.shard))
+            if groups > 1 and (kv_bytes := layers.block.kv_bytes(layers.shard)):
+                yield from layers.calls([AllGather(round(groups * tokens * kv_bytes), groups)])
         if not self._is_last:
             # Each TP rank sends its slice of the hidden state and of the residual.
             size_bytes = 4 * tokens * self.shard.hidden // self.shard.tp
@@ -111,14 +116,17 @@ class Stage:
             # What does not follow the context is costed along with what follows all of it.
             if (layers.block.attention_window or AttentionWindow()) == window:
                 ops = layers.block.decode_ops(batch, length, queries, layers.shard)
-                yield from layers.calls(ops, passes)
+                yield from layers.calls(self.shard.context.decode_ops(ops), passes)
 
     def prefill_calls(
         self, window: AttentionWindow | None, batch: int, length: int
     ) -> Iterator[OpCall]:
         for layers in self.body:
             if layers.block.attention_window == window:
-                yield from layers.calls(layers.block.prefill_ops(batch, length, layers.shard))
+                for call in layers.calls(layers.block.prefill_ops(batch, length, layers.shard)):
+                    # Each group takes early and late queries alike, and so as many of the pairs.
+                    groups = self.shard.context.prefill if call.op.kind is Kind.ATTENTION else 1
+                    yield call._replace(times=call.times / groups)
 
     @property
     def _is_last(self) -> bool:

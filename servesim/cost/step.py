@@ -57,7 +57,8 @@ class StageCost:
     ) -> None:
         self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
         self._graphs, self._overlap = graphs, overlap
-        self._queries, self._ranks = 1 + stage.draft_tokens, stage.shard.attention_dp
+        self._queries = 1 + stage.draft_tokens
+        self._ranks = stage.shard.attention_dp // stage.shard.context.prefill
         request_gap_us = constants.request_gap_us
         request_gap_us += constants.draft_request_us if stage.drafter else 0
         self._exposed = constants.launch_exposed
@@ -188,7 +189,8 @@ class StageCost:
         least = experts.overlap_from
         splits = least is not None and tokens >= (least.decode if decodes_only else least.prefill)
         # Steps that run the same kernels share their curves.
-        return self._batchings(decodes_only and experts.for_decodes != experts, 1 + splits)
+        differs = experts.for_decodes != experts or self.stage.shard.context.prefill > 1
+        return self._batchings(decodes_only and differs, 1 + splits)
 
     def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
         launch = self._launch(most * self._queries, decodes_only=True)

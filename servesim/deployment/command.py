@@ -24,6 +24,9 @@ from servesim.options.search import LAYOUT_FIELDS
 from servesim.options.server import PREFILL, PREFILL_OPTIONS
 
 _ONE_GPU = {**vars(Layout()), "replicas": 1, "quant": None}
+# The engines have these in more layouts than are modelled.
+_WIDER_IN_ENGINES = ("all2all_backend", "batch_overlap", "pcp", "dcp")
+_PREFILL_ONLY = ("pcp", "dynamic_chunking")
 # An option that is given also beats these of the command, which settle the same thing.
 _REPLACES = {
     "ep": ("enable_expert_parallel",),
@@ -70,12 +73,9 @@ def read_command(
         prefill = _ONE_GPU | with_ep_sizes(_firsts(prefill))
         if "layout" not in own:
             values = {PREFILL + n: prefill.get(n) for n in PREFILL_OPTIONS if n != "gpu"} | values
+        values = {name: prefill.get(name) for name in _PREFILL_ONLY} | values
         shared = sorted(started.options.keys() & prefill.keys() - {*PREFILL_OPTIONS, *own})
         differing = (name for name in shared if prefill[name] != values.get(name))
-        if prefill.get("all2all_backend") != values.get("all2all_backend"):
-            # One option serves both pools. Without it, each takes what recipes use for its role.
-            values["all2all_backend"] = own.get("all2all_backend")
-            unmodelled.append("a different all-to-all back end for each pool")
         unmodelled += started.command.unmodelled()
         unmodelled += [f"the prefill pool's own {flag(name)}" for name in differing]
     values = {name: value for name, value in values.items() if value is not None}
@@ -149,7 +149,7 @@ class _PoolReading:
             values.pop("gpu_memory_utilization", None)
         backend = (values | own).get("all2all_backend")
         idle = pool.tuned(all2all_backend=backend).inapplicable()
-        for name in ("all2all_backend", "batch_overlap"):  # The engine has them in more layouts.
+        for name in _WIDER_IN_ENGINES:
             if name in idle and values.get(name):
                 command.leave_out(f"{flag(name)} in this layout")
         return {name: value for name, value in values.items() if name not in idle}

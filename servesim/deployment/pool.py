@@ -7,7 +7,7 @@ from servesim.cost.constants import Constants
 from servesim.cost.memory import Memory, block_settings, kv_room, plan_memory
 from servesim.cost.stage import stages_of
 from servesim.cost.step import ReplicaCost, StageCost
-from servesim.engine import PS_PER_S, Offload, Settings
+from servesim.engine import PS_PER_S, Batch, Offload, Settings
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.kernels.timing import Timer
@@ -63,9 +63,21 @@ class CompiledPool:
             prefix_caching=spec.prefix_caching,
             offload=self._offload(blocks["num_blocks"] // self.memory.blocks),
             stream_interval=spec.given.stream_interval or 1,
+            linear_prefill_tokens=self._linear_prefill_tokens(),
             draft_tokens=spec.draft_tokens,
             acceptance_length=self.acceptance_length,
         )
+
+    def _linear_prefill_tokens(self) -> float | None:
+        """The engine profiles its first stage at start-up. This times a first and second chunk."""
+        if not self.spec.given.dynamic_chunking:
+            return None
+        tokens, spans = self.spec.token_budget, [0] * len(self.cost.spans)
+        first, second = Batch(0, 0, spans, spans), Batch(0, 0, spans, spans)
+        first.chunks, second.chunks = [(tokens, 0)], [(tokens, tokens)]
+        first_ps, second_ps = (self.cost.step_ps([batch]) for batch in (first, second))
+        growth_ps = second_ps - first_ps
+        return tokens * max(0, 2 * first_ps / growth_ps - 1) if growth_ps > 0 else None
 
     def _offload(self, groups: int) -> Offload | None:
         if not (gib := self.spec.given.kv_offload_gib):

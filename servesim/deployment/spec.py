@@ -97,6 +97,8 @@ def resolve(server: Server, lenient: bool = False) -> DeploymentSpec:
         roles = {Role.SERVER: values}
     pools = tuple(pool_spec(model, role, options) for role, options in roles.items())
     spec = DeploymentSpec(server.model, pools, ClusterOptions.taken_from(values), unmodelled)
+    if server.prefill_all2all_backend and (why := pools[0].inapplicable().get("all2all_backend")):
+        raise InputError(f"--prefill-all2all-backend does not apply {why}.")
     for name, because in spec.inapplicable().items():
         if values[name] is not None and not (lenient and name in pools[-1].flags):
             raise InputError(f"{flag(name)} does not apply {because}.")

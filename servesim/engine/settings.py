@@ -47,6 +47,8 @@ class Settings:
     prefix_caching: bool = True
     offload: Offload | None = None
     stream_interval: int = 1
+    linear_prefill_tokens: float | None = None
+    """For a scheduler that sizes chunks by time: a prompt of n tokens takes n × (n + this)."""
     draft_tokens: int = 0
     acceptance_length: float = 1
     """Mean tokens per decode step: a multiple of 1/64 from 1 to 1 + draft_tokens."""

@@ -6,12 +6,14 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from servesim.engine import DecodeFirst, Role, Scheduler, Settings
 from servesim.errors import InputError
+from servesim.frameworks.context import check_context, context_refusals
 from servesim.frameworks.experts import ExpertRules
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup, vllm_router
 from servesim.frameworks.layout import Layout
 from servesim.frameworks.releases import Version
 from servesim.hardware.gpu import Gpu
+from servesim.model.context_parallel import ContextParallel
 from servesim.model.feedforward import RoutedExperts
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
@@ -177,7 +179,10 @@ class PoolSpec:
             reasons["async_scheduling"] = "with pipeline stages"
         if not self.prefix_caching:
             reasons["kv_offload_gib"] = "without prefix caching"
-        return reasons | self.experts.inapplicable()
+        if self.role is not Role.SERVER:
+            reasons["dcp" if self.role is Role.PREFILL else "pcp"] = f"to a {self.role} pool"
+        reasons |= context_refusals(self.context, self.model, self.layout.tp)
+        return reasons | self.lacks_context_parallel | self.experts.inapplicable()
 
     def check(self) -> None:
         """Refuse a pool that cannot run."""
@@ -195,6 +200,7 @@ class PoolSpec:
                 f"--ep {layout.ep} must divide the {layout.stage_gpus} GPUs of a stage "
                 "(--tp × --attention-dp). Raise one of those, or lower --ep."
             )
+        check_context(self.context)
         self.experts.check()
         self._check_expert_shards()
         if layout.pp > model.layers:
@@ -269,9 +275,19 @@ class PoolSpec:
 
     @property
     def shard(self) -> Shard:
-        model, layout = self.model, self.layout
-        sizes = layout.tp, layout.attention_dp, layout.ep, self.widened, self.experts.plan
-        return Shard(model.hidden, self.quant, self.kv_dtype, model.dynamic_scales, *sizes)
+        model, layout, groups = self.model, self.layout, self.context.prefill
+        sizes = layout.tp // groups, layout.attention_dp * groups, layout.ep, self.widened
+        shard = Shard(model.hidden, self.quant, self.kv_dtype, model.dynamic_scales, *sizes)
+        return replace(shard, experts=self.experts.plan, context=self.context)
+
+    @property
+    def context(self) -> ContextParallel:
+        return ContextParallel(self.given.pcp or 1, self.given.dcp or 1)
+
+    @property
+    def lacks_context_parallel(self) -> dict[str, str]:
+        """Of `pcp` and `dcp`, those that it cannot run, each with the reason."""
+        return dict.fromkeys(("pcp", "dcp"), f"to {self.release_name}")
 
     @property
     def quant(self) -> Quant:

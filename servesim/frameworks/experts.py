@@ -30,6 +30,8 @@ class ExpertRules:
 
     no_all_to_all: ClassVar[str] = "none"
     """The back end in which every rank gets every token."""
+    kernels: ClassVar[Mapping[str, AllToAllKernels]] = {}
+    """The other back ends of any release, each with the kernels that it is timed as."""
     overlap_from: ClassVar[OverlapFrom | None] = None
     """None if it has no batch overlap."""
     all_to_all_needs_dp: ClassVar[bool] = True
@@ -38,8 +40,8 @@ class ExpertRules:
 
     @property
     def all_to_alls(self) -> Mapping[str, AllToAllKernels]:
-        """Its other back ends, each with the kernels that it is timed as."""
-        return {}
+        """Those of `kernels` that this release has."""
+        return self.kernels
 
     @property
     def recipe_backend(self) -> str:

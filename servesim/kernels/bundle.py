@@ -13,6 +13,7 @@ from servesim.hardware.gpu import load_gpu
 from servesim.kernels.cleaning import RowFaults, clean
 from servesim.kernels.importers.aiconfigurator import convert
 from servesim.kernels.library import Library
+from servesim.kernels.published import published_rows
 from servesim.kernels.table import Table, axis_columns, shape_columns, write_table
 from servesim.ops import Op
 
@@ -58,7 +59,11 @@ def build(wheel: Path, folder: Path) -> None:
                     for table in convert(source, gpu, timer, origin, faults):
                         parts[table.op].append(table.rows)
                 for op, frames in parts.items():
-                    table = clean(Table.of(name, op, pd.concat(frames)), gpu, faults)
+                    table = clean(
+                        Table.of(name, op, pd.concat([*frames, *published_rows(name, op)])),
+                        gpu,
+                        faults,
+                    )
                     write_table(_fastest_kernels(table), folder, RESOLUTION)
                 print(name, faults)
 

@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 
 from servesim.errors import InputError
+from servesim.model.context_parallel import ContextParallel
 from servesim.model.expert_parallel import ExpertParallel
 from servesim.ops import AllGather, AllReduce, ComputeScale, Gemm, Op, Quant, Quantize
 
@@ -22,6 +23,8 @@ class Shard:
     widened: frozenset[Quant] = frozenset()
     """The formats that the GPU serves weight-only."""
     experts: ExpertParallel = ExpertParallel()
+    context: ContextParallel = ContextParallel()
+    """Its prefill groups count in `attention_dp` and not in `tp`, as each has its own tokens."""
 
     @property
     def stage_gpus(self) -> int:

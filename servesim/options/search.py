@@ -71,6 +71,7 @@ class _Question(Options):
     prefill_attention_dp: tuple[int, ...] = _prefill((), help="Default: those for --attention-dp.")
     prefill_pp: tuple[int, ...] = _prefill((), help="Default: the choices for --pp.")
     prefill_gpu: str | None = _prefill(None, help="Default: --gpu.")
+    prefill_all2all_backend: str | None = _prefill(None, help="Default: --all2all-backend.")
     prefill_max_num_batched_tokens: int | None = _prefill(
         None, help="Default: searched.", ge=1, le=MAX_TOKENS
     )

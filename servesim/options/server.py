@@ -80,6 +80,7 @@ class PrefillOptions(Options):
     prefill_attention_dp: int | None = _prefill(help="Default: --attention-dp.", ge=1, le=MAX_RANKS)
     prefill_pp: int | None = _prefill(help="Default: --pp.", ge=1, le=MAX_RANKS)
     prefill_gpu: str | None = _prefill(help="Default: --gpu.")
+    prefill_all2all_backend: str | None = _prefill(help="Default: --all2all-backend.")
     prefill_max_num_batched_tokens: int | None = _prefill(
         help="Default: --max-num-batched-tokens, or a full batch for every rank.",
         ge=1,
@@ -126,6 +127,16 @@ class _CommonOptions(Options):
         le=MAX_SEQS,
     )
     stream_interval: int | None = _engine(help="Tokens per streamed chunk.", ge=1, le=MAX_TOKENS)
+    pcp: int | None = _engine(
+        help="Prefill context parallelism: groups within --tp that share out a prompt's tokens.",
+        ge=1,
+        le=MAX_RANKS,
+    )
+    dcp: int | None = _engine(
+        help="Decode context parallelism: GPUs within --tp that share out a request's KV cache.",
+        ge=1,
+        le=MAX_RANKS,
+    )
     draft_tokens: int | None = _engine(help="Tokens drafted per step (MTP or EAGLE).", ge=0, le=16)
     acceptance_rate: float | None = _engine(
         help="The chance that a draft is accepted, given that those before it were. "
@@ -141,6 +152,9 @@ class FrameworkOptions(Options):
 
     recv_interval: int | None = _engine(
         help="SGLang: decode steps between reads of new requests.", ge=1, le=1000
+    )
+    dynamic_chunking: bool | None = _engine(
+        help="SGLang: in a pipeline, shrink a prompt's later chunks towards the first one's time."
     )
     batch_wait_steps: int | None = _engine(
         help="TensorRT-LLM: steps for which to gather prefills.", ge=0, le=10**6

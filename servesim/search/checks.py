@@ -73,6 +73,7 @@ def nothing_runs(trials: Trials, dropped: Sequence[Dropped]) -> InputError:
         reasons = sorted(dropped, key=lambda drop: drop.status == "cannot run")
         return InputError(f"No candidate can run. {reasons[0].reason}")
     free: dict[str, object] = dict.fromkeys(("layout", *LAYOUT_FIELDS), ())
+    free |= {"prefill_all2all_backend": None}
     free |= {"prefill_gpu": None, "prefill_max_num_batched_tokens": None, "price": ()}
     head = f"{load_model(search.model).name} does not fit on {search.gpus} GPUs"
     if fewest := _fewest(trials, search):

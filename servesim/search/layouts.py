@@ -21,6 +21,7 @@ from servesim.search.candidate import Candidate, PoolChoice
 MAX_LAYOUTS = 5_000
 
 _CHOICES = {"tp": (1, 2, 4, 8, 16), "attention_dp": (1, 2, 4, 8, 16, 32, 64), "pp": (1, 2, 4, 8)}
+_SINGLE_VALUED = ("gpu", "all2all_backend", "max_num_batched_tokens")
 
 Pins = Mapping[str, tuple[Any, ...]]
 
@@ -59,7 +60,7 @@ def search_spaces(search: Search, most_gpus: int, sized: bool = True) -> list[Se
         required = bool(own or search.disaggregate)
         offered = sized and search.disaggregate is None and not search.layout and most_gpus > 1
         main = pool_spec(model, Role.SERVER, values | {"gpu": gpu})
-        firsts = {name: own[name][0] for name in ("gpu", "max_num_batched_tokens") if name in own}
+        firsts = {name: own[name][0] for name in _SINGLE_VALUED if name in own}
         prefill = pool_spec(model, Role.PREFILL, values | {"gpu": gpu} | firsts)
         inherited = {name: pins[name] for name in vars(Layout()) if name in pins} | own
         if search.enable_expert_parallel is not None:

@@ -1,9 +1,11 @@
 import pandas as pd
 import pytest
 
+from servesim.deployment.command import read_command
 from servesim.deployment.deployment import Deployment
 from servesim.deployment.launch import launch_script
 from servesim.deployment.spec import resolve
+from servesim.deployment.spellings import with_ep_sizes
 from servesim.engine import Batch
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
@@ -182,3 +184,44 @@ def test_what_cannot_apply_is_refused(ep, options, message):
 def test_the_launch_script_names_each_choice(options, words):
     script = launch_script(resolve(wide(48, enable_eplb=True, **options)))
     assert words in " ".join(script.replace("\\\n", "").split())
+
+
+def commanded(command, gpu="h200"):
+    values, unmodelled, _ = read_command(command, {"model": "deepseek-r1", "gpu": gpu})
+    return values, unmodelled
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("vllm serve m -dp 16 -ep", {"all2all_backend": "allgather_reducescatter"}),
+        (
+            "vllm serve m -dp 48 -ep --all2all-backend deepep_low_latency --enable-dbo "
+            """--enable-eplb --eplb-config '{"num_redundant_experts": 32}'""",
+            {"batch_overlap": True, "enable_eplb": True, "redundant_experts": 32},
+        ),
+        (
+            "sglang serve m --tp 16 --ep 16 --attn-dp-size 16",
+            {"all2all_backend": "none", "dp_lm_head": False, "dp_dense_layers": False},
+        ),
+        (
+            "sglang serve m --tp 8 --moe-a2a-backend deepep --enable-two-batch-overlap",
+            {"all2all_backend": "deepep", "batch_overlap": True, "dp_lm_head": None},
+        ),
+        ("vllm serve m -tp 2 -pcp 4", {"tp": 8, "pcp": 4}),
+        ("sglang serve m --tp 8 --dcp-size 8", {"tp": 8, "dcp": 8}),
+        ("sglang serve m --tp 8 --pp 2 --enable-dynamic-chunking", {"dynamic_chunking": True}),
+    ],
+)
+def test_a_command_has_its_engines_own_defaults(command, expected):
+    values, unmodelled = commanded(command)
+    assert ({name: values.get(name) for name in expected}, unmodelled) == (expected, ())
+
+
+@pytest.mark.parametrize("engine", ["sglang", "vllm", "trtllm"])
+def test_a_launch_script_reads_back_as_the_same_experts(engine, tmp_path):
+    options = {"enable_eplb": True, "redundant_experts": 32, "engine": engine}
+    spec = resolve(wide(48, **options, prefill_attention_dp=None if engine == "trtllm" else 16))
+    (script := tmp_path / "start.sh").write_text(launch_script(spec))
+    read = resolve(Server(**with_ep_sizes(commanded(script)[0])))
+    assert [pool.experts.plan for pool in read.pools] == [pool.experts.plan for pool in spec.pools]

@@ -6,6 +6,7 @@ import pytest
 
 from servesim import Benchmarked, InputError
 from servesim.calibration.runs import read_runs
+from servesim.frameworks.sglang.bench import Worker
 
 RESULT = {
     "backend": "sglang-oai",
@@ -123,8 +124,15 @@ def test_a_router_lists_both_pools(read):
 
 
 def test_what_is_not_carried_over_is_named(read):
-    run = read(INFO | {"enable_eplb": True, "moe_a2a_backend": "deepep"})
-    assert "enable_eplb, moe_a2a_backend deepep" in run.notes[0]
+    run = read(INFO | {"enable_mixed_chunk": True, "moe_a2a_backend": "megamoe"})
+    assert "enable_mixed_chunk, moe_a2a_backend megamoe" in run.notes[0]
+
+
+def test_the_settings_of_wide_ep_are_carried_over():
+    info = {"tp_size": 16, "attn_dp_size": 16, "ep_size": 16, "moe_a2a_backend": "none"}
+    info |= {"enable_eplb": True, "enable_dp_lm_head": False}
+    expected = {"all2all_backend": "none", "enable_eplb": True, "dp_lm_head": False}
+    assert expected.items() <= Worker.model_validate(INFO | info).settings().items()
 
 
 @pytest.mark.parametrize(

@@ -215,7 +215,10 @@ def test_an_unset_variable_matters_only_until_a_flag_replaces_it():
     ("command", "named"),
     [
         (f"{VLLM} --seed 1 --dtype half -dcp 1 --no-enable-lora --api-key a b", ()),
-        (f"{VLLM} --dtype float32 -dcp 2 --enable-lora", ("--dtype", "-dcp", "--enable-lora")),
+        (
+            f"{VLLM} --dtype float32 -dcp 2 --enable-lora",
+            ("--dtype", "--enable-lora", "--dcp in this layout"),
+        ),
         (f"{VLLM} --from-a-later-release 3 $EXTRA", ("--from-a-later-release",)),
         (f"{VLLM} -tp 2 --enable-dbo", ("--batch-overlap in this layout",)),
         (f"{VLLM} $EXTRA", ("$EXTRA",)),

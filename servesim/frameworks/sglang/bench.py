@@ -8,6 +8,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from servesim.errors import InputError
 from servesim.files.documents import Excerpt, found_at, validated
+from servesim.frameworks.sglang.experts import SglangExperts
+from servesim.frameworks.shell import above_one
 from servesim.options.server import RELEASE, PrefillOptions
 
 _ENGINE_OF_BACKEND = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
@@ -79,6 +81,10 @@ class Worker(Excerpt):
     speculative_eagle_topk: NonNegativeInt | None = None
     moe_a2a_backend: str | None = None
     enable_eplb: bool = False
+    ep_num_redundant_experts: NonNegativeInt = 0
+    moe_dense_tp_size: PositiveInt | None = None
+    enable_dp_lm_head: bool | None = None
+    enable_dynamic_chunking: bool = False
     enable_two_batch_overlap: bool = False
     enable_single_batch_overlap: bool = False
     enable_mixed_chunk: bool = False
@@ -113,9 +119,7 @@ class Worker(Excerpt):
                 f"{where}tp_size is {self.tp_size}, which {self.ranks} attention-DP ranks do not "
                 "divide. Give the file as SGLang wrote it."
             )
-        unknown = [
-            key for key in ("attn_cp_size", "dcp_size", "moe_dp_size") if vars(self)[key] > 1
-        ]
+        unknown = [key for key in ("attn_cp_size", "moe_dp_size") if vars(self)[key] > 1]
         if self.kv_cache_dtype not in (None, *_KV_DTYPES):
             unknown.append("kv_cache_dtype")
         if self.speculative_algorithm not in _CHAIN_DRAFTERS:
@@ -156,6 +160,9 @@ class Worker(Excerpt):
             "stream_interval": self.stream_interval,
             "recv_interval": self.scheduler_recv_interval,
             "draft_tokens": self.speculative_num_steps,
+            "dynamic_chunking": (self.enable_dynamic_chunking and is_pipeline) or None,
+            "dcp": above_one(self.dcp_size),
+            **self._expert_settings(),
         }
         # A router reports one of its servers, so a single replica here rules out no others.
         if self.replicas > 1:
@@ -170,11 +177,28 @@ class Worker(Excerpt):
             settings |= dict.fromkeys(_PREFILL_OPTIONS)
         return settings
 
+    def _expert_settings(self) -> dict[str, Any]:
+        has_ep, backend = (self.ep_size or 1) > 1, self.moe_a2a_backend
+        sends = has_ep and backend in SglangExperts.kernels
+        settings: dict[str, Any] = {
+            "all2all_backend": backend if sends or (has_ep and backend == "none") else None,
+            "batch_overlap": (sends and self.enable_two_batch_overlap) or None,
+        }
+        if has_ep and (self.enable_eplb or self.ep_num_redundant_experts):
+            settings["enable_eplb"] = self.enable_eplb or None
+            settings["redundant_experts"] = self.ep_num_redundant_experts
+        if self.ranks > 1 and self.enable_dp_lm_head is not None:
+            settings["dp_lm_head"] = self.enable_dp_lm_head
+            settings["dp_dense_layers"] = self.moe_dense_tp_size == 1
+        return settings
+
     def unused(self) -> Iterator[str]:
         """The arguments that change its speed, and that `settings` does not carry over."""
-        switches = ("eplb", "two_batch_overlap", "single_batch_overlap", "mixed_chunk")
+        used = self._expert_settings()
+        switches = ["single_batch_overlap", "mixed_chunk"]
+        switches += [] if used["batch_overlap"] else ["two_batch_overlap"]
         yield from (f"enable_{name}" for name in switches if vars(self)[f"enable_{name}"])
-        if self.moe_a2a_backend not in (None, "none"):
+        if self.moe_a2a_backend not in (None, "none", used["all2all_backend"]):
             yield f"moe_a2a_backend {self.moe_a2a_backend}"
         if (self.speculative_eagle_topk or 1) > 1:
             yield f"speculative_eagle_topk {self.speculative_eagle_topk}"

@@ -8,6 +8,7 @@ from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command, turned_off
 from servesim.frameworks.sglang.pool import Sglang
+from servesim.frameworks.shell import above_one
 from servesim.units import GIB
 
 _ROUTERS = dict.fromkeys(("total_requests", "total_tokens", "shortest_queue"), "least-loaded")
@@ -53,6 +54,15 @@ class SglangCommand(Command, pool=Sglang):
         """Every all-to-all back end splits the experts over all of a stage."""
         is_old = self.args.switch("enable-ep-moe") or self.args.peek("enable-deepep-moe") == "true"
         return is_old or self.args.peek("moe-a2a-backend") not in ("", "none") or None
+
+    def pcp(self) -> int | None:
+        if self.args.peek("attn-cp-size") in ("", "1") or not self.args.switch("enable-prefill-cp"):
+            return None
+        self.args.get("cp-strategy")
+        return self.args.size("attn-cp-size")
+
+    def dcp(self) -> int | None:
+        return above_one(self.args.size("dcp-size"))
 
     def router(self) -> str | None:
         router: str | None = self.args.choice("load-balance-method", _ROUTERS)

@@ -1,5 +1,6 @@
 """SGLang's all-to-all back ends and two-batch overlap."""
 
+from dataclasses import replace
 from typing import Any
 
 from servesim.engine import Role
@@ -10,11 +11,13 @@ from servesim.model.expert_parallel import (
     DEEPEP_LOW_LATENCY,
     NVLINK,
     AllToAllKernels,
+    ExpertParallel,
     OverlapFrom,
 )
 from servesim.ops import Quant
 
 DEEPEP_MOST_DECODE_TOKENS = 1024
+_ONE_SIDED = "flashinfer_nvlink_one_sided"
 _FP4_CHUNK = 16384
 """The default on the GPUs that have FP4 arithmetic."""
 
@@ -23,18 +26,22 @@ class SglangExperts(ExpertRules):
     overlap_from = OverlapFrom(prefill=2, decode=2)
     all_to_all_needs_dp = False
     can_split_dense_layers = True
+    kernels = (
+        dict.fromkeys(("deepep", "deepep_v2", "mori"), DEEPEP)
+        | dict.fromkeys(("mooncake", "nixl"), DEEPEP_LOW_LATENCY)
+        | dict.fromkeys(("flashinfer", _ONE_SIDED), NVLINK)
+    )
 
     @property
     def all_to_alls(self) -> dict[str, AllToAllKernels]:
+        lacking = "flashinfer" if self.version >= (1, 0, 0) else _ONE_SIDED
+        kernels = {name: each for name, each in self.kernels.items() if name != lacking}
         # Its FP4 experts take only what the low-latency kernels deliver.
-        deepep = DEEPEP_LOW_LATENCY if self.quant == Quant.NVFP4 else DEEPEP
-        kernels = {"deepep": deepep, "mooncake": DEEPEP_LOW_LATENCY, "mori": DEEPEP}
-        newer = {"deepep_v2": DEEPEP, "nixl": DEEPEP_LOW_LATENCY}
-        return kernels | {self._one_sided: NVLINK} | (newer if self.version >= (1, 0, 0) else {})
+        return kernels | {"deepep": DEEPEP_LOW_LATENCY} if self.quant == Quant.NVFP4 else kernels
 
     @property
     def _one_sided(self) -> str:
-        return "flashinfer_nvlink_one_sided" if self.version >= (1, 0, 0) else "flashinfer"
+        return _ONE_SIDED if self.version >= (1, 0, 0) else "flashinfer"
 
     @property
     def recipe_backend(self) -> str:
@@ -50,6 +57,12 @@ class SglangExperts(ExpertRules):
             return "deepep"
         one_sided = is_fp4 and self.within_nvlink and given.enable_chunked_prefill is not False
         return self._one_sided if one_sided else self.no_all_to_all
+
+    @property
+    def plan(self) -> ExpertParallel:
+        """Without attention DP, its dense MLPs span the stage, context-parallel groups included."""
+        plan, spans = super().plan, (self.given.pcp or 1) > 1 and self.layout.attention_dp == 1
+        return replace(plan, split_over_dp=frozenset({"mlp", "head"})) if spans else plan
 
     def check(self) -> None:
         super().check()

@@ -75,6 +75,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         spelling.attention_dp: above_one(layout.attention_dp),
         **dict.fromkeys(spelling.attention_dp_switch, layout.attention_dp > 1),
         **pool.experts.flags(),
+        **_context_parallel(pool),
         **backend.flags,
         "--quantization": pool.quantization_method,
         "--kv-cache-dtype": pool.kv_dtype_needs_flag and _KV_DTYPES[pool.kv_dtype],
@@ -115,6 +116,17 @@ def router(endpoints: Endpoints, policy: str) -> Command:
     }
     notes = ["The router is in the package sglang-router."]
     return Command("python3 -m sglang_router.launch_router", flags, notes=notes)
+
+
+def _context_parallel(pool: PoolSpec) -> dict[str, Any]:
+    groups = above_one(pool.context.prefill)
+    is_sparse = any(block.type == "indexer" for block in pool.model.blocks)
+    return {
+        "--dcp-size": above_one(pool.context.decode),
+        "--attn-cp-size": groups,
+        "--enable-prefill-cp": bool(groups),
+        "--cp-strategy": groups and ("interleave" if is_sparse else "zigzag"),
+    }
 
 
 def _settings(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:

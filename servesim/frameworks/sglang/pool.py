@@ -29,6 +29,7 @@ class Sglang(PoolSpec, name="sglang"):
         "graph_max_batch": "--cuda-graph-max-bs",
         "stream_interval": "--stream-interval",
         "recv_interval": "--scheduler-recv-interval",
+        "dynamic_chunking": "--enable-dynamic-chunking",
     }
 
     @property
@@ -57,6 +58,10 @@ class Sglang(PoolSpec, name="sglang"):
         return SglangScheduler(settings, self.given.recv_interval or 1, most)
 
     @property
+    def lacks_context_parallel(self) -> dict[str, str]:
+        return {} if self.version >= (1, 0, 0) else super().lacks_context_parallel
+
+    @property
     def limit_shares(self) -> int:
         return self.layout.attention_dp
 
@@ -76,6 +81,8 @@ class Sglang(PoolSpec, name="sglang"):
 
     def inapplicable(self) -> dict[str, str]:
         reasons = super().inapplicable()
+        if self.layout.pp == 1 or self.role is Role.DECODE or not self.chunked_prefill:
+            reasons["dynamic_chunking"] = "without chunked prefill in a pipeline (--pp)"
         if self.layout.attention_dp > 1 and not self.release.recv_interval_with_dp:
             reasons["recv_interval"] = "with --attention-dp in this SGLang release"
         elif self.layout.pp > 1:
@@ -168,7 +175,7 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def _prefill_graphs(self) -> tuple[int, ...]:
         eager = self.given.graph_max_batch == 0 or self.gpu.vendor == "amd"
-        eager = eager or bool(self.given.batch_overlap)
+        eager = eager or bool(self.given.batch_overlap) or self.context.prefill > 1
         if eager or self.layout.pp > 1 or self.role is Role.DECODE or not self.chunked_prefill:
             return ()
         if not self.release.prefill_graphs_cover_chunk:

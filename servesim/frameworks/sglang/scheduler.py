@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import sqrt
 from typing import ClassVar
 
 from mypy_extensions import mypyc_attr
@@ -19,6 +20,7 @@ DP_CONSERVATIVENESS = 0.3
 RETRACTION_STEPS = 20
 SPARE_DECODE_TOKENS = 512
 MAX_PREFILL_TOKENS = 16384
+CHUNK_SMOOTHING, CHUNK_ALIGNMENT = 0.75, 64
 
 
 @dataclass(slots=True)
@@ -62,11 +64,10 @@ class SglangScheduler(Scheduler):
 
     def _fill(self, rank: Rank) -> Limit | None:
         kv, estimate = rank.kv, self._estimates[rank]
-        used = (
-            self._pages(rank.prefill(rank.prefilling[0], self._chunk_tokens))
-            if rank.prefilling
-            else 0
-        )
+        used, chunk = 0, self._chunk_tokens
+        if rank.prefilling:
+            chunk = self._chunk_after(rank.prefilling[0].computed)
+            used = self._pages(rank.prefill(rank.prefilling[0], chunk))
         if not rank.waiting:
             return None
         if rank.running >= rank.max_running:
@@ -78,7 +79,7 @@ class SglangScheduler(Scheduler):
             request = rank.waiting[0]
             tokens, blocks = kv.quote(request)
             over = used and used + self._pages(tokens) >= self._max_prefill_tokens
-            if over or used >= self._chunk_tokens:
+            if over or used >= chunk:
                 return Limit.TOKEN_BUDGET
             if rank.running >= rank.max_running:
                 return Limit.REQUEST_SLOTS
@@ -86,8 +87,19 @@ class SglangScheduler(Scheduler):
                 estimate.refused_at_release = kv.releases
                 return Limit.KV_POOL
             room -= blocks * kv.block_size + _planned_output(rank, request)
-            used += self._pages(rank.prefill(request, self._chunk_tokens - used))
+            used += self._pages(rank.prefill(request, chunk - used))
         return None
+
+    def _chunk_after(self, computed: int) -> int:
+        """With dynamic chunking, most of the way to a chunk that takes as long as the first."""
+        first, linear = self._chunk_tokens, self.settings.linear_prefill_tokens
+        if linear is None:
+            return first
+        slope = 2 * computed + linear
+        equal = (sqrt(slope * slope + 4 * first * (first + linear)) - slope) / 2
+        tokens = max(int(first + CHUNK_SMOOTHING * (equal - first)), first // 4)
+        alignment = max(self.settings.block_size, CHUNK_ALIGNMENT)
+        return min(first, max(alignment, tokens - tokens % alignment))
 
     def _pages(self, tokens: int) -> int:
         return tokens + -tokens % self.settings.block_size

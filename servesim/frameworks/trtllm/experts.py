@@ -9,7 +9,6 @@ from servesim.model.expert_parallel import (
     DEEPEP_LOW_LATENCY,
     DEEPEP_NORMAL,
     NVLINK,
-    AllToAllKernels,
 )
 
 
@@ -17,15 +16,10 @@ class TrtLlmExperts(ExpertRules):
     """The names are the values of `TRTLLM_FORCE_COMM_METHOD`."""
 
     no_all_to_all = "allgather"
-
-    @property
-    def all_to_alls(self) -> dict[str, AllToAllKernels]:
-        return {
-            "nvlink_one_sided": NVLINK,
-            "nvlink_two_sided": NVLINK,
-            "deepep": DEEPEP_NORMAL,
-            "deepeplowlatency": DEEPEP_LOW_LATENCY,
-        }
+    kernels = dict.fromkeys(("nvlink_one_sided", "nvlink_two_sided"), NVLINK) | {
+        "deepep": DEEPEP_NORMAL,
+        "deepeplowlatency": DEEPEP_LOW_LATENCY,
+    }
 
     @property
     def recipe_backend(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command
+from servesim.frameworks.shell import above_one
 from servesim.frameworks.vllm.pool import Vllm
 
 _ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE}
@@ -41,7 +42,14 @@ class VllmCommand(Command, pool=Vllm):
         return is_later or self.args.peek("headless") == "true" or super().joins_another()
 
     def tp(self) -> int:
-        return self.args.size("tensor-parallel-size")
+        """Its prefill context parallelism adds GPUs, which our --tp counts."""
+        return self.args.size("tensor-parallel-size") * (self.pcp() or 1)
+
+    def pcp(self) -> int | None:
+        return above_one(self.args.size("prefill-context-parallel-size"))
+
+    def dcp(self) -> int | None:
+        return above_one(self.args.size("decode-context-parallel-size"))
 
     def pp(self) -> int:
         return self.args.size("pipeline-parallel-size")

@@ -19,24 +19,26 @@ _ONE_SIDED = "flashinfer_nvlink_one_sided"
 _BATCHED = (_LOW_LATENCY, "nixl_ep", "mooncake_ep")
 """Those with a buffer for each expert, which grows with the token budget."""
 _BATCHED_BUDGET = 256
+_NEWER = ("deepep_v2", "mooncake_ep", "mori_high_throughput", "mori_low_latency")
 
 
 class VllmExperts(ExpertRules):
     no_all_to_all = "allgather_reducescatter"
     overlap_from = OverlapFrom(prefill=512, decode=32)
+    kernels = dict.fromkeys(_BATCHED, DEEPEP_LOW_LATENCY) | {
+        _HIGH_THROUGHPUT: DEEPEP_NORMAL,
+        "deepep_v2": DEEPEP,
+        _ONE_SIDED: NVLINK,
+        "flashinfer_nvlink_two_sided": NVLINK,
+        "mori": DEEPEP,
+        "mori_high_throughput": DEEPEP_NORMAL,
+        "mori_low_latency": DEEPEP_LOW_LATENCY,
+    }
 
     @property
     def all_to_alls(self) -> dict[str, AllToAllKernels]:
-        kernels = dict.fromkeys(_BATCHED, DEEPEP_LOW_LATENCY) | {
-            _HIGH_THROUGHPUT: DEEPEP_NORMAL,
-            _ONE_SIDED: NVLINK,
-            "flashinfer_nvlink_two_sided": NVLINK,
-            "mori": DEEPEP,
-        }
-        if not self._has_v2:
-            return kernels
-        mori = {"mori_high_throughput": DEEPEP_NORMAL, "mori_low_latency": DEEPEP_LOW_LATENCY}
-        return kernels | mori | {"deepep_v2": DEEPEP}
+        lacking = _NEWER if self.version < (0, 24, 0) else ()
+        return {name: kernels for name, kernels in self.kernels.items() if name not in lacking}
 
     @property
     def own_backend(self) -> str:
@@ -59,11 +61,8 @@ class VllmExperts(ExpertRules):
             return _HIGH_THROUGHPUT
         budget = self.given.max_num_batched_tokens
         is_large = budget > _BATCHED_BUDGET if budget else self.role is Role.SERVER
-        return "deepep_v2" if is_large and self._has_v2 and not overlaps else _LOW_LATENCY
-
-    @property
-    def _has_v2(self) -> bool:
-        return self.version >= (0, 36, 0)
+        has_v2 = self.version >= (0, 36, 0)
+        return "deepep_v2" if is_large and has_v2 and not overlaps else _LOW_LATENCY
 
     @property
     def captures_graphs(self) -> bool:

@@ -47,7 +47,9 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
     flags: dict[str, Any] = {
         "--host": ADDRESS,
         "--port": PORT,
-        "--tensor-parallel-size": layout.tp,
+        "--tensor-parallel-size": layout.tp // pool.context.prefill,
+        "--prefill-context-parallel-size": above_one(pool.context.prefill),
+        "--decode-context-parallel-size": above_one(pool.context.decode),
         "--pipeline-parallel-size": above_one(layout.pp),
         "--data-parallel-size": above_one(layout.attention_dp),
         "--enable-expert-parallel": layout.ep > 1,

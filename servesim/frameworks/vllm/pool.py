@@ -66,6 +66,14 @@ class Vllm(PoolSpec, name="vllm"):
         )
 
     @property
+    def lacks_context_parallel(self) -> dict[str, str]:
+        if self.version < (0, 36, 0):
+            return {"pcp": f"to {self.release_name}"}
+        if not any(block.type == "mla" for block in self.model.blocks):
+            return {"pcp": "under vLLM to a model without latent attention"}
+        return {"pcp": "under vLLM with --batch-overlap"} if self.given.batch_overlap else {}
+
+    @property
     def overlaps_pipelines(self) -> bool:
         return self.release.async_pipelines
 
