@@ -111,7 +111,7 @@ def picking() -> bool:
             for alternatives in sets
         )
         peer = fmean(
-            _good(min(alternatives, key=lambda c: c.peer_tpot_ms), alternatives)
+            _good(min(alternatives, key=lambda c: c.measured["peer_tpot_ms"]), alternatives)
             for alternatives in sets
         )
         chance = fmean(
@@ -128,10 +128,9 @@ def _alternatives(cases: Sequence[Case], free: Callable[[str], bool]) -> list[li
     """Sets of runs that the peer answers, with one load and GPU count and several layouts."""
     sets: dict[object, dict[object, Case]] = {}
     for case in cases:
-        if case.peer_tpot_ms > 0:
+        if case.measured["peer_tpot_ms"] > 0:
             server = case.server
             settings = {"engine_version": None} | case.server_options
-            settings["engine_version"] = case.build
             fixed = tuple(item for item in settings.items() if not free(item[0]))
             same = (
                 case.group,
@@ -144,7 +143,7 @@ def _alternatives(cases: Sequence[Case], free: Callable[[str], bool]) -> list[li
 
 
 def _good(pick: Case, alternatives: Sequence[Case]) -> bool:
-    return pick.tpot_ms <= 1.03 * min(case.tpot_ms for case in alternatives)
+    return pick.measured["tpot_ms"] <= 1.03 * min(case.measured["tpot_ms"] for case in alternatives)
 
 
 def _command(flags: str) -> str:

@@ -44,9 +44,7 @@ def picks(cases: list[Case], seed: int) -> Iterator[tuple[str, list[Case]]]:
 
 def fit_cases(cases: list[Case]) -> ProfileFit:
     runs = [
-        MeasuredRun(
-            case.name, case.server, build_workload(case.traffic), (case.ttft_ms, case.tpot_ms)
-        )
+        MeasuredRun(case.name, case.server, build_workload(case.traffic), case.latencies_ms)
         for case in cases
     ]
     return fit_profile(runs, workers=1)

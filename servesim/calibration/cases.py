@@ -5,6 +5,9 @@ from dataclasses import dataclass, fields
 from math import nan
 from pathlib import Path
 from typing import Any, get_args
+from zlib import crc32
+
+import numpy as np
 
 from servesim.deployment.spec import resolve
 from servesim.files.bundled import TRACES
@@ -13,15 +16,32 @@ from servesim.options.server import DEFAULT_ENGINE, RELEASE, Server
 from servesim.options.traffic import Traffic
 
 BUNDLED_CASES = TRACES / "validation" / "cases.csv"
+FIELD_CASES = TRACES / "validation" / "field" / "cases.csv"
 
 _REQUIRED = ("case", "model", "gpu", "input_min", "input_max", "output_min", "output_max")
 _COLUMN = {
     "kv_cache_dtype": "kv_dtype",
     "gpu_memory_utilization": "memory_fraction",
     "enable_prefix_caching": "prefix_caching",
+    "enable_chunked_prefill": "chunked_prefill",
+    "num_gpu_blocks_override": "num_gpu_blocks",
 }
 """Any other option of a server has a column of its own name."""
-MEASURES = ("ttft_ms", "tpot_ms", "peer_ttft_ms", "peer_tpot_ms")
+_TRAFFIC_COLUMNS = (
+    *("concurrency", "request_rate", "burstiness", "num_requests", "prefix_len", "num_prefixes"),
+    *("distinct_prompts", "warm_cache", "input_mean", "output_mean", "output_sd"),
+)
+
+SCORED = {
+    "ttft": ("ttft_ms", "mean_ttft_ms"),
+    "tpot": ("tpot_ms", "mean_tpot_ms"),
+    "p90_ttft": ("p90_ttft_ms", "p90_ttft_ms"),
+    "p99_ttft": ("p99_ttft_ms", "p99_ttft_ms"),
+    "p99_tpot": ("p99_tpot_ms", "p99_tpot_ms"),
+    "throughput": ("output_throughput", "output_throughput"),
+}
+"""For each figure that is scored: its column, and its key in a run's metrics."""
+MEASURES = tuple(peer + column for peer in ("", "peer_") for column, _ in SCORED.values())
 
 
 @dataclass(frozen=True)
@@ -31,13 +51,11 @@ class Case:
     name: str
     server_options: dict[str, Any]
     traffic_options: dict[str, Any]
-    ttft_ms: float = nan
-    tpot_ms: float = nan
-    peer_ttft_ms: float = nan
-    peer_tpot_ms: float = nan
+    measured: dict[str, float]
+    """For each of `MEASURES`. NaN where it is unknown."""
     suite: str = "all"
-    build: str = ""
-    """The engine's version as it was recorded."""
+    source: str = ""
+    """Who published it."""
 
     @property
     def server(self) -> Server:
@@ -49,11 +67,21 @@ class Case:
         return Traffic(**self.traffic_options)
 
     @property
+    def latencies_ms(self) -> tuple[float, float]:
+        """The measured means of TTFT and TPOT."""
+        return self.measured["ttft_ms"], self.measured["tpot_ms"]
+
+    @property
+    def is_set_aside(self) -> bool:
+        """A fifth of the groups play no part in choosing how servesim models a server."""
+        return crc32(" ".join(self.group).encode()) % 5 == 0
+
+    @property
     def group(self) -> tuple[str, str, str, str]:
         """Runs with one model, format, GPU and engine err alike, so they are held out together."""
-        options = self.server_options
+        options, model = self.server_options, self.server_options["model"]
         return (
-            options["model"],
+            Path(model).stem if model.endswith((".json", ".yaml")) else model,
             options.get("quant", ""),
             options["gpu"],
             options.get("engine", DEFAULT_ENGINE),
@@ -64,11 +92,11 @@ def read_cases(path: Path = BUNDLED_CASES) -> list[Case]:
     table = read_table(path, _REQUIRED)
     columns = (
         table.texts("case"),
-        _servers(table),
-        _traffics(table),
-        *(_measures(table, name) for name in MEASURES),
+        _servers(table, path.parent),
+        _traffics(table, path.parent),
+        _rows({name: _measures(table, name) for name in MEASURES}),
         map(str.lower, table.texts("suite", blank="all")),
-        table.texts("engine_version", blank=""),
+        table.texts("source", blank=""),
     )
     return [Case(*row) for row in zip(*columns, strict=True)]
 
@@ -79,7 +107,13 @@ def _measures(table: InputTable, name: str) -> list[float]:
     return list(values.tolist())
 
 
-def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
+def _rows(columns: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """Without their blank cells."""
+    for row in zip(*columns.values(), strict=True):
+        yield {name: cell for name, cell in zip(columns, row, strict=True) if cell is not None}
+
+
+def _servers(table: InputTable, folder: Path) -> Iterator[dict[str, Any]]:
     columns = {
         spec.name: _cells(table, name, spec.type)
         for spec in fields(Server)
@@ -88,8 +122,10 @@ def _servers(table: InputTable) -> Iterator[dict[str, Any]]:
         and (name in table or name in _REQUIRED)
     }
     stand_ins = table.texts("defaults_of", blank="")
-    for stand_in, *row in zip(stand_ins, *columns.values(), strict=True):
-        cells = {name: cell for name, cell in zip(columns, row, strict=True) if cell is not None}
+    for stand_in, cells in zip(stand_ins, _rows(columns), strict=True):
+        for name in cells.keys() & {"model", "gpu", "prefill_gpu"}:
+            if (folder / cells[name]).is_file():
+                cells[name] = str(folder / cells[name])
         if stand_in:
             cells["engine_version"] = stand_in
         elif not RELEASE.match(cells.get("engine_version", "")):  # such as "nightly"
@@ -113,12 +149,34 @@ def _cells(table: InputTable, name: str, kind: Any) -> list[Any]:
     return [value if text else None for text, value in zip(texts, values, strict=True)]
 
 
-def _traffics(table: InputTable) -> Iterator[dict[str, Any]]:
-    names = (*_REQUIRED[3:], "concurrency", "num_requests")
-    for row in zip(*(table.integers(name, low=1).tolist() for name in names), strict=True):
-        yield {
-            "input_len": f"{row[0]}:{row[1]}",
-            "output_len": f"{row[2]}:{row[3]}",
-            "concurrency": row[4],
-            "num_requests": row[5],
-        }
+def _traffics(table: InputTable, folder: Path) -> Iterator[dict[str, Any]]:
+    kinds = {spec.name: spec.type for spec in fields(Traffic)}
+    columns = {name: _cells(table, name, kinds[name]) for name in _TRAFFIC_COLUMNS}
+    for name in ("input", "output"):
+        ends = (table.integers(f"{name}_{end}", low=1).tolist() for end in ("min", "max"))
+        columns[f"{name}_len"] = [f"{low}:{high}" for low, high in zip(*ends, strict=True)]
+    arrivals = _choices(table, "arrivals", "closed", "open", "steady")
+    lengths = _choices(table, "lengths", "uniform", "sharegpt", "eos")
+    for name, needed in (
+        ("num_requests", [True] * len(arrivals)),
+        ("concurrency", [each != "open" for each in arrivals]),
+        ("request_rate", [each == "open" for each in arrivals]),
+        ("output_mean", [each == "eos" for each in lengths]),
+    ):
+        missing = np.array([not cell for cell in columns[name]])
+        table.check(name, missing & needed, "should be above 0")
+    for cells, arrival, length in zip(_rows(columns), arrivals, lengths, strict=True):
+        if arrival == "steady":
+            cells["steady_state"] = True
+        if length == "sharegpt":
+            cells["lengths"] = folder / "sharegpt-lengths.csv"
+        elif length == "eos":
+            cells.setdefault("output_sd", cells["output_mean"])
+        yield cells
+
+
+def _choices(table: InputTable, name: str, *choices: str) -> list[str]:
+    """A blank cell is the first choice."""
+    texts = [text.lower() for text in table.texts(name, blank=choices[0])]
+    table.check(name, ~np.isin(texts, choices), f"should be one of {', '.join(choices)}")
+    return texts

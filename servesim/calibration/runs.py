@@ -101,7 +101,7 @@ def _cases(path: Path) -> Iterator[BenchRun]:
             workload = build_workload(case.traffic)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        latencies_ms = {"mean_ttft_ms": case.ttft_ms, "mean_tpot_ms": case.tpot_ms}
+        latencies_ms = dict(zip(("mean_ttft_ms", "mean_tpot_ms"), case.latencies_ms, strict=True))
         settings = case.server_options | {"concurrency": workload.concurrency}
         ids = frozenset([repr(case)])
         yield BenchRun(name, workload, latencies_ms, settings, ids=ids, is_case=True)

@@ -1,90 +1,178 @@
-"""Regenerates the shipped constants: `python -m servesim.calibration.shipped [ROUNDS]`.
+"""Regenerates the shipped constants: `python -m servesim.calibration.shipped [FIELD_CASES]`.
 
-It prints the cross-validated errors, and writes `cost/constants.yaml`.
+It prints the errors on runs that the constants had not seen, and writes `cost/constants.yaml`.
 """
 
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import yaml
+from numpy.typing import NDArray
 
 from servesim.calibration.bands import fit_band
-from servesim.calibration.cases import Case, read_cases
+from servesim.calibration.cases import FIELD_CASES, SCORED, Case, read_cases
 from servesim.calibration.linear import Linearised
 from servesim.calibration.profile import solve_own
 from servesim.calibration.sensitivity import slopes_of
-from servesim.calibration.validation import GROUP, error_summary, mean_latencies_ms, result_frame
-from servesim.cost.constants import SHIPPED, SPECS, Shipped, owner_of, resolve, shipped
-from servesim.deployment.deployment import Deployment
+from servesim.calibration.validation import scored_figures, simulate_case
+from servesim.cost.constants import SHIPPED, SPECS, Band, Shipped, owner_of, resolve, shipped
 from servesim.executor.tasks import run_tasks
 from servesim.files.output import write_text
 from servesim.hardware.gpu import load_gpu
-from servesim.results.intervals import factors, risks
-from servesim.results.simulation import simulate
+from servesim.results.intervals import risks
 from servesim.workload.requests import Floats
 
-FOLDS = 5
-RUN_WEIGHT = 1 / 3
-"""Of the mean run, against the pull of the priors."""
-LATENCIES = ("ttft", "tpot")
+ROUNDS, FOLDS = 2, 5
+RUNS_PER_GROUP, MOST_REQUESTS = 4, 1000
+GROUP_WEIGHT = 8.0
+"""Against the pull of the priors."""
+TRUST = {
+    **dict.fromkeys(("single", "mtp"), (0.5, 1)),
+    **dict.fromkeys(("field", "other-gpus"), (0.25, 0.5)),
+    "chat": (0.12, 0.25),
+    **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2)),
+}
+"""For TTFT and TPOT. A suite counts for less, the less is known of its servers and loads."""
+FIXED = set(product(("hopper", "blackwell"), ("memory_scale", "kernel_gap_us")))
+"""These two families are what the others' constants are relative to."""
 Values = Mapping[str, Mapping[str, float]]
 Key = tuple[str, str]
 """An owner and a constant."""
+Mask = NDArray[np.bool_]
 
 
-def main(rounds: int = 2) -> None:
-    cases = sorted(read_cases(), key=lambda case: (case.group, repr(case.server_options)))
-    keys = sorted({key for case in cases for key in _keys(case)})
-    prior = np.array([SPECS[name].default for _, name in keys], dtype=float)
-    best = np.array([shipped().values.get(o, {}).get(n, SPECS[n].default) for o, n in keys])
-    weights = _weights(cases)
-    for _ in range(rounds):
-        runs, risk = linearise(cases, keys, best)
-        best = runs.solve(prior, weights)
-    held_out = cross_validate(cases, runs, prior, weights)
-    own = _after_three_runs(cases, runs, best)
-    bands = {
-        name: fit_band(risk, held_out[:, i], round(_width(own[:, i]) / _width(held_out[:, i]), 3))
-        for i, name in enumerate(LATENCIES)
-    }
-    document = Shipped(values=_nested(keys, best), bands=bands).model_dump()
+class Observed(NamedTuple):
+    """Some cases, simulated under one set of constants."""
+
+    cases: list[Case]
+    keys: list[Key]
+    runs: Linearised
+    errors: Floats
+    """[run, figure of `SCORED`], as ln(predicted / measured)."""
+    risk: pd.DataFrame
+
+    def errors_at(self, values: Floats) -> Floats:
+        """A tail is taken to move as its mean does, and throughput against TPOT."""
+        ttft, tpot = (self.runs.slopes @ (values - self.runs.at)).T
+        moves = [-tpot if n == "throughput" else tpot if "tpot" in n else ttft for n in SCORED]
+        errors: Floats = self.errors + np.transpose(moves)
+        return errors
+
+    def solve(self, kept: Mask) -> Floats:
+        """Each engine's prior is the engines' mean, so one without data follows its peers."""
+        names = pd.Series([name for _, name in self.keys])
+        prior = np.array([SPECS[name].default for name in names], dtype=float)
+        runs, weights = self.runs.of_runs(kept), _weights(self.cases)[kept]
+        runs = replace(runs, slopes=runs.slopes * [key not in FIXED for key in self.keys])
+        first = pd.Series(runs.solve(prior, weights)).where(np.abs(runs.slopes).sum((0, 1)) > 0)
+        means = first.groupby(names).transform("mean").fillna(pd.Series(prior))
+        by_engine = [SPECS[name].metadata["owner"] == "engine" for name in names]
+        return runs.solve(np.where(by_engine, means, prior), weights)
+
+    def held_out(self, parts: Iterator[Mask], among: Mask) -> Floats:
+        """The errors of each part, under constants fitted to the rest of `among`."""
+        errors = np.full_like(self.errors, np.nan)
+        for part in parts:
+            errors[part] = self.errors_at(self.solve(among & ~part))[part]
+        return errors
+
+
+def main(field_cases: Path = FIELD_CASES) -> None:
+    cases = sample([*read_cases(), *read_cases(field_cases)])
+    values: Values = shipped().values
+    for _ in range(ROUNDS):
+        seen = observe(cases, values)
+        values = _nested(seen.keys, seen.solve(np.full(len(cases), fill_value=True)))
+    publish(seen)
+
+
+def publish(seen: Observed) -> None:
+    """Fit to all cases, write the constants, and print how well such a fit does on others."""
+    cases = seen.cases
+    aside = np.array([case.is_set_aside for case in cases])
+    best = seen.solve(aside | ~aside)
+    errors = seen.held_out(iter([aside, *(fold & ~aside for fold in folds(cases))]), ~aside)
+    bands = _bands(errors, _after_three_runs(cases, seen.runs, best), seen.risk)
+    document = Shipped(values=_nested(seen.keys, best), bands=bands).model_dump()
     header = "# Written by: python -m servesim.calibration.shipped\n"
     write_text(SHIPPED, header + yaml.safe_dump(document, sort_keys=False))
-    _report(cases, held_out, risk)
+
+    suites, sources = np.transpose([(case.suite, case.source) for case in cases])
+    report("Groups left out in turn", errors[~aside], suites[~aside])
+    report("Groups set aside", errors[aside], suites[aside])
+    publishers = (sources == source for source in set(sources) - {""})
+    errors = seen.held_out(publishers, aside | ~aside)
+    report("Publishers left out in turn", errors[sources != ""], sources[sources != ""])
 
 
-def linearise(cases: list[Case], keys: list[Key], at: Floats) -> tuple[Linearised, pd.DataFrame]:
-    # Runs of one server go to one worker, which then compiles each step cost once.
-    tasks = [list(same) for _, same in groupby(cases, lambda case: case.server_options)]
+def sample(cases: list[Case]) -> list[Case]:
+    """A few runs of each group, spread over its loads. Long open loops are cut short."""
+    chosen: list[Case] = []
+    usable = (case for case in cases if not np.isnan(case.latencies_ms).all())
+    ordered = sorted(usable, key=lambda case: (_label(case), case.traffic.concurrency or 0))
+    for _, group in groupby(ordered, _label):
+        members = [*map(_cut_short, group)]
+        members = [c for c in members if c.traffic_options["num_requests"] <= 2000] or members[:1]
+        count = min(RUNS_PER_GROUP, len(members))
+        chosen += [members[len(members) * (2 * at + 1) // (2 * count)] for at in range(count)]
+    return chosen
+
+
+def observe(cases: list[Case], values: Values) -> Observed:
+    keys = sorted({key for case in cases for key in _keys(case)})
+    at = np.array([values.get(owner, {}).get(name, SPECS[name].default) for owner, name in keys])
+    # Runs of a group go to one worker, which then reads each table once.
+    tasks = [list(group) for _, group in groupby(cases, _label)]
     done = run_tasks(partial(_observe, _nested(keys, at)), tasks)
-    errors, own_slopes, risk = zip(*(row for rows in done for row in rows), strict=True)
-    slopes = np.zeros((len(cases), 2, len(keys)))
+    rows, own_slopes, risk = zip(*(row for rows in done for row in rows), strict=True)
+    errors, slopes = np.array(rows), np.zeros((len(cases), 2, len(keys)))
     for index, case in enumerate(cases):
         slopes[index][:, [keys.index(key) for key in _keys(case)]] = own_slopes[index]
-    return Linearised([name for _, name in keys], at, np.array(errors), slopes), pd.DataFrame(risk)
+    runs = Linearised([name for _, name in keys], at, errors[:, :2], slopes)
+    return Observed(cases, keys, runs, errors, pd.DataFrame(risk))
 
 
-def cross_validate(cases: list[Case], runs: Linearised, prior: Floats, weights: Floats) -> Floats:
-    """Each run's errors under constants that were fitted without its group."""
-    errors = np.empty_like(runs.errors)
-    for held in _folds(cases):
-        errors[held] = runs.errors_at(runs.of_runs(~held).solve(prior, weights[~held]))[held]
-    return errors
+def folds(cases: list[Case]) -> Iterator[Mask]:
+    """Groups are assigned engine by engine, so that every fold has each engine."""
+    groups = sorted({case.group for case in cases}, key=lambda group: (group[3], group))
+    assigned = np.array([groups.index(case.group) % FOLDS for case in cases])
+    return (assigned == fold for fold in range(FOLDS))
+
+
+def report(title: str, errors: Floats, labels: NDArray[np.str_]) -> None:
+    percent = pd.DataFrame(100 * np.expm1(errors), labels, [*SCORED])
+    absolute, signed = (each.groupby(level=0).median() for each in (percent.abs(), percent))
+    frame = absolute.join(signed, rsuffix=" ±").assign(runs=percent.index.value_counts())
+    print(f"{title}: median error in percent, and its sign\n{frame.round(1).to_string()}\n")
 
 
 def _observe(values: Values, cases: list[Case]) -> list[tuple[Floats, Floats, dict[str, float]]]:
-    server = cases[0].server
-    deployment = Deployment(server, resolve(values, server.engine, load_gpu(server.gpu)))
+    _, _, gpu, engine = cases[0].group
     rows = []
     for case in cases:
-        run = simulate(deployment, case.traffic)
-        errors = np.log(mean_latencies_ms(run) / [case.ttft_ms, case.tpot_ms])
-        rows.append((errors, slopes_of(run), risks(run)))
+        run = simulate_case(case, {}, resolve(values, engine, load_gpu(gpu)))
+        measured = [case.measured[column] for column, _ in SCORED.values()]
+        errors = np.log(scored_figures(run) / measured)
+        rows.append((errors, np.nan_to_num(slopes_of(run)), risks(run)))
     return rows
+
+
+def _cut_short(case: Case) -> Case:
+    options = case.traffic_options
+    if "concurrency" in options or options["num_requests"] <= 2 * MOST_REQUESTS:
+        return case
+    return replace(case, traffic_options=options | {"num_requests": MOST_REQUESTS})
+
+
+def _label(case: Case) -> tuple[str, ...]:
+    return *case.group, case.suite, case.source
 
 
 def _keys(case: Case) -> list[Key]:
@@ -95,57 +183,42 @@ def _keys(case: Case) -> list[Key]:
 def _nested(keys: list[Key], values: Floats) -> dict[str, dict[str, float]]:
     nested: dict[str, dict[str, float]] = {}
     for (owner, name), value in zip(keys, values, strict=True):
-        nested.setdefault(owner, {})[name] = float(f"{round(value, 4):.4g}")
+        nested.setdefault(owner, {})[name] = float(f"{round(value, 4):.4g}") + 0.0
     return nested
 
 
 def _weights(cases: list[Case]) -> Floats:
-    """[run, latency]. Runs of a group err alike, so n of them count as √n.
-
-    TTFT is the noisier latency, and most of all where the token budget was not recorded.
-    """
-    groups = pd.Series([(case.suite, case.group) for case in cases])
-    independence = 1 / np.sqrt(groups.map(groups.value_counts()).to_numpy())
-    recorded = np.array([["max_num_batched_tokens" in case.server_options] for case in cases])
-    trust = np.where(recorded, [0.5, 1], [0.1, 0.5])
-    weights: Floats = trust * independence[:, None] / independence.mean() * RUN_WEIGHT
+    """[run, latency]. Runs of a group err alike, so each group of a suite weighs the same."""
+    groups = pd.Series(map(_label, cases))
+    share = GROUP_WEIGHT / groups.map(groups.value_counts()).to_numpy()
+    weights: Floats = np.array([TRUST[case.suite] for case in cases]) * share[:, None]
     return weights
 
 
-def _folds(cases: list[Case]) -> Iterator[np.ndarray]:
-    """Groups are assigned engine by engine, so that every fold has each engine."""
-    groups = sorted({case.group for case in cases}, key=lambda group: (group[3], group))
-    folds = np.array([groups.index(case.group) % FOLDS for case in cases])
-    return (folds == fold for fold in range(FOLDS))
+def _bands(errors: Floats, with_profiles: Floats, risk: pd.DataFrame) -> dict[str, Band]:
+    sizes = pd.DataFrame(np.abs(errors), columns=[*SCORED]).drop(columns="throughput")
+    # Few publishers give p90. For the others it is taken to lie between the mean and p99.
+    sizes["p90_ttft"] = sizes["p90_ttft"].fillna((sizes["ttft"] + sizes["p99_ttft"]) / 2)
+    bands = {}
+    for name in map(str, sizes):
+        known, mean = sizes[name].notna(), int("tpot" in name)
+        left = round(min(1, _width(with_profiles[:, mean]) / _width(errors[:, mean])), 3)
+        bands[name] = fit_band(risk[known], sizes[name][known].to_numpy(), left)
+    return bands
 
 
 def _after_three_runs(cases: list[Case], runs: Linearised, best: Floats) -> Floats:
     """The errors of each group's other runs, under a profile fitted to three picked at random."""
     random, errors = np.random.default_rng(0), []
-    groups = pd.DataFrame([(case.suite, case.group) for case in cases]).groupby([0, 1])
-    for members in groups.indices.values():
+    for members in pd.DataFrame({"group": map(_label, cases)}).groupby("group").indices.values():
         indices = random.permutation(members).tolist()
         errors.append(runs.errors_at(solve_own(runs.of_runs(indices[:3]), best))[indices[3:]])
     return np.concatenate(errors)
 
 
 def _width(errors: Floats) -> float:
-    return float(np.quantile(np.abs(errors), 0.8))
-
-
-def _report(cases: list[Case], held_out: Floats, risk: pd.DataFrame) -> None:
-    predicted = np.exp(held_out) * [(case.ttft_ms, case.tpot_ms) for case in cases]
-    ends = np.empty((len(cases), 2, 2))
-    for held in _folds(cases):
-        for latency in range(2):
-            band = fit_band(risk[~held], held_out[~held, latency])
-            ends[held, latency] = [factors(band, own) for own in risk[held].to_dict("records")]  # type: ignore[arg-type]
-    frame = result_frame(
-        cases, np.hstack([predicted, (ends * predicted[..., None]).reshape(-1, 4)])
-    )
-    for by in (["suite"], ["model"], ["gpu"], ["engine"], ["suite", *GROUP]):
-        print(error_summary(frame, by).round(3).to_string(), end="\n\n")
+    return float(np.nanquantile(np.abs(errors), 0.8))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:]))

@@ -1,17 +1,19 @@
 """Compares predictions with measured runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import nan
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from servesim.calibration.cases import BUNDLED_CASES, MEASURES, Case, read_cases
-from servesim.cost.constants import read_profile
+from servesim.calibration.cases import BUNDLED_CASES, MEASURES, SCORED, Case, read_cases
+from servesim.cost.constants import Constants, read_profile
+from servesim.deployment.deployment import Deployment
 from servesim.deployment.spec import input_files, resolve
 from servesim.errors import InputError, unknown
 from servesim.executor.files import relocated
@@ -25,12 +27,16 @@ from servesim.results.simulation import RunResult, simulate
 from servesim.units import Progress
 from servesim.workload.requests import Floats
 
-PREDICTED = (
-    *("predicted_ttft_ms", "predicted_tpot_ms"),
-    *("ttft_low_ms", "ttft_high_ms", "tpot_low_ms", "tpot_high_ms"),
-)
+PREDICTED = tuple(f"predicted_{column}" for column, _ in SCORED.values())
+ENDS = {
+    name: tuple(f"{name}_{end}{'_ms' if column.endswith('_ms') else ''}" for end in ("low", "high"))
+    for name, (column, _) in SCORED.items()
+}
+"""The columns of each figure's 80% interval."""
+OUTPUT = (*PREDICTED, *(column for ends in ENDS.values() for column in ends))
 GROUP = ("model", "quant", "gpu", "engine")
 _CASES_PER_TASK = 8
+_RAISED_FRACTION = 0.96
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +46,11 @@ class ValidationResult:
 
     @property
     def predictions(self) -> pd.DataFrame:
-        return self.results[["case", *PREDICTED, "error"]]
+        return self.results[["case", *OUTPUT, "error"]]
 
     @property
     def has_measurements(self) -> bool:
-        return bool(self.results[["ttft_ms", "tpot_ms"]].notna().any(axis=None))
+        return bool(self.results[list(MEASURES)].notna().any(axis=None))
 
     def summary(self, by: Sequence[str] = ("suite",)) -> pd.DataFrame:
         return error_summary(self.results, by)
@@ -79,9 +85,11 @@ def validate(
 
 def case_files(cases: Sequence[Case], check: Check) -> list[Path]:
     """The user's files that the cases and `check` name."""
-    pairs = {(case.group[0], case.group[2]) for case in cases}
+    pairs = {(case.server_options["model"], case.server_options["gpu"]) for case in cases}
     servers = (Server(model=m, gpu=g, tables=check.tables, profile=check.profile) for m, g in pairs)
-    return sorted({file for server in servers for file in input_files(server) if file.exists()})
+    files = {file for server in servers for file in input_files(server)}
+    files |= {path for case in cases if (path := case.traffic_options.get("lengths"))}
+    return sorted(file for file in files if file.exists())
 
 
 def mean_latencies_ms(run: RunResult) -> Floats:
@@ -92,11 +100,37 @@ def mean_latencies_ms(run: RunResult) -> Floats:
     return np.array([statistics(values).get("mean", nan) for values in both])
 
 
+def simulate_case(
+    case: Case, timings: dict[str, Any], constants: Constants | None = None
+) -> RunResult:
+    """The run really ran. If its KV pool comes out too small for that, it is given more memory."""
+    server = relocated(Server.taken_from(case.server_options | timings))
+
+    def attempt(server: Server) -> RunResult:
+        deployment = Deployment(resolve(server, lenient=True), constants)
+        run = simulate(deployment, relocated(case.traffic))
+        mean_latencies_ms(run)
+        return run
+
+    try:
+        return attempt(server)
+    except InputError:
+        if server.num_gpu_blocks_override:
+            raise
+        return attempt(replace(server, gpu_memory_utilization=_RAISED_FRACTION))
+
+
+def scored_figures(run: RunResult) -> Floats:
+    """Those of `SCORED`."""
+    return np.array([run.metrics[key] for _, key in SCORED.values()], dtype=float)
+
+
 def result_frame(cases: Sequence[Case], predicted: ArrayLike) -> pd.DataFrame:
-    """`predicted` has a row for each case, with the columns `PREDICTED`."""
-    rows = [(c.name, c.suite, *c.group, *(getattr(c, name) for name in MEASURES)) for c in cases]
-    known = pd.DataFrame(rows, columns=["case", "suite", *GROUP, *MEASURES])
-    return known.join(pd.DataFrame(np.asarray(predicted), columns=list(PREDICTED)))
+    """`predicted` has a row for each case, with the columns `OUTPUT`."""
+    labels = [(case.name, case.suite, case.source, *case.group) for case in cases]
+    frame = pd.DataFrame(labels, columns=["case", "suite", "source", *GROUP])
+    frame = frame.join(pd.DataFrame([case.measured for case in cases]))
+    return frame.join(pd.DataFrame(np.asarray(predicted), columns=list(OUTPUT)))
 
 
 def error_summary(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -105,11 +139,11 @@ def error_summary(results: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     keys = [results[name] for name in by]
     columns = {"runs": results["case"].groupby(keys).size()}
     columns["answered"] = results["predicted_ttft_ms"].groupby(keys).count()
-    for name in ("tpot", "ttft"):
-        measured = results[f"{name}_ms"]
-        error = results[f"predicted_{name}_ms"] / measured - 1
-        low, high = results[f"{name}_low_ms"], results[f"{name}_high_ms"]
-        peer_error = (results[f"peer_{name}_ms"] / measured - 1).abs()
+    for name, (column, _) in SCORED.items():
+        measured = results[column]
+        error = results[f"predicted_{column}"] / measured - 1
+        low, high = (results[end] for end in ENDS[name])
+        peer_error = (results[f"peer_{column}"] / measured - 1).abs()
         within = measured.between(low, high).astype(float).where(error.notna())
         columns |= {
             name: error.abs().groupby(keys).median(),
@@ -134,11 +168,9 @@ def _predict_each(check: Check, cases: Sequence[Case]) -> list[tuple[list[float]
 
 
 def _predict(check: Check, case: Case) -> tuple[list[float], str]:
-    timings = {"tables": check.tables, "profile": check.profile}
     try:
-        server = relocated(Server.taken_from(case.server_options | timings))
-        run = simulate(resolve(server, lenient=True), case.traffic)
-        means_ms, ends = mean_latencies_ms(run), intervals(run)
+        run = simulate_case(case, {"tables": check.tables, "profile": check.profile})
+        figures, ends = scored_figures(run), intervals(run)
     except InputError as error:
-        return [nan] * len(PREDICTED), str(error)
-    return [*means_ms, *ends["mean_ttft_ms"], *ends.get("mean_tpot_ms", (nan, nan))], ""
+        return [nan] * len(OUTPUT), str(error)
+    return [*figures, *(end for _, key in SCORED.values() for end in ends.get(key, (nan, nan)))], ""

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _MOST_ERRORS = 5
 _COLUMNS = {"tpot": "TPOT", "tpot_signed": "signed", "tpot_p90": "p90", "tpot_peer": "peer"}
 _COLUMNS |= {"ttft": "TTFT", "ttft_signed": "signed", "ttft_peer": "peer"}
+_TAIL_COLUMNS = {"p90_ttft": "p90 TTFT", "p99_ttft": "p99 TTFT", "p99_ttft_signed": "signed"}
+_TAIL_COLUMNS |= {"p99_ttft_peer": "peer", "p99_tpot": "p99 TPOT", "throughput": "throughput"}
 
 
 def validate(
@@ -34,7 +36,7 @@ def validate(
 
     path = cases or BUNDLED_CASES
     rows = read_cases(path)
-    if plot and not any(row.ttft_ms > 0 or row.tpot_ms > 0 for row in rows):
+    if plot and not any(row.measured[name] > 0 for row in rows for name in ("ttft_ms", "tpot_ms")):
         raise InputError(f"--plot needs the column ttft_ms or tpot_ms, which {path} lacks.")
     check_outputs([predictions, plot], [path, *case_files(rows, check)])
     with progress_bar("Simulating") as progress:
@@ -58,16 +60,20 @@ def _report(validation: "ValidationResult", written: bool) -> None:
         show(f"Case {row['case']}: {row['error']}")
     if validation.has_measurements:
         show("\nMedian errors, as |predicted / measured − 1|.\n")
-        show(_errors(validation, "Group", ("suite", *GROUP)), "")
-        show(_errors(validation, "Suite", ("suite",)))
+        show(_errors(validation, "Group", ("suite", *GROUP), _COLUMNS), "")
+        show(_errors(validation, "Suite", ("suite",), _COLUMNS))
+        if validation.summary()[list(_TAIL_COLUMNS)].notna().any(axis=None):
+            show("", _errors(validation, "Suite", ("suite",), _TAIL_COLUMNS))
     elif not written:
         show(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
 
 
-def _errors(validation: "ValidationResult", label: str, by: tuple[str, ...]) -> Table:
+def _errors(
+    validation: "ValidationResult", label: str, by: tuple[str, ...], columns: dict[str, str]
+) -> Table:
     summary = validation.summary(by)
-    shown = [name for name in _COLUMNS if summary[name].notna().any()]
-    rows = table(label, "runs", *(_COLUMNS[name] for name in shown))
+    shown = [name for name in columns if summary[name].notna().any()]
+    rows = table(label, "runs", *(columns[name] for name in shown))
     for _, row in summary.reset_index().iterrows():
         cells = (format(row[name], "+.1%" if name.endswith("signed") else ".1%") for name in shown)
         names = " ".join(row[list(by)])

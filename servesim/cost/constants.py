@@ -16,7 +16,7 @@ SHIPPED = Path(__file__).with_name("constants.yaml")
 
 Owner = Literal["engine", "family", "all"]
 
-PEERS = {"ampere": "hopper", "geforce": "blackwell", "amd": "hopper"}
+PEERS = {"ampere": "hopper", "geforce": "blackwell", "amd": "hopper", "cdna4": "hopper"}
 """A family of GPUs without a fitted value takes that of its nearest peer."""
 
 
@@ -35,8 +35,11 @@ class Constants:
     launch_exposed: float = _constant("engine", 0.3, 0.3, 0, 1)
     draft_request_us: float = _constant("engine", 10, 30, 0, 300)
     front_end_ms: float = _constant("engine", 15, 15, 1, 200)
+    stream_us: float = _constant("engine", 50, 30, 0, 1000)
 
-    throttle: float = _constant("family", 1, 0.1, 0.8, 1.6)
+    throttle: float = _constant("family", 1, 0.15, 0.8, 2.5)
+    memory_scale: float = _constant("family", 1, 0.15, 0.7, 2.5)
+    kernel_gap_us: float = _constant("family", 0, 2, -1, 30)
 
     kernel_scale: float = _constant("all", 1, 0.1, 0.6, 2)
     step_gap_us: float = _constant("all", 200, 200, 0, 5000)
@@ -61,6 +64,9 @@ class Constants:
     expert_evenness: float = _constant("all", 0.3, 0.5, 0, 1)
     all_to_all_scale: float = _constant("all", 1, 0.1, 0.2, 2)
     overlap_share: float = _constant("all", 0.6, 0.15, 0, 1)
+    pcie_scale: float = _constant("all", 1, 0.3, 0.3, 4)
+    pcie_latency_us: float = _constant("all", 10, 20, 0, 300)
+    mixed_attention_scale: float = _constant("all", 1, 0.3, 0.2, 3)
     side_stream_share: float = _constant("all", 0.5, 0.3, 0.05, 1)
 
 
@@ -92,13 +98,18 @@ class Profile(SpecFile):
     """The median of |ln(predicted / measured)| over its runs, each left out of the fit in turn."""
 
 
+def family_of(gpu: Gpu) -> str:
+    """AMD's GPUs with FP4 run other kernels than its earlier ones."""
+    return "cdna4" if gpu.family == "amd" and gpu.supports("fp4") else gpu.family
+
+
 def owner_of(name: str, engine: str, gpu: Gpu) -> str:
-    return {"engine": engine, "family": gpu.family}.get(SPECS[name].metadata["owner"], "all")
+    return {"engine": engine, "family": family_of(gpu)}.get(SPECS[name].metadata["owner"], "all")
 
 
 def resolve(values: Mapping[str, Mapping[str, float]], engine: str, gpu: Gpu) -> Constants:
-    peer, own = values.get(PEERS.get(gpu.family, ""), {}), values.get(gpu.family, {})
-    values = {**values, gpu.family: {**peer, **own}}
+    peer, own = values.get(PEERS.get(family_of(gpu), ""), {}), values.get(family_of(gpu), {})
+    values = {**values, family_of(gpu): {**peer, **own}}
     owned = {name: values.get(owner_of(name, engine, gpu), {}) for name in SPECS}
     return Constants(**{name: found[name] for name, found in owned.items() if name in found})
 

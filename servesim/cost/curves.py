@@ -17,6 +17,7 @@ Line = tuple[int, int, int]
 """(the first step's ps, their growth per step, the steps for which that holds)."""
 
 _QUERY_TILE = 64
+_LONG = 8192
 
 SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
@@ -64,7 +65,7 @@ class PrefillCurve:
         calls: Callable[[int, int], Iterable[OpCall]],
         price: Price,
     ) -> None:
-        self.calls = calls
+        self.window, self.calls = window, calls
         # A recurrent layer's work follows new tokens alone, like that of a one-token window.
         self._window = 1 if window is None else window.tokens // (1 + window.chunked)
         self._by_length = Memo(lambda batch: Curve(partial(self._exact_ps, price, batch)))
@@ -72,6 +73,11 @@ class PrefillCurve:
     def ps(self, chunks: list[tuple[int, int]]) -> int:
         batch, length = self.equivalent(chunks)
         return self._by_length[batch][length]
+
+    @property
+    def tile_ps(self) -> float:
+        """For a tile of queries to pass over one key, at the rate of long prompts."""
+        return _QUERY_TILE * self._by_length[1][_LONG] / causal_pairs(_LONG, self._window)
 
     def equivalent(self, chunks: list[tuple[int, int]]) -> tuple[int, int]:
         """How many prompts, and of what length."""

@@ -53,8 +53,11 @@ class StageCost:
         constants: Constants,
         graphs: Graphs,
         overlap: bool,
+        stream_interval: int,
+        tiles_decodes: bool,
         acceptance_length: float,
     ) -> None:
+        """`tiles_decodes`: in a step with prefills, decodes go through the prefill kernel."""
         self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
         self._graphs, self._overlap = graphs, overlap
         self._queries = 1 + stage.draft_tokens
@@ -66,6 +69,7 @@ class StageCost:
         self._request_gap_ps = round(request_gap_us * PS_PER_US)
         self._host_ps = round(constants.host_step_us * PS_PER_US)
         self._host_request_ps = round(constants.host_request_us * PS_PER_US)
+        self._stream_ps = round(constants.stream_us * PS_PER_US / stream_interval)
 
         windows = list(dict.fromkeys(layers.block.attention_window for layers in stage.body))
         limited = [window for window in windows if window and window.tokens]
@@ -82,6 +86,11 @@ class StageCost:
         ]
         self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
         self._batchings = cache(partial(Batching, stage, self._price))
+        self._tiled = [
+            (limited.index(window) if window in limited else -1, curve)
+            for curve in (self._prefills if tiles_decodes else ())
+            if (window := curve.window)
+        ]
         self._launch_ps = self._launch_times()
         self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
         self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
@@ -144,9 +153,10 @@ class StageCost:
             yield from self._items(batching.expert_calls(total, overlapped=True), waited_ps)
         if count := slowest.decodes:
             contexts = (slowest.context, *slowest.span_context)
+            slowdown = self._decode_ps(slowest) / max(1, self._attention_line(slowest)[0])
             for curve, context in zip(self._decodes, contexts, strict=True):
                 calls = curve.calls(count, max(1, round(context / count)))
-                yield from self._items(calls, curve.line(slowest)[0])
+                yield from self._items(calls, round(slowdown * curve.line(slowest)[0]))
         for prefill in self._prefills if slowest.chunks else ():
             calls = prefill.calls(*prefill.equivalent(slowest.chunks))
             yield from self._items(calls, prefill.ps(slowest.chunks))
@@ -170,7 +180,10 @@ class StageCost:
         # Host and GPU wait for each other now and then, so the shorter is not wholly hidden.
         exposed_ps = floor(self._exposed * (gpu_ps if gpu_ps < launch_ps else launch_ps))
         host_ps += launch_ps
-        return gpu_ps + exposed_ps, (host_ps if host_ps > network_ps else network_ps) + exposed_ps
+        floor_ps = (host_ps if host_ps > network_ps else network_ps) + exposed_ps
+        # The API server streams a chunk for each request, in a process of its own.
+        stream_ps = self._stream_ps * requests
+        return gpu_ps + exposed_ps, floor_ps if floor_ps > stream_ps else stream_ps
 
     def _overlapped(self, transfers_ps: int, kernels_ps: int) -> tuple[int, int]:
         """What transfers add to longer kernels, and what both take if transfers are the longer."""
@@ -207,11 +220,20 @@ class StageCost:
         return total_ps, total_growth, least_steps
 
     def _attention_ps(self, batch: Batch) -> int:
-        ps = self._attention_line(batch)[0] if batch.decodes else 0
+        ps = self._decode_ps(batch) if batch.decodes else 0
         if batch.chunks:
             for prefill in self._prefills:
                 ps += prefill.ps(batch.chunks)
         return ps
+
+    def _decode_ps(self, batch: Batch) -> int:
+        ps = self._attention_line(batch)[0]
+        if not (self._tiled and batch.chunks):
+            return ps
+        tiled_ps = 0.0
+        for span, curve in self._tiled:
+            tiled_ps += curve.tile_ps * (batch.context if span < 0 else batch.span_context[span])
+        return max(ps, floor(tiled_ps * self._constants.mixed_attention_scale))
 
     def _launch_times(self) -> dict[Launch, int]:
         stage, constants = self.stage, self._constants
@@ -240,7 +262,9 @@ class StageCost:
         # The share of the op that keeps the tensor cores busy draws the power that lowers clocks,
         # and leaves no room for a second stream.
         busy = min(1.0, 2 * roofline(call.op, self._gpu).compute / seconds)
-        scale = constants.kernel_scale * (1 + busy * (constants.throttle - 1))
+        seconds += constants.kernel_gap_us * 1e-6 * (1 - busy)
+        scale = busy * constants.throttle + (1 - busy) * constants.memory_scale
+        scale *= constants.kernel_scale
         if call.side_stream:
             scale *= busy + (1 - busy) * constants.side_stream_share
         return seconds * call.times * scale

@@ -77,6 +77,8 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
             seconds *= constants.quantize_scale
         case ops.Pointwise():
             seconds += constants.small_kernel_us * US - LAUNCH_S
+        case ops.Collective() if gpu.link_among(op.ranks).topology == "pcie":
+            seconds = seconds * constants.pcie_scale + constants.pcie_latency_us * US
         case ops.ExpertAllToAll():
             seconds *= constants.all_to_all_scale
         case ops.Collective():

@@ -35,8 +35,10 @@ class CompiledPool:
         self.cost = self.cost_with(spec.graphs)
 
     def cost_with(self, graphs: Graphs) -> ReplicaCost:
-        timing = (self.spec.gpu, self._timer, self.constants)
-        running = (graphs, self.spec.overlap, self.acceptance_length)
+        spec = self.spec
+        timing = (spec.gpu, self._timer, self.constants)
+        interval = spec.given.stream_interval or 1
+        running = (graphs, spec.overlap, interval, spec.tiles_decodes, self.acceptance_length)
         return ReplicaCost([_stage_cost(stage, *timing, *running) for stage in self.stages])
 
     @property

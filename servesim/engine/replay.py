@@ -14,6 +14,7 @@ from servesim.engine.records import REQUEST, Records
 from servesim.engine.request import RequestState
 from servesim.engine.simulator import Simulator
 from servesim.workload.requests import Floats, Ints, Workload
+from servesim.workload.trace import Trace, head
 
 SEND_AHEAD = 1024  # open-loop requests readied at a time
 PROGRESS_EVERY = 4096
@@ -39,10 +40,19 @@ def run(
     collecting = gc.isenabled()
     gc.disable()  # it would scan a long queue again and again, and find nothing
     try:
-        return Replay(cluster, workload, skip_steps, progress, computed_tokens).run()
+        replay = Replay(cluster, workload, skip_steps, progress, computed_tokens)
+        if workload.warm_requests:
+            earlier = Replay(cluster, _warm_up(workload), skip_steps)
+            earlier.run()
+            replay.simulator.take_caches(earlier.simulator)
+        return replay.run()
     finally:
         if collecting:
             gc.enable()
+
+
+def _warm_up(workload: Workload) -> Workload:
+    return head(Trace(workload, "warm-up"), workload.warm_requests).workload
 
 
 class Replay:

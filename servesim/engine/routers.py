@@ -1,8 +1,9 @@
 """Routers choose a replica for each request. A new one is a class and an entry in `ROUTERS`."""
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from random import Random
 from typing import Protocol
 
 from mypy_extensions import mypyc_attr
@@ -26,6 +27,14 @@ class RoundRobin:
     def route(self, _request: Request, replicas: Sequence[Replica]) -> Replica:
         self._routed += 1
         return replicas[self._routed % len(replicas)]
+
+
+class AtRandom:
+    def __init__(self) -> None:
+        self._random = Random(0)
+
+    def route(self, _request: Request, replicas: Sequence[Replica]) -> Replica:
+        return replicas[self._random.randrange(len(replicas))]
 
 
 class LeastLoaded:
@@ -76,10 +85,49 @@ class PrefixAware:
         return self._unfinished_tokens[replica]
 
 
+class PrefixEstimated:
+    """It cannot see the caches, and takes each to hold the latest prompts that it sent there.
+
+    As in llm-d, the share of the prompt that is thought to be cached weighs as much as the load,
+    from the busiest replica's to the idlest's.
+    """
+
+    REMEMBERED_TOKENS = 500_000  # llm-d's default: 31,250 blocks of 16 tokens
+
+    def __init__(self) -> None:
+        self._sent: defaultdict[int, OrderedDict[int, None]] = defaultdict(OrderedDict)
+        self._random = Random(0)  # It breaks ties.
+
+    def route(self, request: Request, replicas: Sequence[Replica]) -> Replica:
+        ids = request.prefix_ids
+        by_load = sorted(self._random.sample(replicas, len(replicas)), key=_load)
+        if not ids:
+            return by_load[0]
+        spread = max(1, by_load[-1].load - by_load[0].load)
+        scores = [self._share(ids, replica.index) - replica.load / spread for replica in by_load]
+        best = by_load[scores.index(max(scores))]
+        sent = self._sent[best.index]
+        for id_ in reversed(ids):
+            sent[id_] = None
+            sent.move_to_end(id_)
+        while len(sent) * (best.tokens_per_id or 1) > self.REMEMBERED_TOKENS:
+            sent.popitem(last=False)
+        return best
+
+    def _share(self, ids: Sequence[int], index: int) -> float:
+        sent = self._sent[index]
+        return next((at for at, id_ in enumerate(ids) if id_ not in sent), len(ids)) / len(ids)
+
+
+BLIND = (RoundRobin, AtRandom)
+"""Routers whose choices ignore the replicas' state."""
+
 ROUTERS: dict[str, type[Router]] = {
     "round-robin": RoundRobin,
+    "random": AtRandom,
     "least-loaded": LeastLoaded,
     "prefix-aware": PrefixAware,
+    "prefix-estimated": PrefixEstimated,
 }
 
 

@@ -12,7 +12,7 @@ from servesim.engine.log import Log
 from servesim.engine.rank import RankState
 from servesim.engine.records import PoolRecords, Rejection
 from servesim.engine.request import Arrival, Cancellation, RequestState
-from servesim.engine.routers import RoundRobin, make_router
+from servesim.engine.routers import BLIND, PrefixEstimated, make_router
 from servesim.errors import InputError
 
 
@@ -54,7 +54,7 @@ class ReplicaSet:
     @property
     def routes_blindly(self) -> bool:
         """Whether its choices ignore the replicas' state."""
-        return (len(self.serving) == 1 and self._is_built_in) or type(self.router) is RoundRobin
+        return (len(self.serving) == 1 and self._is_built_in) or type(self.router) in BLIND
 
 
 class Simulator:
@@ -121,6 +121,16 @@ class Simulator:
             if part and not (part.ended or part.cancelled):
                 part.cancelled = True
                 pool.replicas[part.replica].post(Cancellation(self.now_ps, part))
+
+    def take_caches(self, idle: "Simulator") -> None:
+        """Start with the prefix caches of a simulator of the same cluster, which has ended."""
+        own, other = self.pools[0], idle.pools[0]
+        if isinstance(other.router, PrefixEstimated):
+            own.router = other.router
+        for replica, earlier in zip(own.replicas, other.replicas, strict=True):
+            for rank, earlier_rank in zip(replica.ranks, earlier.ranks, strict=True):
+                if rank.kv_pool.cache:
+                    rank.kv_pool.cache = earlier_rank.kv_pool.cache
 
     def advance_to(self, time_ps: int) -> None:
         """Carry out all that happens up to and at a time."""

@@ -14,7 +14,7 @@ Name = TypeVar("Name", str, Path)
 COPY_OF: ContextVar[Callable[[str | Path], Path | None] | None] = ContextVar("copy", default=None)
 """Within a task on a cluster: finds the worker's copy of a path on the user's machine."""
 
-_PATH_FIELDS = ("model", "gpu", "prefill_gpu", "tables", "profile", "trace")
+_PATH_FIELDS = ("model", "gpu", "prefill_gpu", "tables", "profile", "trace", "lengths")
 
 
 def relocated(options: Group) -> Group:

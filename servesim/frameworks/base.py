@@ -365,6 +365,11 @@ class PoolSpec:
         return can_overlap and _either(self.given.async_scheduling, self.defaults.overlap)
 
     @property
+    def tiles_decodes(self) -> bool:
+        """Whether a decode takes a whole tile of the prefill kernel in a step that has prefills."""
+        return False
+
+    @property
     def overlaps_pipelines(self) -> bool:
         return False
 

@@ -24,7 +24,9 @@ ROUTER_WAIT_S = 3600
 _VLLM_POLICIES = {
     "round-robin": "round_robin",
     "least-loaded": "least_load",
+    "random": "random",
     "prefix-aware": "cache_aware",
+    "prefix-estimated": "cache_aware",
 }
 
 

@@ -17,7 +17,7 @@ from servesim.kernels.borrowing import (
 )
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
-from servesim.kernels.table import read_table, table_path
+from servesim.kernels.table import Table, read_table, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
 from servesim.ops import Collective, ExpertAllToAll, Gemm, Moe, Op, Quant, Quantize
@@ -29,7 +29,15 @@ FORMULA_BANDWIDTH_SHARE = 0.8
 _NETWORKED_GPU = "h100"
 """The one on which the experts' all-to-all was timed between nodes."""
 
-_read_once = cache(read_table)
+UNSERVED_KERNELS = (
+    # Timed without the autotuning that vLLM runs at start-up, these are up to five times slower.
+    "vllm_modeloptfp8moe_flashinfer_cutlass",
+    "vllm_unquantizedfusedmoe_flashinfer_cutlass",
+    # This is the time of bf16 experts. SGLang serves MXFP4 with the kernels that vLLM has.
+    "sglang_fused_moe_triton w4a16_mxfp4",
+    "sglang_fused_moe_triton_situ_as_silu w4a16_mxfp4",
+)
+"""How the names start of bundled kernels whose rows are not what a server would get."""
 
 
 class _TableSource(NamedTuple):
@@ -62,7 +70,11 @@ class Library:
         if not (source := self._source(op)):
             return self._by_formula(op)
         cap = self._cap or engine_cap(source.measured, type(op))
-        return self._look_up(_lookup(source.path, self._engine, cap), source, op)
+        timing = self._look_up(_lookup(source.path, self._engine, cap), source, op)
+        if isinstance(op, Moe) and op.quant == Quant.FP8:
+            # The kernels for block scales also take one scale, with less work.
+            return min(timing, self(replace(op, quant=Quant.FP8_BLOCK)))
+        return timing
 
     def _weight_only(self, op: Gemm | Moe) -> Timing:
         """Only the engine's own rows count: another's faster kernel needs another checkpoint."""
@@ -126,6 +138,13 @@ def engine_cap(gpu: Gpu, op: type[Op]) -> float:
     # Before Blackwell each engine has its own kernels. On it they share libraries, of which
     # servers pick the fastest.
     return 1 if gpu.is_blackwell else 2
+
+
+@cache
+def _read_once(path: Path) -> Table:
+    table = read_table(path)
+    unserved = table.rows["kernel"].str.startswith(UNSERVED_KERNELS)
+    return replace(table, rows=table.rows[~unserved]) if unserved.any() else table
 
 
 @cache

@@ -212,7 +212,9 @@ class EngineOptions(FrameworkOptions, ExpertOptions, _CommonOptions):
 @options
 class WiringOptions(Options):
     router: str | None = option(
-        None, help="round-robin (the default), least-loaded or prefix-aware.", panel="Layout"
+        None,
+        help="round-robin (the default), random, least-loaded, prefix-aware or prefix-estimated.",
+        panel="Layout",
     )
     kv_transfer_gb_s: float | None = option(
         None,

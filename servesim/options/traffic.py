@@ -16,7 +16,10 @@ MAX_SPAN_S = 100 * 86_400  # The engine counts picoseconds in 64 bits, which hol
 
 _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
-_GENERATED_ONLY = ("input_len", "output_len", "length_distribution", "prefix_len", "turns")
+_GENERATED_ONLY = (
+    *("input_len", "output_len", "length_distribution", "lengths", "input_mean", "output_mean"),
+    *("output_sd", "prefix_len", "distinct_prompts", "turns"),
+)
 _TRACE_ONLY = (
     *("start_s", "end_s", "head", "repeat", "time_column", "input_column", "output_column"),
     *("time_unit", "day_first", "tokens_per_id"),
@@ -70,11 +73,41 @@ class Traffic(Options):
     seed: int = option(
         0, panel=_LOAD, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32
     )
+    warm_cache: bool = option(
+        False,
+        panel=_LOAD,
+        help="Send each prompt once beforehand, unmeasured, and keep what the caches hold.",
+    )
+    steady_state: bool = option(
+        False,
+        panel=_LOAD,
+        help="Measure throughput only from when every client has a first token until the last "
+        "request is sent.",
+    )
 
     length_distribution: Literal["uniform", "lognormal"] = option(
         "uniform",
         panel=_GENERATED,
         help="How lengths spread over LOW:HIGH. lognormal has real traffic's long tail.",
+    )
+    lengths: str | Path | None = option(
+        None,
+        panel=_GENERATED,
+        help="Draw pairs of lengths from this trace, and clip them to LOW:HIGH.",
+    )
+    input_mean: float | None = option(
+        None, panel=_GENERATED, help="Scale prompts, within LOW:HIGH, to this mean.", ge=1
+    )
+    output_mean: float | None = option(
+        None, panel=_GENERATED, help="Scale replies, within LOW:HIGH, to this mean.", ge=1
+    )
+    output_sd: float | None = option(
+        None,
+        panel=_GENERATED,
+        help="Draw replies from a gamma distribution with --output-mean and this deviation, as "
+        "when the model decides where to stop.",
+        gt=0,
+        le=MAX_TOKENS,
     )
     prefix_len: int | None = option(
         None,
@@ -87,6 +120,13 @@ class Traffic(Options):
         1,
         panel=_GENERATED,
         help="Distinct prefixes, of which each request or chat draws one.",
+        ge=1,
+        le=MAX_REQUESTS,
+    )
+    distinct_prompts: int | None = option(
+        None,
+        panel=_GENERATED,
+        help="Send this many prompts round and round, spread evenly over the prefixes.",
         ge=1,
         le=MAX_REQUESTS,
     )
@@ -158,6 +198,8 @@ class Traffic(Options):
             self.refuse("burstiness", because="without a finite --request-rate")
         if self.prefix_len is None:
             self.refuse("num_prefixes", because="without --prefix-len")
+        if self.concurrency is None:
+            self.refuse("steady_state", because="without --concurrency")
         if self.turns is None:
             self.refuse("think_time_s", because="without --turns")
         if self.end_s is not None and self.end_s <= (self.start_s or 0):
@@ -170,6 +212,15 @@ class Traffic(Options):
         ranges = self.bounds("input_len"), self.bounds("output_len")
         if all(low == high for low, high in ranges):
             self.refuse("length_distribution", because="to fixed lengths; give LOW:HIGH")
+        for name, (low, high) in zip(("input_mean", "output_mean"), ranges, strict=True):
+            if not low <= (getattr(self, name) or low) <= high:
+                raise InputError(f"{flag(name)} must lie within {low}:{high}.")
+        if self.output_mean is None:
+            self.refuse("output_sd", because="without --output-mean")
+        if self.lengths is not None:
+            self.refuse("length_distribution", "output_sd", because="with --lengths")
+        if self.turns is not None:
+            self.refuse("distinct_prompts", because="to chats")
         if self.turns is not None and self.bounds("turns")[1] == 1:
             self.refuse("think_time_s", because="to chats of one turn")
 
@@ -190,16 +241,16 @@ class Traffic(Options):
 
     @property
     def trace_path(self) -> Path | None:
-        """The file behind `trace`. A file of the user's beats a bundled trace of its name."""
-        if self.trace is None:
+        """The file behind `trace` or `lengths`. The user's beats a bundled trace of its name."""
+        if (name := self.trace or self.lengths) is None:
             return None
-        path = Path(self.trace).expanduser()
+        path = Path(name).expanduser()
         if path.exists() and not path.is_dir():
             return path
         traces = bundled(TRACES)
-        if str(self.trace).lower() not in traces:
+        if str(name).lower() not in traces:
             raise InputError(
-                f"There is no trace file {self.trace}. "
+                f"There is no trace file {name}. "
                 f"Give a path, or a bundled trace: {', '.join(traces)}."
             )
-        return traces[str(self.trace).lower()]
+        return traces[str(name).lower()]

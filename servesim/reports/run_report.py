@@ -24,6 +24,8 @@ _LIMITS = {
     "front_end": "the front end",
 }
 _LABEL_WIDTH = 11
+_STREAMING_RISK = 9000
+"""Chunks a second at which the slowest measured API servers top out."""
 
 Facts = Iterator[tuple[str, str]]
 
@@ -33,6 +35,7 @@ def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> No
     show("", facts(_load(run), _LABEL_WIDTH))
     if run.metrics["completed"]:
         show("", _latencies(run))
+        show("", facts(_tails(run), _LABEL_WIDTH))
         show("", facts(_waiting(run), _LABEL_WIDTH))
     show("", facts(_resources(run), _LABEL_WIDTH))
     if run.metrics["completed"] and len(run.replicas) > 1:
@@ -61,6 +64,12 @@ def _load(run: RunResult) -> Facts:
         per_gpu = f", {figure(rate / gpus)} on each of {gpus:,} GPUs" if gpus > 1 else ""
         yield "Throughput", f"{figure(rate)} output tokens/s{per_gpu}"
         yield "", f"80% interval: {_interval(run, 'output_throughput')}"
+        last = run.cluster.pools[-1]
+        if rate / last.replicas / last.ranks / last.settings.stream_interval > _STREAMING_RISK:
+            yield (
+                "",
+                "Some API servers cannot stream this fast. Raise --stream-interval.",
+            )
 
 
 def _latencies(run: RunResult) -> Table:
@@ -77,6 +86,14 @@ def _latencies(run: RunResult) -> Table:
         errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus.loc[keys, "error"])
         rows.add_row("  error", *errors, style="dim")
     return rows
+
+
+def _tails(run: RunResult) -> Facts:
+    for label, name in _LATENCIES.items():
+        tails = {tail: _interval(run, f"{tail}_{name}_ms") for tail in ("p90", "p99")}
+        ends = [f"{tail} {interval}" for tail, interval in tails.items() if interval]
+        if ends:
+            yield f"{label} tail", f"80% intervals: {', '.join(ends)} ms"
 
 
 def _interval(run: RunResult, key: str) -> str:

@@ -10,7 +10,7 @@ from servesim.results.metrics import RunMetrics
 
 VALIDATED_BLOCKS = {"gqa", "mla", "indexer", "gated_delta", "mlp", "moe", "shared_expert"}
 VALIDATED_FORMATS = {"bf16", "fp8", "fp8_block", "nvfp4", "mxfp4"}
-VALIDATED_FAMILIES = {"hopper", "blackwell"}
+OTHER_FAMILIES = {"amd", "geforce"}
 VALIDATED_PROMPT_TOKENS = 8192
 _MEDIAN_TO_80 = 1.9
 """For a normal distribution, the 80th percentile of the absolute error over its median."""
@@ -20,7 +20,8 @@ def risks(run: RunMetrics) -> dict[str, float]:
     """What makes a prediction less sure, each from 0 to 1."""
     workload = run.workload
     prompts, outputs = workload.input_tokens[run.served], workload.output_tokens[run.served]
-    validated = all(map(_is_validated, run.deployment.spec.pools))
+    pools = run.deployment.spec.pools
+    validated = all(map(_is_validated, pools))
     # The risk grows from the longest validated prompts to four times their length.
     too_long = min(max(log(prompts.mean() / VALIDATED_PROMPT_TOKENS, 4), 0.0), 1.0)
     equal_outputs = outputs.min() == outputs.max()
@@ -30,6 +31,7 @@ def risks(run: RunMetrics) -> dict[str, float]:
         "unseen": too_long if validated else 1.0,
         "saturation": _saturation(run),
         "host_time": max(0.0, run.breakdown.host_share),
+        "other_gpus": float(any(pool.gpu.family in OTHER_FAMILIES for pool in pools)),
         "two_pools": float(run.deployment.spec.is_disaggregated),
         # Equal requests from waiting clients move in waves, whose size the least delay can change.
         "waves": float(equal_outputs and (workload.concurrency or 0) > 1),
@@ -37,23 +39,25 @@ def risks(run: RunMetrics) -> dict[str, float]:
 
 
 def intervals(run: RunMetrics) -> dict[str, tuple[float, float]]:
-    """For `mean_ttft_ms`, `mean_tpot_ms` and `output_throughput`, where the run has them."""
+    """For the means and tails of TTFT and TPOT, and `output_throughput`, where a run has them."""
     if not run.served.any():
         return {}
     path, own = run.deployment.spec.options.profile, risks(run)
     errors = read_profile(path).errors if path else None
     bands = shipped().bands
-    ttft = factors(bands["ttft"], own, errors.get("ttft", 0) if errors is not None else None)
-    tpot = factors(bands["tpot"], own, errors.get("tpot", 0) if errors is not None else None)
+    scaled: dict[str, tuple[float, ...]] = {}
+    for name, band in bands.items():
+        statistic, _, latency = name.rpartition("_")
+        error = None if errors is None else errors.get("ttft" if latency == "ttft" else "tpot", 0)
+        scaled[f"{statistic or 'mean'}_{latency}_ms"] = factors(band, own, error)
     # Arrivals set the length of a run that keeps up with them; else the server's speed does.
     sent_s = 0 if run.workload.concurrency else run.workload.span_s
     durations_s = [
         own["saturation"] * max(sent_s, run.duration_s * factor)
         + (1 - own["saturation"]) * (sent_s + max(0, run.duration_s - sent_s) * factor)
-        for factor in reversed(tpot)
+        for factor in reversed(scaled["mean_tpot_ms"])
     ]
-    throughput = tuple(run.duration_s / duration_s for duration_s in durations_s)
-    scaled = {"mean_ttft_ms": ttft, "mean_tpot_ms": tpot, "output_throughput": throughput}
+    scaled["output_throughput"] = tuple(run.duration_s / duration_s for duration_s in durations_s)
     return {
         name: (value * min(1, low), value * max(1, high))
         for name, (low, high) in scaled.items()
@@ -75,7 +79,7 @@ def _is_validated(pool: PoolSpec) -> bool:
     return (
         all(b.type in VALIDATED_BLOCKS and not getattr(b, "chunk", 0) for b in pool.model.blocks)
         and pool.quant in VALIDATED_FORMATS
-        and pool.gpu.family in VALIDATED_FAMILIES
+        and not pool.gpu.is_cpu
         and pool.layout.pp == 1
     )
 

@@ -22,6 +22,7 @@ from servesim.engine import (
     Role,
     token_gaps,
 )
+from servesim.errors import InputError
 from servesim.results.breakdown import Breakdown, break_down
 from servesim.results.latency import (
     PERCENTILES,
@@ -147,7 +148,7 @@ class RunMetrics:
         completed = int(served.sum())
         inputs = int(self.workload.input_tokens.sum(where=served))
         outputs = int(self.workload.output_tokens.sum(where=served))
-        per_s = 1 / self.duration_s if completed else 0.0
+        requests_per_s, inputs_per_s, outputs_per_s = self._rates() if completed else (0, 0, 0)
         gaps_s, gap_counts = token_gaps(self.cluster, self.workload, self.records)
         latencies = {
             "ttft": statistics(self.latencies.ttft_ms),
@@ -161,9 +162,9 @@ class RunMetrics:
             "duration": self.duration_s,
             "total_input_tokens": inputs,
             "total_output_tokens": outputs,
-            "request_throughput": completed * per_s,
-            "output_throughput": outputs * per_s,
-            "total_token_throughput": (inputs + outputs) * per_s,
+            "request_throughput": requests_per_s,
+            "output_throughput": outputs_per_s,
+            "total_token_throughput": inputs_per_s + outputs_per_s,
             **{
                 f"{statistic}_{name}_ms": values.get(statistic)
                 for name, values in latencies.items()
@@ -173,6 +174,25 @@ class RunMetrics:
             "preemptions": int(rows["preemptions"].sum()),
             "prefix_hit_tokens": int(rows["hit_tokens"].sum()),
         }
+
+    def _rates(self) -> tuple[float, float, float]:
+        """Requests, input tokens and output tokens per second."""
+        workload, served = self.workload, self.served
+        shares, span_s = served, self.duration_s
+        if workload.steady_state:
+            rows = self.records.requests
+            first, last = rows["first_token_ps"], rows["finish_ps"]
+            since = first[workload.openers[: workload.concurrency]].max()
+            if (until := rows["sent_ps"].max()) <= since:
+                raise InputError(
+                    "There is no steady state: the last request is sent before every client has "
+                    "a first token. Raise --num-requests."
+                )
+            # A reply's tokens are taken to come evenly between its first and its last.
+            done = [((at - first + 1) / (last - first + 1)).clip(0, 1) for at in (since, until)]
+            shares, span_s = served * (done[1] - done[0]), float(until - since) / PS_PER_S
+        inputs, outputs = workload.input_tokens @ shares, workload.output_tokens @ shares
+        return float(shares.sum() / span_s), float(inputs / span_s), float(outputs / span_s)
 
     @property
     def kv_capacity_tokens(self) -> int:

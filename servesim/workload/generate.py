@@ -5,24 +5,25 @@ import numpy as np
 from servesim.errors import InputError
 from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import DEFAULT_REQUESTS, Traffic
-from servesim.workload.prefixes import offsets_of, positions, ranges
+from servesim.workload.lengths import draw_lengths
+from servesim.workload.prefixes import offsets_of, positions, ranges, take_prefixes
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
 
 MAX_PREFIX_IDS = 100_000_000
 
-_Z_99 = 2.326  # Standard deviations from the median to the 99th percentile.
 # Each property has its own random stream, so that setting one leaves the others as they were.
 _TURNS, _THINKING, _PREFIXES = 1, 2, 3
 
 
-def generate(traffic: Traffic) -> Workload:
-    """Requests that are all ready at once. The turns of a chat are consecutive."""
+def generate(traffic: Traffic, pairs: Workload | None = None) -> Workload:
+    """Requests that are all ready at once. The turns of a chat are consecutive.
+
+    `pairs` has the lengths to draw from, if `traffic` names a file of them.
+    """
     count = traffic.num_requests or DEFAULT_REQUESTS
-    # InferenceX's protocol: the legacy generator draws all input lengths, then all outputs.
-    random = np.random.RandomState(traffic.seed)
-    lognormal = traffic.length_distribution == "lognormal"
-    inputs = _lengths(random, *traffic.bounds("input_len"), count, lognormal)
-    outputs = _lengths(random, *traffic.bounds("output_len"), count, lognormal)
+    inputs, outputs = draw_lengths(traffic, count, pairs)
+    if traffic.distinct_prompts:
+        return _repeating(traffic, inputs[: traffic.distinct_prompts], outputs)
     if traffic.turns is None and traffic.prefix_len is None:
         return Workload(np.zeros(count), inputs, outputs)
 
@@ -49,14 +50,28 @@ def generate(traffic: Traffic) -> Workload:
     )
 
 
-def _lengths(
-    random: np.random.RandomState, low: int, high: int, count: int, lognormal: bool
-) -> Ints:
-    if not lognormal:
-        return random.randint(low, high + 1, count, dtype=np.int64)
-    # LOW and HIGH are the 1st and 99th percentiles, and the tails beyond are cut to them.
-    drawn = random.lognormal(np.log(low * high) / 2, np.log(high / low) / (2 * _Z_99), count)
-    return np.clip(np.rint(drawn), low, high).astype(np.int64)
+def _repeating(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
+    """A shuffled pool of prompts, one for each of `inputs`, sent round and round."""
+    shared, prompts = traffic.prefix_len or 0, inputs + (traffic.prefix_len or 0)
+    # What an id hides is computed again, so ids are fine enough to hide little of a prompt.
+    tokens_per_id = 1 << int(np.clip(np.log2(prompts.mean() / 64), 4, 9))
+    counts, rounds = prompts // tokens_per_id, -(-len(outputs) // len(inputs))
+    _check_ids(int(counts.sum()) * rounds)
+    drawn = np.random.default_rng([traffic.seed, _PREFIXES]).permutation(len(inputs))
+    ones = np.ones_like(counts)
+    shared_ids = shared // tokens_per_id
+    ids = _first_places(ones, counts, drawn % traffic.num_prefixes, shared_ids)
+    rows = np.arange(len(outputs)) % len(inputs)
+    prefixes = take_prefixes(Prefixes(ids, offsets_of(counts), tokens_per_id), rows)
+    return Workload(np.zeros(len(rows)), prompts[rows], outputs, prefixes=prefixes)
+
+
+def _check_ids(count: int) -> None:
+    if count > MAX_PREFIX_IDS:
+        raise InputError(
+            f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
+            "Lower --num-requests or --turns."
+        )
 
 
 def _chat_sizes(traffic: Traffic, count: int) -> Ints:
@@ -80,11 +95,7 @@ def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | N
     tokens_per_id = _tokens_per_id(traffic, in_chats)
     covered = total_tokens if in_chats else np.full_like(total_tokens, shared_tokens)
     counts = covered // tokens_per_id
-    if counts.sum() > MAX_PREFIX_IDS:
-        raise InputError(
-            f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
-            "Lower --num-requests or --turns."
-        )
+    _check_ids(int(counts.sum()))
     if not counts.any():
         return None
     random = np.random.default_rng([traffic.seed, _PREFIXES])

@@ -27,4 +27,7 @@ def read_traffic(traffic: Traffic) -> Trace:
         return Trace(generate(traffic), "generated")
     from servesim.workload.formats import read_trace  # Loads pyarrow.
 
-    return read_trace(path, traffic)
+    if traffic.trace is not None:
+        return read_trace(path, traffic)
+    pairs = read_trace(path, Traffic(trace=path)).workload
+    return Trace(generate(traffic, pairs), "generated")

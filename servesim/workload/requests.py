@@ -51,6 +51,10 @@ class Workload:
     concurrency: int | None = None
     prefixes: Prefixes | None = None
     turns: Turns | None = None
+    warm_requests: int = 0
+    """So many of the first requests are also sent beforehand, to fill the prefix caches."""
+    steady_state: bool = False
+    """Whether throughput leaves out the time in which clients start and stop."""
 
     def __len__(self) -> int:
         return len(self.arrival_s)

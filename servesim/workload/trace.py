@@ -89,6 +89,15 @@ def reshape(trace: Trace, traffic: Traffic) -> Trace:
         workload = at_rate(workload, traffic.request_rate, traffic.burstiness, traffic.seed)
     if traffic.concurrency not in (None, workload.concurrency):
         workload = replace(workload, concurrency=traffic.concurrency)
+    if traffic.warm_cache:
+        if workload.prefixes is None:
+            traffic.refuse("warm_cache", because="to requests that share no prefix")
+        warm_requests = min(traffic.distinct_prompts or len(workload), len(workload))
+        workload = replace(workload, warm_requests=warm_requests)
+    if traffic.steady_state:
+        if len(workload.openers) <= (workload.concurrency or 0):
+            raise InputError("--steady-state needs more requests than clients.")
+        workload = replace(workload, steady_state=True)
     if workload.span_s > MAX_SPAN_S:
         raise InputError(
             f"{traffic.trace} lasts over the limit of {MAX_SPAN_S // 86_400} days. "

@@ -9,7 +9,7 @@ from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import read_cases
 from servesim.calibration.linear import Linearised
 from servesim.calibration.sensitivity import slopes_of
-from servesim.calibration.shipped import cross_validate
+from servesim.calibration.shipped import Observed, folds
 from servesim.calibration.validation import mean_latencies_ms
 from servesim.cost.constants import SPECS, shipped
 from servesim.results.intervals import factors, risks
@@ -53,8 +53,20 @@ def test_a_held_out_group_does_not_move_its_own_constants():
     cases = read_cases()[::4]
     odd = np.array([case.group == cases[-1].group for case in cases])
     runs = linear_runs(np.where(odd[:, None], [1.05, 15], PRIOR))
-    errors = cross_validate(cases, runs, PRIOR, np.ones((len(cases), 2)))
-    assert errors[odd] == pytest.approx(runs.errors[odd], abs=1e-6)
+    keys = [("all", "kernel_scale"), ("vllm", "front_end_ms")]
+    seen = Observed(cases, keys, runs, np.tile(runs.errors, 3), pd.DataFrame())
+    errors = seen.held_out(folds(cases), among=np.full(len(cases), fill_value=True))
+    assert errors[odd, :2] == pytest.approx(runs.errors[odd], abs=1e-6)
+
+
+def test_an_engine_without_data_follows_its_peers():
+    cases = read_cases()[::40]
+    slopes = np.zeros((len(cases), 2, 2))
+    slopes[:, 0, 0] = 0.01
+    runs = Linearised(["front_end_ms"] * 2, np.full(2, 15.0), -15 * slopes[..., 0], slopes)
+    keys = [("sglang", "front_end_ms"), ("vllm", "front_end_ms")]
+    seen = Observed(cases, keys, runs, runs.errors, pd.DataFrame())
+    assert seen.solve(np.full(len(cases), fill_value=True)) == pytest.approx([30, 30], abs=1)
 
 
 def test_a_band_holds_four_fifths_and_grows_with_a_real_risk():

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 from servesim import Check, Server, Traffic, simulate, validate
 from servesim.calibration.cases import BUNDLED_CASES, read_cases
 from servesim.cli.main import app
+from servesim.files.bundled import MODEL_SPECS, bundled
 
 HEADER = "case,model,gpu,tp,input_min,input_max,output_min,output_max,concurrency,num_requests"
 ROW = "llama-3.1-8b,h100,1,80,100,20,30,4,12"
@@ -101,3 +102,20 @@ def test_the_cases_are_never_overwritten(cases):
     before = cases.read_text()
     assert run(cases, "--output", cases).exit_code == 2
     assert cases.read_text() == before
+
+
+def test_field_columns_are_the_loads_that_flags_give(tmp_path):
+    (tmp_path / "sharegpt-lengths.csv").write_text("input_tokens,output_tokens\n40,9\n90,30\n")
+    (tmp_path / "mine.yaml").write_text(bundled(MODEL_SPECS)["qwen3-0.6b"].read_text())
+    (tmp_path / "cases.csv").write_text(
+        f"{HEADER},arrivals,request_rate,lengths,prefix_len,distinct_prompts,warm_cache\n"
+        "a,mine.yaml,h100,1,4,80,4,99,,12,open,5,sharegpt,64,4,true\n"
+    )
+    (row,) = validate(tmp_path / "cases.csv", Check(workers=1)).predictions.to_dict("records")
+    load = {"input_len": "4:80", "output_len": "4:99", "num_requests": 12, "request_rate": 5}
+    load |= {"prefix_len": 64, "distinct_prompts": 4, "warm_cache": True}
+    traffic = Traffic(**load, lengths=tmp_path / "sharegpt-lengths.csv")
+    expected = simulate(Server(model="qwen3-0.6b", gpu="h100"), traffic).metrics
+    for key in ("p90_ttft_ms", "p99_ttft_ms", "p99_tpot_ms", "output_throughput"):
+        assert row[f"predicted_{key}"] == pytest.approx(expected[key])
+    assert row["p99_ttft_low_ms"] < expected["p99_ttft_ms"] < row["p99_ttft_high_ms"]

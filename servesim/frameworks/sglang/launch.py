@@ -28,7 +28,9 @@ _DEEPEP_MODES = {Role.SERVER: "auto", Role.PREFILL: "normal", Role.DECODE: "low_
 _POLICIES = {
     "round-robin": "round_robin",
     "least-loaded": "power_of_two",
+    "random": "random",
     "prefix-aware": "cache_aware",
+    "prefix-estimated": "cache_aware",
 }
 _KV_DTYPES = {Quant.BF16: "bf16", Quant.FP8: "fp8_e4m3"}
 

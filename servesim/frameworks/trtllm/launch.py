@@ -3,6 +3,7 @@
 from typing import Any
 
 from servesim.engine import Role
+from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import (
     ADDRESS,
@@ -55,6 +56,11 @@ def router(endpoints: Endpoints, policy: str) -> Command:
     """Its own router serves only a prefill pool with a decode pool."""
     if Role.SERVER in endpoints:
         return vllm_router(endpoints, policy)
+    if policy not in _POLICIES:
+        raise InputError(
+            f"TensorRT-LLM's router for two pools has no {policy} policy. "
+            f"For --router use {', '.join(_POLICIES)}."
+        )
     file = "servesim-router.yaml"
     options: dict[str, Any] = {"hostname": "$ADDRESS", "port": "$PORT", "backend": "pytorch"}
     for role, replicas in endpoints.items():

@@ -78,6 +78,12 @@ class Vllm(PoolSpec, name="vllm"):
         return self.release.async_pipelines
 
     @property
+    def tiles_decodes(self) -> bool:
+        """FlashAttention-2 does. It serves a bf16 cache where versions 3 and 4 do not run."""
+        has_mla = any(block.type == "mla" for block in self.model.blocks)
+        return self.gpu.family in ("ampere", "geforce") and self.kv_dtype == "bf16" and not has_mla
+
+    @property
     def fp8_expert_multiple(self) -> int:
         return self.release.fp8_expert_multiple
 
@@ -124,8 +130,10 @@ class Vllm(PoolSpec, name="vllm"):
     @property
     def runtime_bytes(self) -> float:
         context = _CUDA_CONTEXT_BYTES if self._measures_memory else 0
-        collectives_gib = self.release.collectives_gib if self.layout.stage_gpus > 1 else 0
-        return (0.25 + collectives_gib) * GIB + context
+        gpus = self.layout.stage_gpus
+        if gpus > 1 and self.gpu.link_among(gpus).reduces:
+            return (0.25 + self.release.collectives_gib) * GIB + context
+        return super().runtime_bytes + context
 
     @property
     def sampler_bytes(self) -> float:

@@ -27,7 +27,7 @@ class Release:
     sampler_bytes: int = 37
     """For each logit at the profiled peak. Sorting for top-p takes most of it."""
     collectives_gib: float = 1.1
-    """What start-up logs show outside PyTorch, once GPUs exchange activations."""
+    """What start-up logs show outside PyTorch, for GPUs joined by a switch that reduces."""
     deducts_graphs: bool = False
     measures_memory: bool = False
     """Whether the KV pool takes what is free after graph capture."""
