@@ -69,3 +69,19 @@ def test_skipping_equals_stepping(seed):
     assert len(stepped.pools[-1].batches) > len(skipped.records.pools[-1].batches)
     gaps_s, counts = token_gaps(skipped.cluster, skipped.workload, stepped)
     assert skipped.metrics["mean_itl_ms"] == pytest.approx(1e3 * np.average(gaps_s, weights=counts))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"engine": "sglang", "attention_dp": 8, "ep": 8, "batch_overlap": True},
+        {"engine": "vllm", "attention_dp": 16, "ep": 16, "batch_overlap": True, "draft_tokens": 1},
+        {"engine": "sglang", "tp": 4, "pp": 2, "pcp": 2, "dynamic_chunking": True},
+        {"engine": "vllm", "tp": 8, "dcp": 4},
+    ],
+)
+def test_skipping_equals_stepping_at_large_scale(options):
+    server = Server(model="deepseek-r1", gpu="h200", max_num_batched_tokens=2048, **options)
+    skipped = simulate(server, Traffic(input_len="10:5000", output_len="1:150", num_requests=300))
+    stepped = run(skipped.cluster, skipped.workload, skip_steps=False)
+    np.testing.assert_array_equal(skipped.records.requests, stepped.requests)
