@@ -9,6 +9,7 @@ from select import select
 
 import pytest
 
+from scripts.example_ops import EXAMPLES
 from servesim import ops
 from servesim.errors import InputError
 from servesim.hardware.gpu import load_gpu
@@ -76,8 +77,8 @@ def test_a_busy_worker_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
 
 def test_collectives_agree_with_their_references_across_processes():
     with Profiler("cpu") as profiler:
-        for op in (ops.AllReduce, ops.AllGather, ops.ReduceScatter, ops.AllToAll, ops.Send):
-            (result,) = profiler.run(op(4096, 2), deadline=time.monotonic() + 60)
+        for op in (op for op in EXAMPLES if isinstance(op, ops.Collective)):
+            (result,) = profiler.run(op, deadline=time.monotonic() + 60)
             assert result.failure == ""
             assert result.seconds > 0
         for op in (ops.AllReduce(4096, 64), ops.Copy(2**30, 2**20)):

@@ -128,7 +128,7 @@ def test_what_cuda_compiles_is_one_graph_at_any_load():
             (pointwise.add_norm, x, x, x[0]),
             (pointwise.rotate, x.view(tokens, 2, 128), x[:, :128]),
             (pointwise.silu_and_mul, x),
-            (moe._activate, x, True),
+            (moe.activate, x, True),
             (moe.route_in_one_kernel, x, 4),
             (tensors.int8_rows, x),
             (gemm.rescale, x.int(), x[:, :1], x[:1]),

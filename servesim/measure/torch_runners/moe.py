@@ -40,15 +40,19 @@ GroupedProduct = Callable[[Tensor, Tensor], Tensor]
 def chosen_experts(op: Moe) -> Tensor:
     """`[tokens, top_k]` distinct experts for each token, by the op's routing distribution."""
     local = op.experts // op.ep
-    if op.routing in (Routing.BALANCED, Routing.REBALANCED):
+    if op.routing == Routing.BALANCED:
         turn = torch.arange(op.tokens * op.top_k).view(op.tokens, op.top_k)
         return torch.add(turn % op.ep * local, turn // op.ep % local)
     # As in AIConfigurator's tables, popularity follows a power law from 1 to 0.8 × tokens.
-    power = 1 - float(op.routing.rpartition("_")[2])
+    law = Routing.POWER_LAW if op.routing == Routing.REBALANCED else op.routing
+    power = 1 - float(law.rpartition("_")[2])
     quantiles = (torch.randperm(op.experts) + 0.5) / op.experts
     popularity = (1 + quantiles * (max(2, 0.8 * op.tokens) ** power - 1)) ** (1 / power)
     draws = torch.empty(op.tokens, op.experts).exponential_()
     chosen = (popularity / draws).topk(op.top_k).indices
+    if op.routing == Routing.REBALANCED:  # The experts go to the ranks in turn, busiest first.
+        place = chosen.flatten().bincount(minlength=op.experts).argsort(descending=True).argsort()
+        chosen = (place % op.ep * local + place // op.ep)[chosen]
     busiest = (chosen // local).flatten().bincount().argmax()
     return torch.remainder(chosen - busiest * local, op.experts)
 
@@ -80,7 +84,7 @@ def route_in_one_kernel(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
     return torch.cat(experts, -1).int(), torch.cat(values, -1).softmax(-1)
 
 
-def _activate(h: Tensor, gated: bool) -> Tensor:
+def activate(h: Tensor, gated: bool) -> Tensor:
     if not gated:
         return h.relu().square()
     linear, gate = h.chunk(2, -1)
@@ -94,7 +98,7 @@ def _expert_by_expert(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor
     for expert, (up, down) in enumerate(zip(w1, w2, strict=True)):
         token, place = torch.where(experts == expert)
         if len(token):
-            h = _activate(x[token].float() @ up.float().mT, op.matrices == 3)
+            h = activate(x[token].float() @ up.float().mT, op.matrices == 3)
             total[token] += shares[token, place, None] * (h @ down.float().mT)
     return total
 
@@ -127,7 +131,7 @@ def _fp8_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
     return product
 
 
-def _bf16_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
+def bf16_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
     def product(rows: Tensor, _ends: Tensor) -> Tensor:
         groups = zip(rows.split(counts), w, strict=True)
         return torch.cat([F.linear(x, y) for x, y in groups if len(x)])
@@ -135,7 +139,7 @@ def _bf16_loop(w: Tensor, _quant: Quant, counts: list[int]) -> GroupedProduct:
     return product
 
 
-def _widening_loop(w: Tensor, quant: Quant, counts: list[int]) -> GroupedProduct:
+def widening_loop(w: Tensor, quant: Quant, counts: list[int]) -> GroupedProduct:
     pack, widen = packer(quant, w), unpacker(quant, w)
     stored = [pack(expert) for expert, count in zip(w, counts, strict=True) if count]
 
@@ -152,9 +156,9 @@ _loop_runner = partial(runner, Moe, bound=True)
 # On other GPUs, torch's grouped product is a loop that waits for the device.
 @runner(Moe, "torch grouped_mm", on=[*CPU, *HOPPER, *SM100], product=_bf16_product)
 @runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], HOPPER, product=_fp8_product)
-@_loop_runner("torch linear", on=GPU, product=_bf16_loop)
+@_loop_runner("torch linear", on=GPU, product=bf16_loop)
 @_loop_runner("torch scaled_mm", [Quant.FP8], [*CPU, *FP8_CUDA, *FP8_ROCM], product=_fp8_loop)
-@_loop_runner("torch linear, widened", {*NARROW} - {Quant.FP8}, product=_widening_loop)
+@_loop_runner("torch linear, widened", {*NARROW} - {Quant.FP8}, product=widening_loop)
 def _grouped(
     op: Moe,
     x: Tensor,
@@ -166,7 +170,7 @@ def _grouped(
     # Each expert's rows are counted beforehand, since a graph cannot wait for a count.
     counts = route(logits, op.top_k)[0].flatten().bincount(minlength=len(w1))[: len(w1)].tolist()
     up, down = (product(w, op.quant, counts) for w in (w1, w2))
-    activate, local_experts = fused(_activate, x), torch.arange(len(w1), device=x.device)
+    activation, local_experts = fused(activate, x), torch.arange(len(w1), device=x.device)
 
     def run() -> Tensor:
         experts, shares = route(logits, op.top_k)
@@ -174,7 +178,7 @@ def _grouped(
         ends = torch.searchsorted(ordered, local_experts, right=True, out_int32=True)
         order = order[: sum(counts)]
         tokens = order // op.top_k
-        rows = down(activate(up(x[tokens], ends), op.matrices == 3), ends)
+        rows = down(activation(up(x[tokens], ends), op.matrices == 3), ends)
         rows *= shares.flatten()[order, None]
         return torch.zeros_like(x).index_add_(0, tokens, rows)
 

@@ -1,13 +1,22 @@
-"""Wide expert parallelism. It has no runners: PyTorch's kernels say nothing of DeepEP's."""
+"""Wide expert parallelism. torch's kernels only bound the times of DeepEP's and DeepGEMM's."""
 
 import torch
 import torch.distributed as dist
-import torch.nn.functional as F
 from torch import Tensor
 
-from servesim.measure.runner import problem
-from servesim.measure.tensors import noise, weights
-from servesim.ops import DeepEpLowLatency, DeepEpNormal, ExpertAllToAll, GroupedMoe, NvlinkAllToAll
+from servesim.measure.formats import NARROW
+from servesim.measure.runner import Call, problem, runner
+from servesim.measure.tensors import fused, noise, weights
+from servesim.measure.torch_runners.collective import KERNEL
+from servesim.measure.torch_runners.moe import activate, bf16_loop, widening_loop
+from servesim.ops import (
+    DeepEpLowLatency,
+    DeepEpNormal,
+    ExpertAllToAll,
+    GroupedMoe,
+    NvlinkAllToAll,
+    Quant,
+)
 
 
 def _copies(op: ExpertAllToAll, device: torch.device) -> list[Tensor]:
@@ -21,6 +30,14 @@ def _received(_op: ExpertAllToAll, copies: Tensor) -> Tensor:
     return copies[:, dist.get_rank()]
 
 
+@runner(NvlinkAllToAll, KERNEL, bound=True)
+@runner(DeepEpNormal, KERNEL, bound=True)
+@runner(DeepEpLowLatency, KERNEL, bound=True)
+def _all_to_all(_op: ExpertAllToAll, copies: Tensor) -> Call:
+    own, received = copies[dist.get_rank()].clone(), torch.empty_like(copies[0])
+    return Call(lambda: dist.all_to_all_single(received, own), lambda _: received)
+
+
 def _rows_and_weights(op: GroupedMoe, device: torch.device) -> list[Tensor]:
     up = weights(device, op.experts, (op.matrices - 1) * op.width, op.hidden)
     return [noise(device, op.rows, op.hidden), up, weights(device, op.experts, op.hidden, op.width)]
@@ -28,9 +45,15 @@ def _rows_and_weights(op: GroupedMoe, device: torch.device) -> list[Tensor]:
 
 @problem(GroupedMoe, inputs=_rows_and_weights)
 def _grouped_products(op: GroupedMoe, rows: Tensor, up: Tensor, down: Tensor) -> Tensor:
-    outputs = []
-    for own, first, second in zip(rows.tensor_split(op.experts), up, down, strict=True):
-        linear, *gate = (own.float() @ first.float().T).chunk(op.matrices - 1, dim=-1)
-        inner = linear * F.silu(gate[0]) if gate else F.relu(linear).square()
-        outputs.append(inner @ second.float().T)
-    return torch.cat(outputs)
+    groups = zip(rows.float().tensor_split(op.experts), up.float(), down.float(), strict=True)
+    return torch.cat([activate(x @ w1.mT, op.matrices == 3) @ w2.mT for x, w1, w2 in groups])
+
+
+@runner(GroupedMoe, "torch linear", bound=True)
+@runner(GroupedMoe, "torch linear, widened", NARROW, bound=True)
+def _expert_by_expert(op: GroupedMoe, rows: Tensor, up: Tensor, down: Tensor) -> Call:
+    counts = torch.tensor([len(own) for own in rows.tensor_split(op.experts)])
+    product = bf16_loop if op.quant == Quant.BF16 else widening_loop
+    first, second = (product(w, op.quant, counts.tolist()) for w in (up, down))
+    activation, ends = fused(activate, rows), counts.cumsum(0)
+    return Call(lambda: second(activation(first(rows, ends), op.matrices == 3), ends))
