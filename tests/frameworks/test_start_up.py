@@ -5,8 +5,10 @@ import json
 import shlex
 
 import pytest
+from typer.testing import CliRunner
 
 from servesim import InputError, Server
+from servesim.cli.main import app
 from servesim.deployment.deployment import Deployment
 from servesim.engine import Batch
 from servesim.units import GIB
@@ -93,7 +95,7 @@ def test_a_hybrid_models_default_slots_are_lowered_to_its_state_blocks():
     assert f"lowered to {spec.max_seqs:,}" in spec.notes[0]
 
 
-def test_kv_pools_match_real_start_ups(shared, cli, tmp_path, monkeypatch):
+def test_kv_pools_match_real_start_ups(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(shared / "validation" / "startup")
     with open("cases.csv") as file:  # noqa: PTH123
         rows = list(csv.DictReader(file))
@@ -102,7 +104,7 @@ def test_kv_pools_match_real_start_ups(shared, cli, tmp_path, monkeypatch):
         names = ("model", "gpu", "engine", "engine_version")
         flags = " ".join(f"--{name.replace('_', '-')} {row[name]}" for name in names if row[name])
         load = f"--input-len 8 --output-len 2 --num-requests 1 --json {shlex.quote(str(out))}"
-        done = cli(f"simulate {flags} {row['flags']} {load}")
+        done = CliRunner().invoke(app, f"simulate {flags} {row['flags']} {load}")
         assert done.exit_code == (0 if row["starts"] == "yes" else 2), row
         if row["starts"] == "no":
             continue
