@@ -9,9 +9,9 @@ from math import ceil, inf, lcm
 from typing import Any
 
 from servesim.cost.stage import Stage
-from servesim.engine import Window
+from servesim.engine import StatePool, Window
 from servesim.errors import DoesNotFit
-from servesim.frameworks.base import KvRoom, PoolSpec
+from servesim.frameworks.base import FixedPools, KvNeeds, KvRoom, PoolSpec
 from servesim.model.feedforward import RoutedExperts
 from servesim.units import GIB
 
@@ -35,10 +35,15 @@ class Memory:
     """In all layers, for as long as the token is within every window."""
     state_per_request: float
     block_size: int
+    fixed: FixedPools | None = None
 
     @property
     def unused(self) -> float:
         return self.total - self.weights - self.kv_pool - self.overhead
+
+    def as_dict(self) -> dict[str, float]:
+        sizes = {name: size for name, size in vars(self).items() if name != "fixed"}
+        return sizes | {"unused": self.unused}
 
     @property
     def overhead(self) -> float:
@@ -51,6 +56,9 @@ class Memory:
 
     @property
     def blocks(self) -> int:
+        if fixed := self.fixed:
+            tokens = (self.kv_pool - fixed.reserved_bytes) / fixed.token_bytes
+            return int(round(tokens, 3) // self.block_size)
         return int(self.kv_pool // self.block_bytes)
 
 
@@ -64,6 +72,8 @@ def block_settings(memory: Memory, stage: Stage, pool: PoolSpec) -> dict[str, An
     shares = {
         tokens: Fraction(size / total).limit_denominator(256) for tokens, size in by_window.items()
     }
+    if memory.fixed and sum(shares.values()) < 1:
+        return _fixed_block_settings(memory, memory.fixed, shares)
     groups = lcm(*(share.denominator for share in shares.values()))
     windows = tuple(Window(tokens, int(share * groups)) for tokens, share in shares.items())
     return {
@@ -74,10 +84,33 @@ def block_settings(memory: Memory, stage: Stage, pool: PoolSpec) -> dict[str, An
     }
 
 
+def _fixed_block_settings(
+    memory: Memory, fixed: FixedPools, shares: dict[int, Fraction]
+) -> dict[str, Any]:
+    """One pool stands for those of the full and the windowed layers.
+
+    A token within the window is charged extra, so that short requests fill this pool as they would
+    the windowed layers' and long ones as they would the full layers'.
+    """
+    extra = Fraction(1 / (fixed.window_ratio or 1) - 1).limit_denominator(16)
+    windows = tuple(
+        Window(tokens, extra.numerator if tokens == max(shares) else 0, float(share))
+        for tokens, share in shares.items()
+    )
+    state_blocks = ceil(memory.state_per_request / memory.block_bytes * extra.denominator)
+    states = StatePool(fixed.states, fixed.states_held, state_blocks)
+    return {
+        "num_blocks": memory.blocks * extra.denominator,
+        "full_groups": extra.denominator,
+        "windows": windows,
+        "state_pool": states if fixed.states else None,
+    }
+
+
 def plan_memory(stages: Sequence[Stage], pool: PoolSpec) -> Memory:
     ends = dict.fromkeys((stages[0], stages[-1]))  # Without a pipeline they are one.
     plans = (_plan(stage, pool) for stage in ends)
-    memory = min(plans, key=lambda plan: plan.kv_pool / plan.kv_per_token)
+    memory = min(plans, key=lambda plan: plan.blocks)
     if memory.blocks < 1:
         raise DoesNotFit(
             f"{pool.model.name} in {pool.quant} does not fit on {pool.layout.gpus} × "
@@ -108,7 +141,11 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
 
     per_token = _kv_per_token(stage)
     state = sum(count * block.state_bytes(shard) for _, block, _, count in stage.body)
-    blocks = pool.given.num_gpu_blocks_override
+    kv_pool = pool.kv_bytes(weights + padding + tables, activations, pool.runtime_bytes)
+    fixed = pool.fixed_pools(kv_pool, _kv_needs(stage, state))
+    if blocks := pool.given.num_gpu_blocks_override:
+        token_bytes, reserved = fixed[:2] if fixed else (per_token, 0)
+        kv_pool = blocks * pool.block_size * token_bytes + reserved
     return Memory(
         total=pool.gpu.memory_bytes,
         weights=weights,
@@ -117,13 +154,19 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
         activations=activations,
         runtime=pool.runtime_bytes,
         graphs=pool.graph_bytes,
-        kv_pool=blocks * pool.block_size * per_token
-        if blocks
-        else pool.kv_bytes(weights + padding + tables, activations, pool.runtime_bytes),
+        kv_pool=kv_pool,
         kv_per_token=per_token,
         state_per_request=state,
         block_size=pool.block_size,
+        fixed=fixed,
     )
+
+
+def _kv_needs(stage: Stage, state: float) -> KvNeeds:
+    sizes = [(block.kv_window, n * block.kv_bytes(shard)) for _, block, shard, n in stage.body]
+    full = sum(size for window, size in sizes if not window)
+    windowed = sum(size for window, size in sizes if window)
+    return KvNeeds(full, windowed, state, max(window for window, _ in sizes))
 
 
 def _peak_activations(stage: Stage, pool: PoolSpec) -> float:
@@ -162,7 +205,8 @@ def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:
     with_kv = sum(count for _, block, shard, count in stage.body if block.kv_bytes(shard))
     groups = max(1, with_state / with_kv) if with_kv else 1
     states = groups * memory.kv_pool / memory.state_per_request if with_state else inf
-    return KvRoom(memory.kv_pool, memory.block_bytes, longest_context, states)
+    tokens = memory.blocks * size
+    return KvRoom(memory.kv_pool, memory.block_bytes, longest_context, states, tokens, memory.fixed)
 
 
 def _kv_per_token(stage: Stage) -> float:

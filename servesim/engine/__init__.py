@@ -8,7 +8,7 @@ from servesim.engine.replay import run
 from servesim.engine.request import RequestState
 from servesim.engine.routers import ROUTERS, Router
 from servesim.engine.scheduler import DecodeFirst, Scheduler
-from servesim.engine.settings import Offload, Settings, Window
+from servesim.engine.settings import Offload, Settings, StatePool, Window
 from servesim.engine.simulator import Simulator
 from servesim.engine.views import Rank, Replica, Request
 
@@ -37,6 +37,7 @@ __all__ = [
     "Settings",
     "Simulator",
     "Span",
+    "StatePool",
     "StepCost",
     "Window",
     "run",

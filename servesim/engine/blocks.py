@@ -17,7 +17,12 @@ class BlockRule:
         self.windows = [(-(-window.tokens // size), window.groups) for window in settings.windows]
         """(the most blocks in a group, groups)"""
         self.groups = self.full_groups + sum(groups for _, groups in self.windows)
-        self.is_plain = not (self.windows or self.state_blocks)
+        self.has_state = bool(self.state_blocks or settings.state_pool)
+        self.is_plain = not (self.windows or self.has_state)
+        self._shares = [
+            (most * size, window.share or groups / self.groups)
+            for window, (most, groups) in zip(settings.windows, self.windows, strict=True)
+        ]
 
     def blocks(self, tokens: int) -> int:
         """What a running request holds at this context, with room for its drafts."""
@@ -33,7 +38,4 @@ class BlockRule:
 
     def stored_tokens(self, tokens: int) -> float:
         """The tokens that a context stores, as a mean over the layers."""
-        stored = self.full_groups * tokens
-        for most, groups in self.windows:
-            stored += groups * min(tokens, most * self.size)
-        return stored / self.groups
+        return tokens - sum([share * max(0, tokens - most) for most, share in self._shares])

@@ -9,7 +9,7 @@ where a prompt forks from a cached one.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from servesim.engine.cache import PrefixCache
+from servesim.engine.cache import Lru, PrefixCache
 from servesim.engine.request import RequestState
 from servesim.engine.settings import Settings
 
@@ -32,6 +32,8 @@ class CheckpointCache(PrefixCache):
         super().__init__(settings, tokens_per_id)
         self._states_at_forks = settings.states_at_forks
         self._state_offset = _KEY_STRIDE * (1 + len(settings.windows))
+        self._state_pool, self._holders = settings.state_pool, 0
+        self._states = Lru(divisible=False) if settings.state_pool else self.idle
         self._windows = [
             _Window(window.tokens, most, groups, _KEY_STRIDE * (1 + kind))
             for kind, (window, (most, groups)) in enumerate(
@@ -50,6 +52,7 @@ class CheckpointCache(PrefixCache):
 
     def acquire(self, request: RequestState) -> int:
         request.fork_ids = super()._matched_ids(request, offloaded=True)
+        self._holders += 1
         shared = super().acquire(request) + self._pin_windows(request, request.computed)
         if depth := self._matched_ids(request, offloaded=True):
             self._keep(request, depth, with_state=True)
@@ -77,6 +80,7 @@ class CheckpointCache(PrefixCache):
                     shared -= self._size(window, at)
                 else:
                     self._store(id_ + window.offset, self._size(window, at))
+        self._holders = max(0, self._holders - 1)
         self._keep_end(request, tokens)
         request.window_ids = 0
         return shared
@@ -85,7 +89,7 @@ class CheckpointCache(PrefixCache):
         """The deepest checkpoint within the KV that the full layers have."""
         ids = request.prefix_ids
         depth = super()._matched_ids(request, offloaded)
-        if self.rule.state_blocks:  # A state cannot be wound back to leave a token to run.
+        if self.rule.has_state:  # A state cannot be wound back to leave a token to run.
             depth = min(depth, (request.tokens - 1) // self.tokens_per_id)
         while depth and (missing := self._last_missing(ids, depth, offloaded)) is not None:
             depth = missing
@@ -95,7 +99,7 @@ class CheckpointCache(PrefixCache):
         """The place of an id whose window or state the checkpoint at `depth` lacks."""
         gpu, cpu = self.idle.sizes, self.cpu.sizes if offloaded else {}
         state = ids[depth - 1] + self._state_offset
-        if self.rule.state_blocks and state not in gpu and state not in cpu:
+        if self.rule.has_state and state not in self._states.sizes and state not in cpu:
             return depth - 1
         for window in self._windows:
             for at in reversed(self._within(window, depth)):
@@ -110,7 +114,7 @@ class CheckpointCache(PrefixCache):
         if own is None or self.idle.sizes.get(own.key) == self.rule.in_all_groups(own.blocks):
             return own.start + own.blocks if own else 0
         slid = any(own.start + own.blocks > window.most_blocks for window in self._windows)
-        return 0 if slid or self.rule.state_blocks else super()._own_blocks(request)
+        return 0 if slid or self.rule.has_state else super()._own_blocks(request)
 
     def _pin_windows(self, request: RequestState, tokens: int) -> int:
         """Hold the windows' ids among the first `tokens`, and return the blocks newly shared."""
@@ -138,8 +142,15 @@ class CheckpointCache(PrefixCache):
             for at in reversed(self._within(window, depth)):
                 if ids[at] not in window.references:
                     self._store(ids[at] + window.offset, self._size(window, at))
-        if depth and with_state and self.rule.state_blocks:
-            self._store(ids[depth - 1] + self._state_offset, self.rule.state_blocks)
+        if depth and with_state and self.rule.has_state:
+            key = ids[depth - 1] + self._state_offset
+            if pool := self._state_pool:
+                self._states.put(key, 1)
+                self._states.trim(pool.states - self._holders * pool.held_per_request)
+                if self.offload:
+                    self.cpu.put(key, pool.state_blocks)
+            else:
+                self._store(key, self.rule.state_blocks)
 
     def _within(self, window: _Window, depth: int) -> range:
         """The places of the ids in the window that ends at `depth`."""

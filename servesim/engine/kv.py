@@ -55,7 +55,8 @@ class KvPool(Kv):
         loaded = max(anywhere - max(on_gpu, request.computed), 0)
         if loaded and cache.offload:
             tokens = self.rule.stored_tokens(loaded)
-            tokens += self.rule.state_blocks * self.block_size / self.rule.groups
+            state_blocks = (self.settings.state_pool or self.rule).state_blocks
+            tokens += state_blocks * self.block_size / self.rule.groups
             self.load_ps += cache.offload.latency_ps + round(tokens * cache.offload.token_ps)
         request.computed = max(request.computed, anywhere)
         if not request.preemptions:

@@ -20,6 +20,18 @@ class Window:
 
     tokens: int
     groups: int = 1
+    share: float = 0
+    """Their share of a token's bytes, if that is not their share of the groups."""
+
+
+@dataclass(frozen=True, slots=True)
+class StatePool:
+    """Recurrent states that have memory of their own. What requests do not hold is a cache."""
+
+    states: int
+    held_per_request: int
+    state_blocks: int = 1
+    """The size of one, for the CPU tier."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -39,6 +51,8 @@ class Settings:
     windows: tuple[Window, ...] = ()
     state_blocks: int = 0
     """What a request's recurrent state takes, from admission to finish."""
+    state_pool: StatePool | None = None
+    """If set, states take no blocks, and `max_seqs` keeps requests within it."""
     states_at_forks: bool = True
     """Whether a state is cached where prompts fork. If not, one is cached after each chunk."""
     chunked_prefill: bool = True

@@ -41,6 +41,30 @@ class Defaults(NamedTuple):
     memory_fraction: float = 0.9
 
 
+class KvNeeds(NamedTuple):
+    """Bytes on one GPU: for a token in the full and the windowed layers, and for a state."""
+
+    full: float
+    windowed: float
+    state: float
+    window: int
+    """The longest, in tokens."""
+
+
+class FixedPools(NamedTuple):
+    """KV memory that is divided at start-up among full layers, windowed layers and states."""
+
+    token_bytes: float
+    """For each token that the full layers can hold."""
+    reserved_bytes: float
+    """What does not grow with those tokens."""
+    window_ratio: float
+    """The windowed layers' tokens for each of those. Zero if their pool cannot run out."""
+    states: int
+    states_held: int
+    """By each running request."""
+
+
 class KvRoom(NamedTuple):
     """What one rank's KV pool can hold."""
 
@@ -50,6 +74,8 @@ class KvRoom(NamedTuple):
     """Of one request, in so many bytes."""
     state_blocks: float
     """Blocks that each hold the state of as many layers as have KV. Infinite without state."""
+    tokens: int
+    fixed: FixedPools | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +146,10 @@ class PoolSpec:
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         """What goes to the KV pool on one GPU."""
         return self.memory_fraction * self.gpu.memory_bytes - weights - activations - runtime
+
+    def fixed_pools(self, size_bytes: float, needs: KvNeeds) -> FixedPools | None:
+        """None if all layers draw on one pool."""
+        return None
 
     @property
     def runtime_bytes(self) -> float:

@@ -128,7 +128,7 @@ def _check_fits(pool: CompiledPool, batch: Batch, longest: int) -> None:
     # Cached tokens may be shared, so they count once.
     lengths += [new + (0 if at else past) for at, (new, past) in enumerate(batch.chunks)]
     block_tokens = rule.size / rule.groups
-    held = sum(map(rule.stored_tokens, lengths)) + requests * rule.state_blocks * block_tokens
+    held = block_tokens * sum(rule.in_all_groups(-(-each // rule.size)) for each in lengths)
     limits = (
         (longest, settings.max_model_len, "tokens of context", "--max-model-len"),
         (requests, settings.max_seqs, "requests on a rank", "--max-num-seqs"),

@@ -58,7 +58,7 @@ class RunResult(RunMetrics):
             else json.loads(versus.to_json(orient="index")),
             "timing_sources": self.breakdown.by_source,
             "time_by_op": self.breakdown.by_op,
-            "memory_bytes": vars(self.memory) | {"unused": self.memory.unused},
+            "memory_bytes": self.memory.as_dict(),
             "settings": self.deployment.settings(),
             "release": self.deployment.spec.pools[-1].release_name,
             "notes": self.deployment.spec.notes,

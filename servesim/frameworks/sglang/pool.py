@@ -1,23 +1,35 @@
-"""SGLang's defaults, memory rule, graphs and launch command."""
+"""SGLang's defaults, memory rule, graphs and what it refuses at start-up."""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 from servesim.engine import Role, Scheduler, Settings
-from servesim.errors import InputError
-from servesim.frameworks.base import Defaults, PoolSpec
+from servesim.errors import DoesNotFit, InputError
+from servesim.frameworks.base import Defaults, FixedPools, KvNeeds, KvRoom, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
-from servesim.frameworks.sglang import launch
+from servesim.frameworks.sglang import launch, memory
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
 from servesim.frameworks.sglang.scheduler import MAX_PREFILL_TOKENS, SglangScheduler
 from servesim.model.attention import Mla
+from servesim.model.feedforward import Mlp
 from servesim.ops import Quant
-from servesim.units import MIB
+from servesim.units import GIB, MIB
 
 _MLA_PREFILL_GRAPH_TOKENS = 8192
 _DEEPEP_RESERVE_MIB = 2048
+_FP8_BLOCK = 128
+# As vLLM's start-up logs show them. SGLang uses the same collectives.
+_CUDA_CONTEXT_GIB, _COLLECTIVES_GIB = 0.5, 1.85
+_FEWEST_SLOTS, _MOST_SLOTS, _SLOTS_WITH_DRAFTS = 2048, 4096, 48
 
 
+@dataclass(frozen=True, kw_only=True)
 class Sglang(PoolSpec, name="sglang"):
+    slots_that_fit: int | None = None
+    """On one rank. SGLang lowers its slots to this by itself, and keeps the other settings."""
+
     default_version = RELEASES.newest
     scheduler = SglangScheduler
     flags = {
@@ -48,9 +60,21 @@ class Sglang(PoolSpec, name="sglang"):
         no_buffer = self.model.has_state and not self.release.extra_buffer
         if self.draft_tokens:
             overlap = self.release.overlaps_drafts
-            return Defaults(tokens, 48, block_size=1, overlap=overlap, prefix_caching=not no_buffer)
+            return Defaults(
+                tokens, _SLOTS_WITH_DRAFTS, 1, overlap=overlap, prefix_caching=not no_buffer
+            )
         overlap = not no_buffer or self.given.enable_prefix_caching is False
-        return Defaults(tokens, max_seqs=4096, block_size=1, overlap=overlap)
+        return Defaults(tokens, _MOST_SLOTS * self.layout.attention_dp, 1, overlap=overlap)
+
+    @property
+    def max_num_seqs(self) -> int:
+        if self.slots_that_fit:
+            return min(super().max_num_seqs, self.slots_that_fit * self.layout.attention_dp)
+        return super().max_num_seqs
+
+    @property
+    def _asked_slots(self) -> int:
+        return max(1, super().max_num_seqs // self.limit_shares)
 
     def make_scheduler(self, settings: Settings) -> Scheduler:
         chunk = self.token_budget if self.release.max_prefill_covers_chunk else 0
@@ -93,11 +117,74 @@ class Sglang(PoolSpec, name="sglang"):
 
     def check(self) -> None:
         super().check()
+        if self.max_model_len > self.model.context:
+            raise InputError(
+                f"SGLang does not start with --max-model-len {self.max_model_len} over the model's "
+                f"{self.model.context:,}. Lower it, or give --model a config that extends it."
+            )
+        chunk, page = self.token_budget, self.block_size
+        if self.chunked_prefill and self.role is not Role.DECODE and chunk % page:
+            raise InputError(
+                f"SGLang does not start unless a rank's chunk ({chunk:,}) is a multiple of "
+                f"--block-size ({page}). For --max-num-batched-tokens try "
+                f"{(chunk + -chunk % page) * self.limit_shares}."
+            )
+        may_pipeline_drafts = self.release.pipelines_drafts and self.role is Role.PREFILL
+        if self.draft_tokens and self.layout.pp > 1 and not may_pipeline_drafts:
+            raise InputError(
+                "SGLang does not start with both pipeline stages and drafts. "
+                "Leave out --draft-tokens, or use --tp in place of --pp."
+            )
+        self._check_dense_shards()
         if self.given.enable_prefix_caching and not self.defaults.prefix_caching:
             raise InputError(
                 "This SGLang release caches no prefixes of a hybrid model that drafts. "
                 "Leave out --enable-prefix-caching or --draft-tokens."
             )
+
+    def _check_dense_shards(self) -> None:
+        shard = self.shard
+        for block in self.model.blocks:
+            if not isinstance(block, Mlp) or block.format_of("mlp", shard) != Quant.FP8_BLOCK:
+                continue
+            if shard.tp > 1 and (width := shard.split("The MLP width", block.width)) % _FP8_BLOCK:
+                raise InputError(
+                    f"SGLang cannot split a block-FP8 MLP of width {block.width} into shards of "
+                    f"{width}, which is no multiple of {_FP8_BLOCK}. Lower --tp."
+                )
+
+    @property
+    def fp8_expert_multiple(self) -> int:
+        """On AMD GPUs it pads the shards."""
+        return 1 if self.gpu.vendor == "amd" else self.release.fp8_expert_multiple
+
+    def fixed_pools(self, size_bytes: float, needs: KvNeeds) -> FixedPools | None:
+        return memory.divide(self, size_bytes, needs, self._asked_slots)
+
+    def fitted_to(self, room: KvRoom) -> Self:
+        """It starts with a small pool, and limits its slots and its requests to that."""
+        pool = replace(self, slots_that_fit=self._slots_in(room))
+        if pool.max_seqs < min(self._asked_slots, self.given.max_num_seqs or _FEWEST_SLOTS):
+            pool = pool.adjusted(f"SGLang lowers the slots to {pool.max_num_seqs:,} to fit memory.")
+        longest = room.tokens if room.fixed else room.longest_context(room.size_bytes)
+        if longest >= self.max_model_len:
+            return pool
+        if self.given.max_model_len:
+            return pool.adjusted(f"The KV pool limits each request to {longest:,} tokens.")
+        return pool.shortened(longest, "the KV pool cannot hold one request of")
+
+    def _slots_in(self, room: KvRoom) -> int:
+        slots = max(1, room.tokens // 2)
+        if not self.given.max_num_seqs:
+            slots = min(slots, max(_FEWEST_SLOTS, 512 * room.tokens // self.max_model_len))
+        if not (room.fixed and self.model.has_state):
+            return slots
+        if room.fixed.states < (each := memory.states_per_slot(self)):
+            raise DoesNotFit(
+                f"SGLang does not start: its pool holds {room.fixed.states} states, and a request "
+                f"needs {each}. Raise --tp or --gpu-memory-utilization."
+            )
+        return min(slots, room.fixed.states // each)
 
     @property
     def memory_fraction(self) -> float:
@@ -135,6 +222,11 @@ class Sglang(PoolSpec, name="sglang"):
             reserve += _DEEPEP_RESERVE_MIB if role is not Role.PREFILL else 0
         return reserve + (self.release.draft_reserve_mib if self.draft_tokens else 0)
 
+    @property
+    def runtime_bytes(self) -> float:
+        """It sizes the pool from what is free before any step has run."""
+        return (_CUDA_CONTEXT_GIB + (_COLLECTIVES_GIB if self.layout.stage_gpus > 1 else 0)) * GIB
+
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         # It leaves room for AITER's workspace, even within a fraction that was given.
         share = 0.85 if self._uses_aiter and self.max_model_len > 8192 else 1
@@ -168,7 +260,7 @@ class Sglang(PoolSpec, name="sglang"):
         if self.given.graph_max_batch:
             return self.given.graph_max_batch
         if self.given.max_num_seqs and self.release.graphs_cover_given_slots:
-            return self.max_seqs
+            return self._asked_slots
         by_gpu = self._gpu_class
         return by_gpu.graph_cap_from_tp4 if self.layout.stage_gpus >= 4 else by_gpu.graph_cap
 
