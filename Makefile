@@ -2,13 +2,15 @@
 # make test   set up, lint, check types and imports, and run the tests
 #             MEASURE=1 also installs torch and FlashInfer, whose tests are otherwise skipped
 #             SHARED=FOLDER also runs the tests that read files which are not ours to ship
+# make oracles  install vLLM and SGLang for a CPU (2 GB, Python 3.11), and check against them
 
 PYTHON ?= python3
 BIN := .venv/bin
+ENGINES := .venv/engines
 SOURCES := $(shell find servesim model_specs kernels traces -type f -not -name '*.pyc')
 PYTEST := $(CURDIR)/$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: run test
+.PHONY: run test oracles
 
 run: .venv/.installed
 	mkdir -p out
@@ -24,6 +26,16 @@ test: .venv/.installed-dev $(if $(MEASURE),.venv/.installed-measure)
 	rm -rf build/tests && mkdir -p build && cp -r tests build/
 	cd build && $(PYTEST) -c /dev/null --rootdir . --import-mode=importlib -o pythonpath=$(CURDIR)/build tests/engine
 	$(PYTEST) $(if $(SHARED),--shared=$(SHARED))
+
+oracles: .venv/.installed-dev $(ENGINES)/.installed
+	$(BIN)/pytest -q -s tests/oracles --engines=$(ENGINES)/bin/python
+
+# The engines' own requirements are gigabytes of CUDA libraries, and conflict with each other.
+$(ENGINES)/.installed: tests/oracles/requirements.txt
+	$(PYTHON) -m venv $(ENGINES)
+	$(ENGINES)/bin/pip install -q -r $<
+	$(ENGINES)/bin/pip install -q --no-deps vllm==0.36.0 sglang==1.0.1 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
+	touch $@
 
 # The installed copy is compiled where there is a C compiler. Tests run on it and on the plain source.
 .venv/.installed: pyproject.toml hatch_build.py $(SOURCES)

@@ -11,6 +11,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--shared", type=Path, help="folder of real files that are not ours to ship")
+    parser.addoption("--engines", type=Path, help="Python of a venv with vLLM and SGLang")
 
 
 @pytest.fixture(scope="session")

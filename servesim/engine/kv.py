@@ -32,6 +32,17 @@ class KvPool(Kv):
             blocks -= self.cache.blocks_in_use(request, computed)
         return request.tokens - computed, blocks
 
+    def tokens_freed(self, request: Request, tokens: int, released: dict[int, int]) -> int:
+        assert isinstance(request, RequestState)
+        if cache := self.cache:
+            for id_ in request.prefix_ids[: tokens // cache.tokens_per_id]:
+                if not (holders := cache.references.get(id_, 0)):
+                    break
+                released[id_] = ended = released.get(id_, 0) + 1
+                if ended < holders:
+                    tokens -= cache.tokens_per_id
+        return tokens
+
     def admit(self, request: RequestState) -> None:
         """Promise the request its blocks, and give it those that it matches in the cache."""
         request.promised_blocks = self.rule.blocks(request.prompt + request.max_tokens - 1)

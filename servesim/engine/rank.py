@@ -1,7 +1,7 @@
 """One attention-DP rank: its queue, its running requests, and what can be done with them."""
 
 from collections import deque
-from collections.abc import Callable, ValuesView
+from collections.abc import Callable, Sequence, ValuesView
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -46,6 +46,9 @@ class RankState(Rank):
         """With overlap, those that ended in the last step, which the scheduler cannot know yet."""
         self._overlaps = settings.overlap and pool.stages == 1
         self._admissions = 0
+        self._defers_caching = not self.scheduler.caches_before_step and self.kv.rule.is_plain
+        self._uncached: list[RequestState] = []
+        """With overlap, the prompts that ran last, which the scheduler has yet to cache."""
 
     def start_batch(self, microbatch: int, now_ps: int) -> bool:
         """Give the batch's decodes their next blocks. Returns whether prompts are pending."""
@@ -59,6 +62,8 @@ class RankState(Rank):
 
     def finish_batch(self, microbatch: int) -> RankBatch:
         """Work out the batch's sums for the step cost."""
+        if self._uncached:
+            self._cache_last_prompts()
         batch = self.batches[microbatch]
         decoding = batch.decoding
         batch.decodes = count = 0 if batch.paused else decoding.count
@@ -110,7 +115,7 @@ class RankState(Rank):
             if admitted:
                 self.prefilling.remove(request)
         request.computed += tokens
-        if request.prefix_ids:
+        if request.prefix_ids and not self._defers_caching:
             self.kv_pool.publish(request)
         return tokens
 
@@ -119,6 +124,13 @@ class RankState(Rank):
 
     def decoding(self) -> ValuesView[Request]:
         return self._batch.decoding.members.values()
+
+    def finishing(self) -> Sequence[Request]:
+        return self.finished
+
+    def blocks_for_decodes(self) -> int:
+        decoding = self._batch.decoding
+        return decoding.blocks - decoding.block_sum.total(decoding.emitted - decoding.rate)
 
     def context(self, request: Request) -> float:
         assert isinstance(request, RequestState)
@@ -143,6 +155,9 @@ class RankState(Rank):
         return found + [(each.prompt + each.max_tokens - each.tokens, each) for each in starting]
 
     def _make_room(self) -> None:
+        if self.finished and self.scheduler.waits_for_finishing:
+            self.release_finished()
+            return
         victim = self.scheduler.victim(self)
         assert isinstance(victim, RequestState)
         newest = max(self.finished, key=attrgetter("admission"), default=victim)
@@ -215,11 +230,27 @@ class RankState(Rank):
         elif not decoding.count:
             decoding.token_ps = now_ps
         if batch.chunks:
+            if self._defers_caching and self.kv_pool.cache:
+                self._cache_prompts(batch)
             for request in batch.sampling:
                 self._prefilled(request, batch, now_ps)
             batch.sampling.clear()
             batch.chunks.clear()
             batch.prefills_done, batch.paused = 0, False
+
+    def _cache_prompts(self, batch: RankBatch) -> None:
+        for request in self.prefilling:
+            assert isinstance(request, RequestState)
+            self.kv_pool.publish(request)
+        self._uncached += batch.sampling
+        if not self._overlaps:
+            self._cache_last_prompts()
+
+    def _cache_last_prompts(self) -> None:
+        for request in self._uncached:
+            if not request.ended:
+                self.kv_pool.publish(request)
+        self._uncached.clear()
 
     def _note_odd_gaps(self, decoding: Decodes, start_ps: int, first_ps: int) -> None:
         """Record the decodes whose previous token came before this step began."""

@@ -31,6 +31,9 @@ class RequestState(Request):
         self.transferred_ps = self.first_token_ps = NOT_YET
         self.token_ps = NOT_YET  # its latest token, while it is not in step with a batch
 
+    def has_forced_length(self) -> bool:
+        return self.final_tokens == self.prompt + self.max_tokens
+
 
 class Event:
     """Something that a replica reads from its inbox when it next schedules a step."""

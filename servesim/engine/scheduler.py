@@ -26,6 +26,10 @@ class Scheduler:
     """If not, `steps_until_read` says when new requests are read."""
     caches_preempted_output: ClassVar[bool] = True
     """Whether a preempted request's output stays in the prefix cache, as its prompt does."""
+    waits_for_finishing: ClassVar[bool] = False
+    """With overlap: whether decodes that lack blocks wait for those of the requests that ended."""
+    caches_before_step: ClassVar[bool] = True
+    """Whether others can match a prompt as soon as it is scheduled, and not only once it ran."""
     pushes_kv: ClassVar[bool] = False
     """As a decode pool: reserve blocks before prefill starts, and take KV after each chunk."""
     samples_first_token: ClassVar[bool] = True

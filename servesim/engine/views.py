@@ -24,6 +24,10 @@ class Request:
     preemptions: int
     prefilled_ps: int
 
+    def has_forced_length(self) -> bool:
+        """Whether it runs to its `max_tokens`, as with a benchmark's `ignore_eos`."""
+        raise NotImplementedError
+
 
 class Kv:
     """A rank's KV blocks."""
@@ -41,6 +45,11 @@ class Kv:
 
     def quote(self, request: Request) -> tuple[int, int]:
         """For a waiting request: (tokens left to compute, free blocks that it would take)."""
+        raise NotImplementedError
+
+    def tokens_freed(self, request: Request, tokens: int, released: dict[int, int]) -> int:
+        """Of the `tokens` that a request holds, those that its end would free. `released` counts
+        the holders of each prefix id that ended before it, and gains this one."""
         raise NotImplementedError
 
     def growth(self, request: Request) -> int:
@@ -86,6 +95,14 @@ class Rank:
 
     def decoding(self) -> ValuesView[Request]:
         """The requests that decode in this batch, in the order in which they joined it."""
+        raise NotImplementedError
+
+    def finishing(self) -> Sequence[Request]:
+        """With overlap, those that ended in the last step and still hold their slots and blocks."""
+        raise NotImplementedError
+
+    def blocks_for_decodes(self) -> int:
+        """The blocks that the decodes were given for this step."""
         raise NotImplementedError
 
     def context(self, request: Request) -> float:

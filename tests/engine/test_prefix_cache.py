@@ -42,10 +42,9 @@ def test_growing_replies_evict_too():
     assert [last_hit(57), last_hit(58), last_hit(74)] == [32, 16, 0]
 
 
-@pytest.mark.parametrize("engine", ["vllm", "sglang"])
-def test_running_requests_share_their_blocks(engine):
+def test_running_requests_share_their_blocks():
     load = workload(*[(170, 2)] * 5, ids=[range(10)] * 5)
-    records = serve(cluster(scheduler=engine, num_blocks=16), load)
+    records = serve(cluster(num_blocks=16), load)
     assert ms(records, "scheduled") == [0] * 5
     assert records.pools[-1].batches["blocks"].max() == 15
 

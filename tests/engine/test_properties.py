@@ -65,6 +65,7 @@ def random_pool(rng, engine, tidy):
         stream_interval=pick([1, 1, 5]),
         draft_tokens=drafts,
         acceptance_length=1 + rng.randint(0, 64 * drafts) / 64,
+        projects_decodes=pick([False, True]),
         recv_interval=pick([1, 1, 4]),
         max_prefill_tokens=pick([100, 16384]),
         batch_wait_steps=pick([0, 6]),

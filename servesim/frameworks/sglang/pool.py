@@ -79,7 +79,9 @@ class Sglang(PoolSpec, name="sglang"):
     def make_scheduler(self, settings: Settings) -> Scheduler:
         chunk = self.token_budget if self.release.max_prefill_covers_chunk else 0
         most = max(MAX_PREFILL_TOKENS, chunk if self.chunked_prefill else 0)
-        return SglangScheduler(settings, self.given.recv_interval or 1, most)
+        return SglangScheduler(
+            settings, self.given.recv_interval or 1, most, self.release.projects_decodes
+        )
 
     @property
     def lacks_context_parallel(self) -> dict[str, str]:

@@ -42,6 +42,8 @@ class Release:
     recv_interval_with_dp: bool = False
     pipelines_drafts: bool = False
     """Whether a prefill server may have both stages and drafts. No other server may."""
+    projects_decodes: bool = False
+    """Whether it admits forced output lengths by running every decode to its end."""
     draft_reserve_mib: int = 2048
     reserves_by_role: bool = False
     """Whether the memory reserve counts just the graphs and activations that a server has."""
@@ -60,6 +62,7 @@ RELEASES = Releases(
             "max_prefill_covers_chunk": True,
             "recv_interval_with_dp": True,
             "pipelines_drafts": True,
+            "projects_decodes": True,
             "draft_reserve_mib": 0,
             "reserves_by_role": True,
             "fp8_expert_multiple": 32,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import sqrt
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from servesim.engine.records import Limit
 from servesim.engine.scheduler import Scheduler
 from servesim.engine.settings import Settings
 from servesim.engine.views import Rank, Request
+from servesim.frameworks.sglang.projection import Projection
 
 OUTPUT_CLIP = 4096  # no more of a request's output is planned for
 FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
@@ -30,12 +31,17 @@ class _Estimate:
     ratio: float = FIRST_RATIO
     since_step: int = 0
     refused_at_release: int = -1
+    sampled: set[int] = field(default_factory=set)
+    """The requests whose prompts ended in the last prefill step."""
+    prefilled_at_step: int = -1
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class SglangScheduler(Scheduler):
     allows_skipping: ClassVar[bool] = True
     caches_preempted_output: ClassVar[bool] = False
+    waits_for_finishing: ClassVar[bool] = True
+    caches_before_step: ClassVar[bool] = False
     pushes_kv: ClassVar[bool] = True
     samples_first_token: ClassVar[bool] = False
 
@@ -44,9 +50,14 @@ class SglangScheduler(Scheduler):
         settings: Settings,
         recv_interval: int = 1,
         max_prefill_tokens: int = MAX_PREFILL_TOKENS,
+        projects_decodes: bool = False,
     ) -> None:
-        """`max_prefill_tokens` is a second budget, which a batch's first request may exceed."""
+        """`max_prefill_tokens` is a second budget, which a batch's first request may exceed.
+
+        With `projects_decodes`, forced output lengths are planned exactly, as in 1.0.
+        """
         super().__init__(settings)
+        self._projects_decodes, self._chunk_waits = projects_decodes, False
         self._recv_interval, self._max_prefill_tokens = recv_interval, max_prefill_tokens
         self.reads_every_step = recv_interval == 1
         self.max_batch = FOREVER  # decodes draw on no budget
@@ -54,10 +65,77 @@ class SglangScheduler(Scheduler):
         self._estimates: defaultdict[Rank, _Estimate] = defaultdict(_Estimate)
         self._placed = 0
 
+    def plan(self, ranks: Sequence[Rank], step: int) -> int:
+        self._chunk_waits = False
+        super().plan(ranks, step)
+        return 1 if self._chunk_waits else FOREVER
+
     def schedule(self, rank: Rank) -> Limit | None:
-        limit = self._fill(rank)
+        first = rank.prefilling[0] if rank.prefilling else rank.waiting[0]
+        projects = self._projects_decodes and first.has_forced_length()
+        limit = self._fill_projected(rank) if projects else self._fill(rank)
         rank.pause_decodes()
         return limit
+
+    def _fill_projected(self, rank: Rank) -> Limit | None:
+        kv, state, step = rank.kv, self._estimates[rank], rank.decode_steps()
+        if not rank.prefilling:
+            if rank.running >= rank.max_running:
+                return Limit.REQUEST_SLOTS
+            if state.refused_at_release == kv.releases and rank.running:
+                return Limit.KV_POOL
+        unseen: set[int] | None = set()
+        if self.settings.overlap:
+            unseen = state.sampled if step == state.prefilled_at_step else None
+        memory, sampled = Projection(rank, unseen), set[int]()
+        limit, used = self._admit(rank, memory, sampled)
+        # `batch_is_full` is lost when the last step's prompts replace or are cut from the batch.
+        has_batch = rank.running > len(sampled)
+        if limit == Limit.KV_POOL and has_batch and not rank.prefilling:
+            state.refused_at_release = kv.releases
+        if used:
+            state.sampled, state.prefilled_at_step = sampled, step
+        return limit if rank.waiting or rank.prefilling else None
+
+    def _admit(self, rank: Rank, memory: Projection, sampled: set[int]) -> tuple[Limit | None, int]:
+        """Returns what held others back, and the budget that was used."""
+        used = 0
+        while rank.waiting or (rank.prefilling and not used):
+            most = self._chunk_tokens - used
+            resumes = bool(rank.prefilling) and not used
+            if resumes:
+                request = rank.prefilling[0]
+                if rank.decoding() or rank.finishing():
+                    most = min(most, int(memory.unplanned))
+                if most <= 0:  # The decodes are owed all that is free.
+                    self._chunk_waits = True
+                    return Limit.KV_POOL, used
+            else:
+                request = rank.waiting[0]
+                tokens, blocks = rank.kv.quote(request)
+                if limit := self._refusal(rank, used, tokens, most):
+                    return limit, used
+                fits = blocks <= rank.kv.free and memory.fits(request, tokens, blocks)
+                if not fits and (rank.running or rank.transferring):
+                    return Limit.KV_POOL, used
+            if not (tokens := rank.prefill(request, most)):
+                return Limit.KV_POOL, used
+            memory.charge(request, tokens)
+            used += self._pages(tokens)
+            if request.computed == request.tokens:
+                sampled.add(request.index)
+            if memory.unplanned <= 0 and not resumes:
+                return Limit.KV_POOL, used
+        return None, used
+
+    def _refusal(self, rank: Rank, used: int, tokens: int, most: int) -> Limit | None:
+        needed = 0 if self.settings.chunked_prefill else self._pages(tokens)
+        if most <= 0 or (used and used + needed >= self._max_prefill_tokens):
+            return Limit.TOKEN_BUDGET
+        if rank.running >= rank.max_running:
+            return Limit.REQUEST_SLOTS
+        # Only one prompt may be partly run.
+        return Limit.KV_POOL if rank.prefilling and self._pages(tokens) > most else None
 
     def steps_until_read(self, decode_steps: int) -> int:
         return -decode_steps % self._recv_interval
