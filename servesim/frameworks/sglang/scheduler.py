@@ -99,9 +99,11 @@ class SglangScheduler(Scheduler):
 
     def _admit(self, rank: Rank, memory: Projection, sampled: set[int]) -> tuple[Limit | None, int]:
         """Returns what held others back, and the budget that was used."""
-        used = 0
+        used, chunk = 0, self._chunk_tokens
+        if rank.prefilling:
+            chunk = self._chunk_after(rank.prefilling[0].computed)
         while rank.waiting or (rank.prefilling and not used):
-            most = self._chunk_tokens - used
+            most = chunk - used
             resumes = bool(rank.prefilling) and not used
             if resumes:
                 request = rank.prefilling[0]
