@@ -120,7 +120,7 @@ def test_sglang_gets_the_simulated_fraction_and_room_for_its_slots(launched):
         ({"engine_version": "0.19", "prefill_replicas": 1}, '"kv_role": "kv_both"'),
         ({"engine_version": "0.19"}, "--all2all-backend deepep_low_latency"),
         ({"engine": "sglang", "engine_version": "0.5.9"}, "--dp-size 16 --enable-dp-attention"),
-        ({"engine": "sglang", "engine_version": "0.5.9"}, "--cuda-graph-max-bs 256"),
+        ({"engine": "sglang", "engine_version": "0.5.9"}, "--cuda-graph-max-bs 512"),
         ({"engine": "sglang"}, "--attn-dp-size 16 --moe"),
     ],
 )
