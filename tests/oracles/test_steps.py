@@ -10,7 +10,7 @@ from tests.oracles.cases import case, our_summary, summary
 
 HERE = Path(__file__).parent
 RUNS = 512
-# Which of SGLang's cached prefixes are evicted first follows its tree's nodes, unlike ours.
+# With a full pool, SGLang's radix cache and ours do not always evict the same tokens.
 LEAST_SHARE = {"vllm": 0.99, "sglang": 0.95}
 RECORDED = [json.loads(line) for line in (HERE / "steps.jsonl").read_text().splitlines()]
 
