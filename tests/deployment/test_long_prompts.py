@@ -44,7 +44,7 @@ def test_decode_context_parallelism_shares_out_the_cache_and_its_reading():
 
 def test_prefill_context_parallelism_does_the_same_attention_with_fewer_all_reduces():
     step = Step(prompt_len=16384)
-    plain, split = (explain(Server(**R1, engine="sglang", pcp=pcp), step) for pcp in (None, 8))
+    plain, split = (explain(Server(**R1, ep=8, pcp=pcp), step) for pcp in (None, 8))
     assert ms_of(split, "attention") == pytest.approx(ms_of(plain, "attention"), rel=0.25)
     assert ms_of(split, "collective") < ms_of(plain, "collective")
     assert split.memory.weights > plain.memory.weights
@@ -65,6 +65,8 @@ def test_prefill_context_parallelism_shares_out_the_indexer_that_tp_repeats():
         ({"dcp": 2, "model": "gpt-oss-120b"}, "windowed or sparse"),
         ({"dcp": 2, "engine": "trtllm"}, "does not apply to trtllm"),
         ({"pcp": 2, "model": "qwen3-235b-a22b"}, "without latent attention"),
+        ({"pcp": 4, "ep": 8, "engine": "sglang"}, "unless it equals --tp"),
+        ({"pcp": 16, "tp": 16, "model": "glm-5", "engine": "sglang"}, "over 8 GPUs"),
         ({"pcp": 2, "dcp": 2}, "not modelled in one pool"),
         ({"dynamic_chunking": True, "engine": "sglang"}, "in a pipeline"),
         ({"dynamic_chunking": True, "pp": 2}, "--engine sglang"),
@@ -80,7 +82,7 @@ def test_what_cannot_apply_is_refused(options, message):
     [
         ({"pcp": 4}, "--tensor-parallel-size 2 --prefill-context-parallel-size 4"),
         ({"dcp": 8}, "--tensor-parallel-size 8 --decode-context-parallel-size 8"),
-        ({"engine": "sglang", "pcp": 4}, "--attn-cp-size 4 --enable-prefill-cp --cp-strategy"),
+        ({"engine": "sglang", "pcp": 8, "ep": 8}, "--attn-cp-size 8 --enable-prefill-cp"),
         ({"engine": "sglang", "pp": 2, "dynamic_chunking": True}, "--enable-dynamic-chunking"),
     ],
 )

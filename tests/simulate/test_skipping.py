@@ -76,7 +76,7 @@ def test_skipping_equals_stepping(seed):
     [
         {"engine": "sglang", "attention_dp": 8, "ep": 8, "batch_overlap": True},
         {"engine": "vllm", "attention_dp": 16, "ep": 16, "batch_overlap": True, "draft_tokens": 1},
-        {"engine": "sglang", "tp": 4, "pp": 2, "pcp": 2, "dynamic_chunking": True},
+        {"engine": "sglang", "tp": 4, "pp": 2, "pcp": 4, "ep": 4, "dynamic_chunking": True},
         {"engine": "vllm", "tp": 8, "dcp": 4},
     ],
 )

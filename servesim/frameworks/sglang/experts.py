@@ -59,10 +59,32 @@ class SglangExperts(ExpertRules):
         return self._one_sided if one_sided else self.no_all_to_all
 
     @property
+    def has_latent_pcp(self) -> bool:
+        """For dense latent attention, it then turns DeepEP on and keeps dense MLPs whole."""
+        types = {block.type for block in self.model.blocks}
+        return (self.given.pcp or 1) > 1 and "mla" in types and "indexer" not in types
+
+    @property
+    def backend(self) -> str:
+        is_set = self.has_latent_pcp and not self.given.all2all_backend
+        return "deepep" if is_set else super().backend
+
+    def inapplicable(self) -> dict[str, str]:
+        reasons, layout = super().inapplicable(), self.layout
+        spans = self.given.pcp == layout.tp and layout.ep == layout.stage_gpus
+        if self.has_latent_pcp and not (spans and self.backend == "deepep"):
+            reasons["pcp"] = (
+                "under SGLang to latent attention unless it equals --tp, "
+                "with --ep over all of a stage and DeepEP"
+            )
+        return reasons
+
+    @property
     def plan(self) -> ExpertParallel:
         """Without attention DP, its dense MLPs span the stage, context-parallel groups included."""
         plan, spans = super().plan, (self.given.pcp or 1) > 1 and self.layout.attention_dp == 1
-        return replace(plan, split_over_dp=frozenset({"mlp", "head"})) if spans else plan
+        split = {"head"} if self.has_latent_pcp else {"mlp", "head"}
+        return replace(plan, split_over_dp=frozenset(split)) if spans else plan
 
     def check(self) -> None:
         super().check()

@@ -85,7 +85,10 @@ class Sglang(PoolSpec, name="sglang"):
 
     @property
     def lacks_context_parallel(self) -> dict[str, str]:
-        return {} if self.version >= (1, 0, 0) else super().lacks_context_parallel
+        if self.version < (1, 0, 0):
+            return super().lacks_context_parallel
+        is_too_wide = self._is_sparse and self.layout.stage_gpus > 8
+        return {"pcp": "under SGLang to sparse attention on over 8 GPUs"} if is_too_wide else {}
 
     @property
     def limit_shares(self) -> int:
