@@ -2,132 +2,133 @@
 format: 1
 values:
   all:
-    acceptance_rate: 0.7323
-    all_to_all_scale: 0.9973
-    attention_launch_us: 4.523
-    block_scale_us: 1.363
-    decode_attention_scale: 1.206
-    expert_evenness: 0.7547
-    front_end_request_us: 363.0
-    front_end_token_us: 3.218
-    handoff_ms: 85.56
-    host_request_us: 37.12
-    host_step_us: 3415.0
-    kernel_scale: 0.9681
-    mixed_attention_scale: 1.273
-    mla_launches: 19.76
-    moe_scale: 1.027
-    moe_scatter_passes: 0.8977
-    pcie_latency_us: 0.0
-    pcie_scale: 1.367
-    quantize_scale: 0.9547
-    recurrent_launches: 16.63
-    request_gap_us: 0.0
-    side_stream_share: 0.8255
-    sparse_prefill_scale: 1.337
-    step_gap_us: 26.98
-    top_k_us: 22.3
+    acceptance_rate: 0.7232
+    all_to_all_scale: 0.9956
+    attention_launch_us: 4.275
+    block_scale_us: 1.326
+    decode_attention_scale: 1.167
+    expert_evenness: 0.7595
+    front_end_request_us: 331.3
+    front_end_token_us: 3.897
+    handoff_ms: 84.33
+    host_request_us: 28.39
+    host_step_us: 3461.0
+    kernel_scale: 0.9678
+    mixed_attention_scale: 1.28
+    mla_launches: 15.56
+    moe_scale: 1.013
+    moe_scatter_passes: 0.9274
+    overlap_share: 0.6
+    pcie_latency_us: 2.915
+    pcie_scale: 1.085
+    quantize_scale: 0.992
+    recurrent_launches: 16.19
+    request_gap_us: 1.317
+    side_stream_share: 0.8899
+    sparse_prefill_scale: 1.375
+    step_gap_us: 16.21
+    top_k_us: 22.72
   amd:
-    kernel_gap_us: 4.774
-    memory_scale: 1.357
-    throttle: 1.007
+    kernel_gap_us: 5.412
+    memory_scale: 1.403
+    throttle: 1.008
   ampere:
-    kernel_gap_us: 0.5404
-    memory_scale: 1.006
-    throttle: 1.013
+    kernel_gap_us: 0.6558
+    memory_scale: 1.011
+    throttle: 1.019
   blackwell:
     kernel_gap_us: 0.0
     memory_scale: 1.0
-    throttle: 1.147
+    throttle: 1.161
   cdna4:
-    kernel_gap_us: -0.8409
-    memory_scale: 1.022
-    throttle: 0.9967
+    kernel_gap_us: -0.8358
+    memory_scale: 1.033
+    throttle: 0.9971
   geforce:
-    kernel_gap_us: 0.7971
-    memory_scale: 0.8135
-    throttle: 1.145
+    kernel_gap_us: -1.0
+    memory_scale: 0.95
+    throttle: 1.043
   hopper:
     kernel_gap_us: 0.0
     memory_scale: 1.0
-    throttle: 1.09
+    throttle: 1.117
   sglang:
-    collective_scale: 1.363
-    draft_request_us: 85.06
-    front_end_ms: 34.55
-    launch_exposed: 0.666
-    launch_us: 48.05
-    small_kernel_us: 4.004
+    collective_scale: 1.312
+    draft_request_us: 81.62
+    front_end_ms: 32.76
+    launch_exposed: 0.6155
+    launch_us: 54.96
+    small_kernel_us: 4.018
     stream_us: 50.0
   trtllm:
-    collective_scale: 1.028
-    draft_request_us: 66.83
-    front_end_ms: 12.64
-    launch_exposed: 0.3474
-    launch_us: 34.92
-    small_kernel_us: 1.398
+    collective_scale: 0.8891
+    draft_request_us: 54.47
+    front_end_ms: 11.41
+    launch_exposed: 0.2297
+    launch_us: 41.42
+    small_kernel_us: 1.722
     stream_us: 50.0
   vllm:
-    collective_scale: 1.249
-    draft_request_us: 42.72
-    front_end_ms: 2.398
-    launch_exposed: 0.7329
-    launch_us: 34.6
-    small_kernel_us: 3.741
+    collective_scale: 1.286
+    draft_request_us: 35.0
+    front_end_ms: 1.377
+    launch_exposed: 0.6203
+    launch_us: 39.96
+    small_kernel_us: 3.604
     stream_us: 50.0
 bands:
   ttft:
     width:
-      any: 0.2699
-      estimated: 0.0681
+      any: 0.2881
+      estimated: 0.05
       unseen: 0.05
       saturation: 0.02
-      host_time: 1.4135
-      other_gpus: 0.2368
-      two_pools: 1.2441
-      waves: 0.4855
-    with_profile: 0.979
+      host_time: 0.9543
+      other_gpus: 0.2824
+      two_pools: 1.5357
+      waves: 0.5094
+    with_profile: 1.0
   tpot:
     width:
-      any: 0.0994
-      estimated: 0.1063
-      unseen: 0.0799
-      saturation: 0.02
-      host_time: 0.4117
-      other_gpus: 0.1156
-      two_pools: 0.0095
-      waves: 0.0412
-    with_profile: 0.82
+      any: 0.1021
+      estimated: 0.0682
+      unseen: 0.0734
+      saturation: 0.0211
+      host_time: 0.4227
+      other_gpus: 0.1782
+      two_pools: 0.0194
+      waves: 0.0071
+    with_profile: 0.711
   p90_ttft:
     width:
-      any: 0.1537
-      estimated: 0.1684
-      unseen: 0.1452
+      any: 0.199
+      estimated: 0.1478
+      unseen: 0.16
       saturation: 0.02
-      host_time: 2.8354
-      other_gpus: 0.5704
-      two_pools: 0.2005
-      waves: 0.0322
-    with_profile: 0.979
+      host_time: 1.8499
+      other_gpus: 0.5887
+      two_pools: 0.3065
+      waves: 0.0
+    with_profile: 1.0
   p99_ttft:
     width:
-      any: 0.2749
-      estimated: 0.0632
-      unseen: 0.1804
+      any: 0.375
+      estimated: 0.05
+      unseen: 0.05
       saturation: 0.02
-      host_time: 2.1729
-      other_gpus: 0.7195
-      two_pools: 0.2981
+      host_time: 0.8081
+      other_gpus: 0.8641
+      two_pools: 0.2932
       waves: 0.0
-    with_profile: 0.979
+    with_profile: 1.0
   p99_tpot:
     width:
-      any: 0.0926
-      estimated: 0.3754
-      unseen: 0.1318
+      any: 0.1127
+      estimated: 0.3926
+      unseen: 0.05
       saturation: 0.02
-      host_time: 1.0349
-      other_gpus: 0.0936
-      two_pools: 0.9072
+      host_time: 0.6054
+      other_gpus: 0.0983
+      two_pools: 0.7478
       waves: 0.0
-    with_profile: 0.82
+    with_profile: 0.711
