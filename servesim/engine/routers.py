@@ -88,8 +88,8 @@ class PrefixAware:
 class PrefixEstimated:
     """It cannot see the caches, and takes each to hold the latest prompts that it sent there.
 
-    As in llm-d, the share of the prompt that is thought to be cached weighs as much as the load,
-    from the busiest replica's to the idlest's.
+    The share of the prompt that is thought to be cached weighs as much as a replica's load, as a
+    share of the busiest one's.
     """
 
     REMEMBERED_TOKENS = 500_000  # llm-d's default: 31,250 blocks of 16 tokens
@@ -103,8 +103,8 @@ class PrefixEstimated:
         by_load = sorted(self._random.sample(replicas, len(replicas)), key=_load)
         if not ids:
             return by_load[0]
-        spread = max(1, by_load[-1].load - by_load[0].load)
-        scores = [self._share(ids, replica.index) - replica.load / spread for replica in by_load]
+        most = max(1, by_load[-1].load)
+        scores = [self._share(ids, replica.index) - replica.load / most for replica in by_load]
         best = by_load[scores.index(max(scores))]
         sent = self._sent[best.index]
         for id_ in reversed(ids):
