@@ -89,3 +89,8 @@ def test_what_cannot_apply_is_refused(options, message):
 def test_the_launch_script_has_the_engines_flags(options, words):
     script = launch_script(resolve(Server(**R1 | options)))
     assert words in " ".join(script.replace("\\\n", "").split())
+
+
+def test_the_bundle_has_the_published_attention_timings():
+    timing = Library(load_gpu("gb300"))(PrefillAttention(1, 131072, Quant.FP8, 128, 128, 192, 128))
+    assert (timing.kernel, timing.seconds) == ("published", pytest.approx(0.205, rel=0.01))
