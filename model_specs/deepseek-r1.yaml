@@ -1,5 +1,6 @@
 format: 1
 name: deepseek-r1
+hub_ids: [deepseek-ai/DeepSeek-R1, deepseek-ai/DeepSeek-R1-0528, deepseek-ai/DeepSeek-V3]
 layers: 61
 hidden: 7168
 vocabulary: 129280

@@ -1,5 +1,6 @@
 format: 1
 name: deepseek-v3.2
+hub_ids: [deepseek-ai/DeepSeek-V3.2]
 layers: 61
 hidden: 7168
 vocabulary: 129280

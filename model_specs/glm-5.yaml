@@ -1,5 +1,6 @@
 format: 1
 name: glm-5
+hub_ids: [zai-org/GLM-5, zai-org/GLM-5.1]
 layers: 78
 hidden: 6144
 vocabulary: 154880

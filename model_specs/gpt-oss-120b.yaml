@@ -1,5 +1,6 @@
 format: 1
 name: gpt-oss-120b
+hub_ids: [openai/gpt-oss-120b]
 layers: 36
 hidden: 2880
 vocabulary: 201088

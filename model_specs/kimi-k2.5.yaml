@@ -1,5 +1,6 @@
 format: 1
 name: kimi-k2.5
+hub_ids: [moonshotai/Kimi-K2.5]
 layers: 61
 hidden: 7168
 vocabulary: 163840
@@ -28,3 +29,16 @@ blocks:
     count: 60
     width: 2048
     formats: {int4: {mlp: bf16}}
+vision:
+  layers: 27
+  hidden: 1152
+  heads: 16
+  head_dim: 72
+  width: 4304
+  patch: 14
+  merge: 2
+  projector:
+    - {inputs: 4608, outputs: 4608}
+    - {inputs: 4608, outputs: 7168}
+  other_parameters: 4718592
+  max_tokens: 4096

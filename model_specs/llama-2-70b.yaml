@@ -1,5 +1,6 @@
 format: 1
 name: llama-2-70b
+hub_ids: [meta-llama/Llama-2-70b-hf, meta-llama/Llama-2-70b-chat-hf]
 layers: 80
 hidden: 8192
 vocabulary: 32000

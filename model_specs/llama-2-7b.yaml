@@ -1,5 +1,6 @@
 format: 1
 name: llama-2-7b
+hub_ids: [meta-llama/Llama-2-7b-hf, meta-llama/Llama-2-7b-chat-hf]
 layers: 32
 hidden: 4096
 vocabulary: 32000

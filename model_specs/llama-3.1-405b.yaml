@@ -1,5 +1,10 @@
 format: 1
 name: llama-3.1-405b
+hub_ids:
+  - meta-llama/Meta-Llama-3.1-405B
+  - meta-llama/Meta-Llama-3.1-405B-Instruct
+  - meta-llama/Llama-3.1-405B
+  - meta-llama/Llama-3.1-405B-Instruct
 layers: 126
 hidden: 16384
 vocabulary: 128256

@@ -1,5 +1,10 @@
 format: 1
 name: llama-3.1-70b
+hub_ids:
+  - meta-llama/Meta-Llama-3.1-70B
+  - meta-llama/Meta-Llama-3.1-70B-Instruct
+  - meta-llama/Llama-3.1-70B
+  - meta-llama/Llama-3.1-70B-Instruct
 layers: 80
 hidden: 8192
 vocabulary: 128256

@@ -1,5 +1,10 @@
 format: 1
 name: llama-3.1-8b
+hub_ids:
+  - meta-llama/Meta-Llama-3.1-8B
+  - meta-llama/Meta-Llama-3.1-8B-Instruct
+  - meta-llama/Llama-3.1-8B
+  - meta-llama/Llama-3.1-8B-Instruct
 layers: 32
 hidden: 4096
 vocabulary: 128256

@@ -1,5 +1,6 @@
 format: 1
 name: llama-3.3-70b
+hub_ids: [meta-llama/Llama-3.3-70B-Instruct]
 layers: 80
 hidden: 8192
 vocabulary: 128256

@@ -1,5 +1,6 @@
 format: 1
 name: llama-4-maverick
+hub_ids: [meta-llama/Llama-4-Maverick-17B-128E-Instruct]
 layers: 48
 hidden: 5120
 vocabulary: 202048
@@ -28,3 +29,17 @@ blocks:
     heads: 40
     kv_heads: 8
     head_dim: 128
+vision:
+  layers: 34
+  hidden: 1408
+  heads: 16
+  head_dim: 88
+  width: 5632
+  patch: 14
+  merge: 2
+  projector:
+    - {inputs: 5632, outputs: 4096}
+    - {inputs: 4096, outputs: 4096}
+    - {inputs: 4096, outputs: 5120}
+  other_parameters: 811008
+  tiling: {view: 336, tile: 336, max_tiles: 16}

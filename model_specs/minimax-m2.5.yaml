@@ -1,9 +1,12 @@
 format: 1
 name: minimax-m2.5
+hub_ids: [MiniMaxAI/MiniMax-M2.5]
 layers: 62
 hidden: 3072
 vocabulary: 200064
 context: 196608
+rotary:
+  - {positions: 196608, width: 64}
 quant: fp8_block
 blocks:
   - type: gqa

@@ -1,5 +1,6 @@
 format: 1
 name: mixtral-8x7b
+hub_ids: [mistralai/Mixtral-8x7B-v0.1, mistralai/Mixtral-8x7B-Instruct-v0.1]
 layers: 32
 hidden: 4096
 vocabulary: 32000

@@ -1,9 +1,11 @@
 format: 1
 name: nemotron-h-56b
+hub_ids: [nvidia/Nemotron-H-56B-Base-8K]
 layers: 118
 hidden: 8192
 vocabulary: 131072
 context: 8192
+rotary: []
 quant: bf16
 blocks:
   - type: mamba2

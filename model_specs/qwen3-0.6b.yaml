@@ -1,5 +1,6 @@
 format: 1
 name: qwen3-0.6b
+hub_ids: [Qwen/Qwen3-0.6B]
 layers: 28
 hidden: 1024
 vocabulary: 151936

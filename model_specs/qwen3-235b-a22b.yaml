@@ -1,5 +1,6 @@
 format: 1
 name: qwen3-235b-a22b
+hub_ids: [Qwen/Qwen3-235B-A22B]
 layers: 94
 hidden: 4096
 vocabulary: 151936

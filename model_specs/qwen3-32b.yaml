@@ -1,5 +1,6 @@
 format: 1
 name: qwen3-32b
+hub_ids: [Qwen/Qwen3-32B]
 layers: 64
 hidden: 5120
 vocabulary: 151936

@@ -1,5 +1,6 @@
 format: 1
 name: qwen3-8b
+hub_ids: [Qwen/Qwen3-8B]
 layers: 36
 hidden: 4096
 vocabulary: 151936

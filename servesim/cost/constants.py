@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from servesim.errors import InputError, unknown
 from servesim.files.documents import Spec, SpecFile, read_spec
@@ -53,8 +53,6 @@ class Constants:
 
     attention_launch_us: float = _constant("all", 3, 2, 0, 8)
     decode_attention_scale: float = _constant("all", 1, 0.15, 0.7, 1.8)
-    sparse_prefill_scale: float = _constant("all", 1, 0.5, 0.5, 4)
-    top_k_us: float = _constant("all", 10, 10, 0, 60)
     mla_launches: float = _constant("all", 5, 8, 0, 60)
     recurrent_launches: float = _constant("all", 5, 8, 0, 60)
     quantize_scale: float = _constant("all", 1, 0.3, 0.2, 1.5)
@@ -71,6 +69,9 @@ class Constants:
 
 
 SPECS = {spec.name: spec for spec in fields(Constants)}
+
+_RETIRED = ("sparse_prefill_scale", "top_k_us")
+"""Stored profiles name these. They corrected formulas for ops that now have measured tables."""
 
 
 class Band(Spec):
@@ -96,6 +97,11 @@ class Profile(SpecFile):
     constants: dict[str, float]
     errors: dict[Literal["ttft", "tpot"], NonNegativeFloat] = Field(default_factory=dict)
     """The median of |ln(predicted / measured)| over its runs, each left out of the fit in turn."""
+
+    @field_validator("constants")
+    @classmethod
+    def _migrate(cls, constants: dict[str, float]) -> dict[str, float]:
+        return {name: value for name, value in constants.items() if name not in _RETIRED}
 
 
 def family_of(gpu: Gpu) -> str:

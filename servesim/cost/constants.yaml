@@ -25,9 +25,7 @@ values:
     recurrent_launches: 16.19
     request_gap_us: 1.317
     side_stream_share: 0.8899
-    sparse_prefill_scale: 1.375
     step_gap_us: 16.21
-    top_k_us: 22.72
   amd:
     kernel_gap_us: 5.412
     memory_scale: 1.403

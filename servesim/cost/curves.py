@@ -98,3 +98,32 @@ class PrefillCurve:
 
     def _exact_ps(self, price: Price, batch: int, length: int) -> int:
         return price(self.calls(batch, length))
+
+
+class SkimmingCurve(PrefillCurve):
+    """For attention whose work on a token is a fixed part, plus a part that follows its position.
+
+    Pairs alone would overstate a chunk late in a prompt. It is costed instead as its share of the
+    tokens of fresh prompts, in which a token has the same position on average.
+    """
+
+    def ps(self, chunks: list[tuple[int, int]]) -> int:
+        tokens, length = _tokens_and_length(chunks)
+        batch = max(1, round(tokens / length))
+        ps = self._by_length[batch][length] * tokens // (batch * length)
+        # A small share of a long prompt would leave out the launches.
+        return max(ps, self._by_length[1][tokens]) if tokens < length else ps
+
+    def equivalent(self, chunks: list[tuple[int, int]]) -> tuple[int, int]:
+        tokens, length = _tokens_and_length(chunks)
+        return max(1, round(tokens / length)), length
+
+
+def _tokens_and_length(chunks: list[tuple[int, int]]) -> tuple[int, int]:
+    """The new tokens, and twice their mean position."""
+    tokens = positions = 0
+    for new, past in chunks:
+        rows = _QUERY_TILE if past and new < _QUERY_TILE else new
+        tokens += rows
+        positions += rows * (2 * past + rows)
+    return tokens, positions // tokens

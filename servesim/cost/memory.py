@@ -13,6 +13,7 @@ from servesim.engine import StatePool, Window
 from servesim.errors import DoesNotFit
 from servesim.frameworks.base import FixedPools, KvNeeds, KvRoom, PoolSpec
 from servesim.model.feedforward import RoutedExperts
+from servesim.model.recurrent import Stateful
 from servesim.units import GIB
 
 
@@ -123,14 +124,7 @@ def plan_memory(stages: Sequence[Stage], pool: PoolSpec) -> Memory:
 
 
 def _plan(stage: Stage, pool: PoolSpec) -> Memory:
-    model, shard = stage.model, stage.shard
-    stored = model.without_tied([layers.block for layers in stage.ends])
-    ends = [layers for layers in stage.ends if layers.block in stored]
-    weights = sum(
-        layers.count_ * matrix.parameters * matrix.quant.weight_bytes
-        for layers in ends + stage.body
-        for matrix in layers.block.weights(layers.shard)
-    )
+    shard, weights = stage.shard, stage.weight_bytes
     padding = sum(
         count * block.padding_bytes(its_shard)
         for _, block, its_shard, count in stage.body
@@ -201,7 +195,7 @@ def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:
     def longest_context(size_bytes: float) -> int:
         return bisect_right(range(1, pool.max_model_len + 1), size_bytes * (1 + 1e-12), key=needed)
 
-    with_state = sum(count for _, block, shard, count in stage.body if block.state_bytes(shard))
+    with_state = sum(count for _, block, _, count in stage.body if isinstance(block, Stateful))
     with_kv = sum(count for _, block, shard, count in stage.body if block.kv_bytes(shard))
     groups = max(1, with_state / with_kv) if with_kv else 1
     states = groups * memory.kv_pool / memory.state_per_request if with_state else inf

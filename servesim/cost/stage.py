@@ -76,6 +76,14 @@ class Stage:
         has += [self.model.head] if self._is_last else []
         return [Layers(block.type, block, self.shard, 1) for block in has]
 
+    @cached_property
+    def weight_bytes(self) -> float:
+        """Of the parameters on one GPU. The first stage also holds the encoders."""
+        stored = self.model.without_tied([layers.block for layers in self.ends])
+        held = [layers for layers in self.ends if layers.block in stored] + self.body
+        encoders = 2 * self.model.encoder_parameters(self.shard) if self.index == 0 else 0
+        return encoders + sum(count * block.weight_bytes(shard) for _, block, shard, count in held)
+
     def token_calls(self, tokens: int, decodes_only: bool = False) -> Iterator[OpCall]:
         # Context-parallel groups share out prompts, but each of them runs every decode.
         groups = 1 if decodes_only else self.shard.context.prefill
@@ -85,8 +93,9 @@ class Stage:
             if groups > 1 and (kv_bytes := layers.block.kv_bytes(layers.shard)):
                 yield from layers.calls([AllGather(round(groups * tokens * kv_bytes), groups)])
         if not self._is_last:
-            # Each TP rank sends its slice of the hidden state and of the residual.
-            size_bytes = 4 * tokens * self.shard.hidden // self.shard.tp
+            # Each TP rank sends its slice of the hidden state and the residual, or of all streams.
+            values = tokens * self.shard.hidden * max(2, self.model.streams)
+            size_bytes = 2 * values // self.shard.tp
             yield OpCall("pipeline", Send(size_bytes, self.shard.stage_gpus * self.stages), 1)
 
     def expert_calls(self, tokens: int, decodes_only: bool = False) -> Iterator[OpCall]:
@@ -114,7 +123,8 @@ class Stage:
         further = [(layers, 1, self.draft_tokens - 1) for layers in self.drafter]
         for layers, queries, passes in first + further:
             # What does not follow the context is costed along with what follows all of it.
-            if (layers.block.attention_window or AttentionWindow()) == window:
+            own = layers.block.attention_window
+            if (own if own and own.tokens else AttentionWindow()) == window:
                 ops = layers.block.decode_ops(batch, length, queries, layers.shard)
                 yield from layers.calls(self.shard.context.decode_ops(ops), passes)
 

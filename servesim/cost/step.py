@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from servesim.cost.batching import Batching
 from servesim.cost.constants import Constants
-from servesim.cost.curves import DecodeCurve, Line, PrefillCurve
+from servesim.cost.curves import DecodeCurve, Line, PrefillCurve, SkimmingCurve
 from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
@@ -80,8 +80,9 @@ class StageCost:
         ]
         self._attention_line = self._summed_lines if limited else self._decodes[0].line
         self._prefills = [
-            PrefillCurve(window, partial(stage.prefill_calls, window), self._price)
+            curve(window, partial(stage.prefill_calls, window), self._price)
             for window in windows
+            for curve in [SkimmingCurve if window and window.skims else PrefillCurve]
             if window or any(stage.prefill_calls(window, 1, 1))
         ]
         self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
@@ -89,7 +90,7 @@ class StageCost:
         self._tiled = [
             (limited.index(window) if window in limited else -1, curve)
             for curve in (self._prefills if tiles_decodes else ())
-            if (window := curve.window)
+            if (window := curve.window) and not window.skims
         ]
         self._launch_ps = self._launch_times()
         self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
@@ -237,11 +238,13 @@ class StageCost:
 
     def _launch_times(self) -> dict[Launch, int]:
         stage, constants = self.stage, self._constants
-        attention: float = sum(call.times for curve in self._prefills for call in curve.calls(1, 1))
+        prompt = (call for curve in self._prefills for call in curve.calls(1, stage.model.context))
+        attention: float = sum(call.times for call in prompt)
         rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
         # Fused when captured, these take many more calls when run eagerly.
-        unfused = {"mla": constants.mla_launches}
-        unfused |= dict.fromkeys(("gated_delta", "mamba2"), constants.recurrent_launches)
+        unfused = dict.fromkeys(("mla", "compressed", "block_sparse"), constants.mla_launches)
+        recurrent = ("gated_delta", "kimi_delta", "mamba2")
+        unfused |= dict.fromkeys(recurrent, constants.recurrent_launches)
         further: float = sum(
             unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body
         )

@@ -62,15 +62,15 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
     """Undo the ways in which timing a kernel alone differs from running it in a model."""
     seconds, source, kernel = library(_as_tabled(op))
     match op:
-        case ops.PrefillAttention():
+        case ops.PrefillAttention() | ops.EncoderAttention():
             seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
+        case ops.SparseDecode() | ops.CompressedDecode() | ops.BlockSparseDecode():
+            seconds *= constants.decode_attention_scale  # Their converter dealt with launches.
         case ops.DecodeAttention() | ops.MlaDecode():
             seconds = max(seconds / 2, seconds - constants.attention_launch_us * US)
             seconds *= constants.decode_attention_scale
-        case ops.SparsePrefill():
-            seconds *= constants.sparse_prefill_scale
-        case ops.IndexScores():
-            seconds += constants.top_k_us * US
+        case ops.IndexScores(queries=queries) if queries:
+            seconds *= constants.decode_attention_scale
         case ops.Quantize(quant=quant) if quant != Quant.FP8:
             seconds = seconds * constants.quantize_scale + constants.block_scale_us * US
         case ops.Quantize() | ops.ComputeScale():

@@ -22,7 +22,7 @@ from servesim.measure.profiler import Profiler
 from servesim.measure.records import Device
 from servesim.measure.sweep import KernelSweep, SweepOutcome
 from servesim.model.block import AttentionWindow
-from servesim.ops import IndexScores, Op, PrefillAttention, SparsePrefill
+from servesim.ops import IndexScores, Op
 from servesim.options.measuring import Measuring
 from servesim.units import Progress
 from servesim.workload.requests import Workload
@@ -163,4 +163,4 @@ def _extreme_calls(pool: PoolSpec, stage: Stage, longest: int) -> Iterator[OpCal
 
 def _is_prefill(op: Op) -> bool:
     in_prompts = isinstance(op, IndexScores) and not op.queries
-    return in_prompts or isinstance(op, PrefillAttention | SparsePrefill)
+    return in_prompts or (op.axes == 2 and "prefill" in op.table)

@@ -169,5 +169,6 @@ def _in_lower_case(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [_in_lower_case(item, key) for item in value]
     if isinstance(value, str):
-        return value.strip() if key in ("name", "devices", "gpu") else value.strip().lower()
+        keeps_case = key in ("name", "devices", "gpu", "hub_ids")
+        return value.strip() if keeps_case else value.strip().lower()
     return value

@@ -343,6 +343,8 @@ class PoolSpec:
 
     @property
     def default_kv_dtype(self) -> Quant:
+        if self.model.has_compressed_kv:  # The engines' kernels for it read an FP8 layout.
+            return Quant.FP8
         return Quant(self.model.kv) if self.quant == self.model.quant else Quant.BF16
 
     @property
@@ -370,7 +372,12 @@ class PoolSpec:
 
     @property
     def max_model_len(self) -> int:
-        return self.given.max_model_len or self.model.context
+        return self.given.max_model_len or self.context_limit
+
+    @property
+    def context_limit(self) -> int:
+        """The default `max_model_len`. Frameworks differ in what they make of rotary scaling."""
+        return self.model.context
 
     @property
     def block_size(self) -> int:

@@ -1,8 +1,9 @@
 """Where context parallelism applies. Both kinds lie within `--tp`, and add no GPU."""
 
 from servesim.errors import InputError
-from servesim.model.attention import Gqa, Mla
+from servesim.model.attention import Gqa
 from servesim.model.context_parallel import ContextParallel
+from servesim.model.latent import Mla
 from servesim.model.spec import ModelSpec
 
 

@@ -1,4 +1,4 @@
-"""Attention blocks: grouped-query, latent, and the indexer that makes it sparse."""
+"""Attention over a cache of keys and values for each head."""
 
 from collections.abc import Iterator
 from typing import Literal, Self
@@ -10,207 +10,169 @@ from servesim.model.shard import Linear, Shard
 from servesim.ops import (
     Activation,
     AllReduce,
-    BatchedGemm,
+    BlockSparseDecode,
+    BlockSparsePrefill,
     Copy,
     DecodeAttention,
-    IndexScores,
-    MlaDecode,
     Norm,
     Op,
     PrefillAttention,
-    Quant,
     Rope,
-    SparsePrefill,
 )
 
 
-class Gqa(Block):
-    """Grouped-query attention: full, in a sliding `window`, or within each `chunk` of tokens."""
-
+class _GroupedHeads(Block):
     parts = ("qkv", "output")
 
-    type: Literal["gqa"] = "gqa"
     heads: PositiveInt
     kv_heads: PositiveInt
     head_dim: PositiveInt
-    window: NonNegativeInt = 0
-    chunk: NonNegativeInt = 0
-    qk_norm: Literal["none", "per_head", "across_heads"] = "none"
-    output_gate: bool = False
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.window and self.chunk:
-            raise ValueError("give window or chunk, not both.")
+    def _check_groups(self) -> Self:
         if self.heads % self.kv_heads:
             raise ValueError("heads must be a multiple of kv_heads.")
         return self
 
-    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
-        heads, kv_heads = self._heads(shard)
-        qkv_width = (heads * (1 + self.output_gate) + 2 * kv_heads) * self.head_dim
-        return (
-            Linear(shard.hidden, qkv_width, self.format_of("qkv", shard)),
-            Linear(heads * self.head_dim, shard.hidden, self.format_of("output", shard)),
-        )
-
-    def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        heads, kv_heads = self._heads(shard)
-        qkv, output = self.weights(shard)
-        yield Norm(tokens, shard.hidden)
-        yield from qkv.ops(tokens, shard)
-        if self.qk_norm == "across_heads" and shard.tp > 1:
-            # Queries and keys each need their variance over the heads of all ranks.
-            yield from (Copy(tokens, count * self.head_dim) for count in (heads, kv_heads))
-            yield AllReduce(8 * tokens, shard.tp)
-            yield Copy(tokens, (heads + kv_heads) * self.head_dim)
-        if self.qk_norm != "none":
-            yield Norm(tokens, (heads + kv_heads) * self.head_dim)
-        yield Rope(tokens, (heads + kv_heads) * self.head_dim)
-        yield Copy(tokens, 2 * kv_heads * self.head_dim)
-        if self.output_gate:
-            yield Activation(tokens, output.inputs)
-        yield from output.ops(tokens, shard)
-        yield from shard.all_reduce(tokens)
-
-    def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
-        heads, kv_heads = self._heads(shard)
-        # A request's drafts share one read of its cache, just as the heads of a group do.
-        yield DecodeAttention(batch, length, shard.kv, heads * queries, kv_heads, self.head_dim)
-
-    def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
-        if 0 < self.chunk < length:
-            batch, length = round(batch * length / self.chunk), self.chunk
-        dim = self.head_dim
-        yield PrefillAttention(batch, length, shard.kv, *self._heads(shard), dim, dim, self.window)
-
     @property
-    def attention_window(self) -> AttentionWindow:
-        return AttentionWindow(self.kv_window, chunked=self.chunk > 0)
-
-    def kv_bytes(self, shard: Shard) -> float:
-        return 2 * self._heads(shard)[1] * self.head_dim * shard.kv.weight_bytes
-
-    @property
-    def kv_window(self) -> int:
-        return self.window or self.chunk
+    def rotary_width(self) -> int:
+        return self.head_dim
 
     def _heads(self, shard: Shard) -> tuple[int, int]:
         heads = shard.split("The attention heads", self.heads)
         return heads, shard.split_or_copy("The KV heads", self.kv_heads)
 
 
-class Mla(Block):
-    """Multi-head latent attention. With `top_k`, a token sees only the keys an indexer picks."""
+class Gqa(_GroupedHeads):
+    """Grouped-query attention: full, in a sliding `window`, or within each `chunk` of tokens."""
 
-    parts = ("qkv", "output")
+    type: Literal["gqa"] = "gqa"
+    value_dim: PositiveInt | None = None
+    """If it is not `head_dim`."""
+    window: NonNegativeInt = 0
+    chunk: NonNegativeInt = 0
+    qk_norm: Literal["none", "per_head", "across_heads"] = "none"
+    output_gate: bool = False
+    """A gate for each output value."""
+    head_gate: bool = False
+    """A gate for each head."""
+    keys_are_values: bool = False
+    """One matrix gives both. They are normalised apart, so both are still cached."""
+    shares_kv: bool = False
+    """It reads an earlier layer's cache, and makes no keys or values."""
 
-    type: Literal["mla"] = "mla"
-    heads: PositiveInt
-    q_rank: NonNegativeInt
-    """0 if queries are projected in one step."""
-    kv_rank: PositiveInt
-    nope_dim: PositiveInt
-    rope_dim: PositiveInt
-    value_dim: PositiveInt
-    top_k: NonNegativeInt = 0
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.window and self.chunk:
+            raise ValueError("give window or chunk, not both.")
+        return self
 
-    def weights(self, shard: Shard) -> tuple[Linear, Linear, Linear, Linear]:
-        heads, quant = self._heads(shard), self.format_of("qkv", shard)
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        heads, new_heads = self._heads(shard)[0], self._cached_heads(shard)
+        gate = self._value_dim if self.output_gate else int(self.head_gate)
+        value = 0 if self.keys_are_values else self._value_dim
+        qkv_width = heads * (self.head_dim + gate) + new_heads * (self.head_dim + value)
         return (
-            Linear(shard.hidden, self.q_rank + self._latent, quant),
-            Linear(self.q_rank or shard.hidden, heads * (self.nope_dim + self.rope_dim), quant),
-            Linear(self.kv_rank, heads * (self.nope_dim + self.value_dim), quant),
-            Linear(heads * self.value_dim, shard.hidden, self.format_of("output", shard)),
+            Linear(shard.hidden, qkv_width, self.format_of("qkv", shard)),
+            Linear(heads * self._value_dim, shard.hidden, self.format_of("output", shard)),
         )
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        down, q_up, _, output = self.weights(shard)
+        heads, new_heads = self._heads(shard)[0], self._cached_heads(shard)
+        qkv, output = self.weights(shard)
+        qk_width = (heads + new_heads) * self.head_dim
         yield Norm(tokens, shard.hidden)
-        yield from down.ops(tokens, shard)
-        yield Norm(tokens, self.q_rank + self.kv_rank)
-        yield from q_up.ops(tokens, shard)
-        yield Rope(tokens, (self._heads(shard) + 1) * self.rope_dim)
-        yield Copy(tokens, self._latent)
+        yield from qkv.ops(tokens, shard)
+        if self.qk_norm == "across_heads" and shard.tp > 1:
+            # Queries and keys each need their variance over the heads of all ranks.
+            yield from (Copy(tokens, n * self.head_dim) for n in (heads, new_heads) if n)
+            yield AllReduce(8 * tokens, shard.tp)
+            yield Copy(tokens, qk_width)
+        if self.qk_norm != "none":
+            yield Norm(tokens, qk_width)
+        yield Rope(tokens, qk_width)
+        if new_heads:
+            yield Copy(tokens, new_heads * (self.head_dim + self._value_dim))
+        if self.output_gate or self.head_gate:
+            yield Activation(tokens, output.inputs)
         yield from output.ops(tokens, shard)
         yield from shard.all_reduce(tokens)
 
     def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
-        heads = self._heads(shard)
-        yield from self._absorbed_ops(batch * queries, shard)
-        # Drafts share one read of the cache, unless each picks its own keys.
-        rows, heads = (batch * queries, heads) if self.top_k else (batch, heads * queries)
-        yield MlaDecode(rows, length, shard.kv, heads, self.kv_rank, self.rope_dim)
+        heads, kv_heads = self._heads(shard)
+        mean_dim = (self.head_dim + self._value_dim) // 2
+        # A request's drafts share one read of its cache, just as the heads of a group do.
+        yield DecodeAttention(batch, length, shard.kv, heads * queries, kv_heads, mean_dim)
 
     def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
-        heads, tokens = self._heads(shard), batch * length
-        if 0 < self.top_k < length:
-            yield from self._absorbed_ops(tokens, shard)
-            yield SparsePrefill(
-                batch, length, shard.kv, heads, self.top_k, self.kv_rank, self.rope_dim
-            )
-            return
-        key_dim = self.nope_dim + self.rope_dim
-        yield from self.weights(shard)[2].ops(tokens, shard)
-        yield Copy(tokens, heads * key_dim)
-        yield PrefillAttention(batch, length, shard.kv, heads, heads, key_dim, self.value_dim)
+        if 0 < self.chunk < length:
+            batch, length = round(batch * length / self.chunk), self.chunk
+        dims = self.head_dim, self._value_dim
+        yield PrefillAttention(batch, length, shard.kv, *self._heads(shard), *dims, self.window)
 
     @property
     def attention_window(self) -> AttentionWindow:
-        return AttentionWindow(self.top_k)
+        return AttentionWindow(self.kv_window, chunked=self.chunk > 0)
 
     def kv_bytes(self, shard: Shard) -> float:
-        return self._latent * shard.kv.weight_bytes
-
-    def _absorbed_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        """Queries go into the latent space, and the result comes back out."""
-        yield BatchedGemm(tokens, self.kv_rank, self.nope_dim, Quant.BF16, self._heads(shard))
-        yield BatchedGemm(tokens, self.value_dim, self.kv_rank, Quant.BF16, self._heads(shard))
-
-    def _heads(self, shard: Shard) -> int:
-        return shard.split("The attention heads", self.heads)
+        values = self._cached_heads(shard) * (self.head_dim + self._value_dim)
+        return values * shard.kv.weight_bytes
 
     @property
-    def _latent(self) -> int:
-        return self.kv_rank + self.rope_dim
+    def kv_window(self) -> int:
+        return self.window or self.chunk
+
+    def as_draft(self) -> Self:
+        return self.model_copy(update={"count": 1, "shares_kv": False})
+
+    def _cached_heads(self, shard: Shard) -> int:
+        return 0 if self.shares_kv else self._heads(shard)[1]
+
+    @property
+    def _value_dim(self) -> int:
+        return self.value_dim or self.head_dim
 
 
-class Indexer(Block):
-    """Scores the whole context with small FP8 keys, to pick a sparse layer's top-k. Not sharded."""
+class BlockSparse(_GroupedHeads):
+    """Grouped-query attention to the blocks, `top_k` tokens in all, that small index heads pick.
 
-    parts = ("qkv",)
+    Every token is cached, along with one bf16 index key that all ranks hold.
+    """
 
-    type: Literal["indexer"] = "indexer"
-    heads: PositiveInt
-    head_dim: PositiveInt
-    q_rank: PositiveInt
+    type: Literal["block_sparse"] = "block_sparse"
+    index_heads: PositiveInt
+    index_dim: PositiveInt
+    top_k: PositiveInt
 
-    def weights(self, shard: Shard) -> tuple[Linear, Linear, Linear]:
-        quant = self.format_of("qkv", shard)
+    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+        heads, kv_heads = self._heads(shard)
+        index_heads = shard.split_or_copy("The index heads", self.index_heads)
+        qkv_width = (heads + 2 * kv_heads) * self.head_dim + (index_heads + 1) * self.index_dim
         return (
-            Linear(self.q_rank, self.heads * self.head_dim, quant),
-            Linear(shard.hidden, self.head_dim, quant),
-            Linear(shard.hidden, self.heads),
+            Linear(shard.hidden, qkv_width, self.format_of("qkv", shard)),
+            Linear(heads * self.head_dim, shard.hidden, self.format_of("output", shard)),
         )
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        width = (self.heads + 1) * self.head_dim
+        yield Norm(tokens, shard.hidden)
         for projection in self.weights(shard):
             yield from projection.ops(tokens, shard)
-        yield Norm(tokens, self.head_dim)
-        yield Rope(tokens, width)
-        yield Copy(tokens, width)  # The Hadamard rotation.
-        yield Copy(tokens, width)  # The cast to FP8, and the cache write.
+        yield from shard.all_reduce(tokens)
 
     def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
-        yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries)
+        # Each draft picks its own blocks.
+        yield BlockSparseDecode(batch * queries, length, shard.kv, *self._shape(shard))
 
     def prefill_ops(self, batch: int, length: int, shard: Shard) -> Iterator[Op]:
-        yield IndexScores(batch, length, Quant.FP8, self.heads, self.head_dim, queries=0)
+        yield BlockSparsePrefill(batch, length, shard.kv, *self._shape(shard))
 
     @property
     def attention_window(self) -> AttentionWindow:
-        return AttentionWindow()
+        return AttentionWindow(skims=True)
 
     def kv_bytes(self, shard: Shard) -> float:
-        return self.head_dim + 4
+        values = 2 * self._heads(shard)[1] * self.head_dim
+        return values * shard.kv.weight_bytes + 2 * self.index_dim
+
+    def _shape(self, shard: Shard) -> tuple[int, int, int, int, int]:
+        return *self._heads(shard), self.head_dim, self.index_dim, self.top_k

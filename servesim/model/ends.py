@@ -1,19 +1,26 @@
-"""The blocks at the two ends of a model. They stay in bf16 in every checkpoint."""
+"""The blocks at the two ends of a model."""
 
 from collections.abc import Iterator
 
 from servesim.model.block import Block
 from servesim.model.shard import Linear, Shard
-from servesim.ops import AllGather, Copy, Norm, Op, Sample
+from servesim.ops import AllGather, Copy, Norm, Op, Quant, Sample
 
 
 class _Vocabulary(Block):
+    parts = ("table",)
+
     count: int = 1
     vocabulary: int
 
+    def format_of(self, part: str, shard: Shard) -> Quant:
+        """bf16, unless a checkpoint says otherwise."""
+        return super().format_of(part, shard) if shard.quant in self.formats else Quant.BF16
+
     def weights(self, shard: Shard) -> tuple[Linear]:
         # Engines pad the vocabulary until it splits.
-        return (Linear(shard.hidden, -(-self.vocabulary // shard.as_seen_by(self.type).tp)),)
+        rows = -(-self.vocabulary // shard.as_seen_by(self.type).tp)
+        return (Linear(shard.hidden, rows, self.format_of("table", shard)),)
 
 
 class Embedding(_Vocabulary):

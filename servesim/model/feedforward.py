@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import ceil
 from typing import Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from servesim import ops
 from servesim.model.block import Block
@@ -22,15 +22,15 @@ from servesim.ops import (
 
 
 class _TwoMatrices(Block):
-    parts = ("mlp",)
+    parts = ("mlp", "down")
 
     width: PositiveInt
     gated: bool = True
 
     def weights(self, shard: Shard) -> tuple[Linear, Linear]:
-        width, quant = shard.split("The MLP width", self.width), self.format_of("mlp", shard)
-        up = Linear(shard.hidden, width * (1 + self.gated), quant)
-        return up, Linear(width, shard.hidden, quant)
+        width = shard.split("The MLP width", self.width)
+        up = Linear(shard.hidden, width * (1 + self.gated), self.format_of("mlp", shard))
+        return up, Linear(width, shard.hidden, self.format_of("down", shard))
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         up, down = self.weights(shard)
@@ -59,6 +59,9 @@ class SharedExpert(_TwoMatrices):
 
     type: Literal["shared_expert"] = "shared_expert"
 
+    def small_parameters(self, shard: Shard) -> int:
+        return 0
+
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         yield from super().ops(tokens, shard)
         yield Copy(tokens, shard.hidden)  # Adding to the routed experts' output.
@@ -67,7 +70,7 @@ class SharedExpert(_TwoMatrices):
 class RoutedExperts(Block):
     """They are split `ep` ways, and then by width over the rest of the stage."""
 
-    parts = ("experts",)
+    parts = ("experts", "latent")
 
     type: Literal["moe"] = "moe"
     experts: PositiveInt
@@ -75,33 +78,47 @@ class RoutedExperts(Block):
     width: PositiveInt
     gated: bool = True
     routing: Routing = Routing.POWER_LAW
+    latent: NonNegativeInt = 0
+    """If not 0, the hidden size is narrowed to this for the experts, and widened again after."""
+    zero_experts: NonNegativeInt = 0
+    """Further choices of the router that return their input, and so do no work."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.top_k > self.experts:
+        if self.top_k > self.experts + self.zero_experts:
             raise ValueError("top_k cannot exceed experts.")
         return self
 
-    def weights(self, shard: Shard) -> tuple[Linear, Linear]:
+    def weights(self, shard: Shard) -> Iterator[Linear]:
+        yield Linear(shard.hidden, self.experts + self.zero_experts)
+        if self.latent:
+            yield Linear(shard.hidden, self.latent, self.format_of("latent", shard))
+            yield Linear(self.latent, shard.hidden, self.format_of("latent", shard))
         local = divide("The experts", self._slots(shard), shard.ep, "--ep")
         columns = local * (2 + self.gated) * self.shard_width(shard)
-        experts = Linear(shard.hidden, columns, self.format_of("experts", shard))
-        return Linear(shard.hidden, self.experts), experts
+        yield Linear(self._inputs(shard), columns, self.format_of("experts", shard))
+
+    def idle_parameters(self, shard: Shard) -> int:
+        """Of the experts that a token does not use, over all ranks."""
+        idle = self.experts - self._working_k
+        return idle * (2 + self.gated) * self._inputs(shard) * self.width
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        router, _ = self.weights(shard)
+        *router_and_latent, _ = self.weights(shard)
         yield Norm(tokens, shard.hidden)
-        yield from router.ops(tokens, shard)
+        for projection in router_and_latent:
+            yield from projection.ops(tokens, shard)
         if shard.attention_dp == 1 and not shard.experts.all_to_all:
             yield from shard.all_reduce(tokens)
 
     def expert_ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         quant = self.format_of("experts", shard)
-        shape = (shard.hidden, self.shard_width(shard), self._slots(shard), self.top_k, shard.ep)
+        hidden, top_k = self._inputs(shard), self._working_k
+        shape = (hidden, self.shard_width(shard), self._slots(shard), top_k, shard.ep)
         rebalanced = shard.experts.eplb and self.routing is not Routing.BALANCED
         routing = Routing.REBALANCED if rebalanced else self.routing
         experts = ops.Moe(tokens, *shape, quant, routing, 2 + self.gated)
-        values, ranks = tokens * shard.hidden, shard.stage_gpus
+        values, ranks = tokens * hidden, shard.stage_gpus
         if all_to_all := shard.experts.all_to_all:
             yield from shard.experts.exchanged_ops(experts, all_to_all.prefill)
         elif shard.attention_dp == 1:
@@ -112,16 +129,17 @@ class RoutedExperts(Block):
             yield ReduceScatter(2 * values, ranks)
 
     def working_values(self, shard: Shard) -> float:
-        copies = self.top_k * shard.attention_dp / shard.ep
-        return copies * (shard.hidden + 3 * self.shard_width(shard))
+        copies = self._working_k * shard.attention_dp / shard.ep
+        return copies * (self._inputs(shard) + 3 * self.shard_width(shard))
 
     def padding_bytes(self, shard: Shard) -> float:
         """Kernels for MXFP4 round the hidden size up to 256, and the width up to 128."""
         if self.format_of("experts", shard) != Quant.MXFP4:
             return 0
-        width, (_, experts) = self.shard_width(shard), self.weights(shard)
-        padded = ceil(shard.hidden / 256) * 256 * ceil(width / 128) * 128
-        return (padded / (shard.hidden * width) - 1) * experts.parameters * Quant.MXFP4.weight_bytes
+        width, (*_, experts) = self.shard_width(shard), self.weights(shard)
+        padded = ceil(experts.inputs / 256) * 256 * ceil(width / 128) * 128
+        share = padded / (experts.inputs * width) - 1
+        return share * experts.parameters * Quant.MXFP4.weight_bytes
 
     def _slots(self, shard: Shard) -> int:
         return self.experts + shard.experts.redundant_experts
@@ -129,3 +147,11 @@ class RoutedExperts(Block):
     def shard_width(self, shard: Shard) -> int:
         ways = shard.stage_gpus // shard.ep
         return divide("The expert width", self.width, ways, "--tp × --attention-dp / --ep")
+
+    def _inputs(self, shard: Shard) -> int:
+        return self.latent or shard.hidden
+
+    @property
+    def _working_k(self) -> int:
+        """How many of a token's choices are real experts, on average."""
+        return max(1, round(self.top_k * self.experts / (self.experts + self.zero_experts)))

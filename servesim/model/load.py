@@ -8,7 +8,6 @@ from pathlib import Path
 from servesim.errors import InputError, unknown
 from servesim.files.bundled import MODEL_SPECS, bundled
 from servesim.files.documents import read_document, read_spec, validated
-from servesim.model.config import spec_from_config
 from servesim.model.spec import ModelSpec
 
 QUANT_CONFIG = "hf_quant_config.json"
@@ -44,13 +43,15 @@ def model_files(name: str) -> list[Path]:
 def _read(path: Path, name: str) -> ModelSpec:
     document = read_document(path)
     if path.suffix.lower() == ".json" and "blocks" not in document:
+        from servesim.model.huggingface.config import spec_from_config
+
         extra = _quant_config(path)
         quantization = read_document(extra).get("quantization", {}) if extra.is_file() else {}
         try:
             document = spec_from_config(name, document, quantization)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        except (TypeError, LookupError, AttributeError, ZeroDivisionError) as error:
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise InputError(f"{path} has a value of the wrong form ({error}).") from None
     return validated(ModelSpec, document, f"{path}: ")
 

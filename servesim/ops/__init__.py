@@ -1,14 +1,6 @@
 """Frozen op shapes, with their FLOPs and bytes. An op knows nothing of models or GPUs."""
 
-from servesim.ops.attention import (
-    DecodeAttention,
-    IndexScores,
-    MlaDecode,
-    PrefillAttention,
-    RecurrentDecode,
-    RecurrentPrefill,
-    SparsePrefill,
-)
+from servesim.ops.attention import DecodeAttention, EncoderAttention, MlaDecode, PrefillAttention
 from servesim.ops.base import OP_TYPES, Kind, Op
 from servesim.ops.collective import AllGather, AllReduce, AllToAll, Collective, ReduceScatter, Send
 from servesim.ops.experts import (
@@ -32,6 +24,18 @@ from servesim.ops.pointwise import (
     Sample,
 )
 from servesim.ops.quant import Quant
+from servesim.ops.recurrent import ConvDecode, ConvPrefill, RecurrentDecode, RecurrentPrefill
+from servesim.ops.residual import HyperConnection
+from servesim.ops.sparse import (
+    BlockSparseDecode,
+    BlockSparsePrefill,
+    CompressedDecode,
+    CompressedPrefill,
+    IndexScores,
+    PooledScores,
+    SparseDecode,
+    SparsePrefill,
+)
 
 __all__ = [
     "OP_TYPES",
@@ -40,15 +44,23 @@ __all__ = [
     "AllReduce",
     "AllToAll",
     "BatchedGemm",
+    "BlockSparseDecode",
+    "BlockSparsePrefill",
     "Collective",
+    "CompressedDecode",
+    "CompressedPrefill",
     "ComputeScale",
+    "ConvDecode",
+    "ConvPrefill",
     "Copy",
     "DecodeAttention",
     "DeepEpLowLatency",
     "DeepEpNormal",
+    "EncoderAttention",
     "ExpertAllToAll",
     "Gemm",
     "GroupedMoe",
+    "HyperConnection",
     "IndexScores",
     "Kind",
     "MlaDecode",
@@ -59,6 +71,7 @@ __all__ = [
     "Packing",
     "Phase",
     "Pointwise",
+    "PooledScores",
     "PrefillAttention",
     "Quant",
     "Quantize",
@@ -69,5 +82,6 @@ __all__ = [
     "Routing",
     "Sample",
     "Send",
+    "SparseDecode",
     "SparsePrefill",
 ]

@@ -45,7 +45,9 @@ def test_a_line_gives_the_time_of_each_of_its_steps(index, data):
 
 @pytest.mark.parametrize("model", bundled_models())
 def test_no_kernel_of_any_model_is_free_or_far_past_the_roofline(model):
-    pool = Deployment(Server(model=model, gpu="b300", tp=8)).pools[-1]
+    pool = Deployment(Server(model=model, gpu="b300", tp=8, num_gpu_blocks_override=10**6)).pools[
+        -1
+    ]
     spans = [min(3000, span.tokens) * 16 for span in pool.cost.spans]
     batches = [Batch(16, 16 * 3000, spans, [0] * len(spans), [(4000, 500)], 1)]
     items = pool.cost.itemise(batches)

@@ -194,7 +194,7 @@ def test_specs_as_people_type_them(edit):
     own_gpu = load_gpu(str(saved("g.yaml", edit(GPU))))
     assert own_gpu.model_copy(update={"name": gpu.name, "devices": gpu.devices}) == gpu
     own_model = load_model(str(saved("m.yaml", edit(MODEL))))
-    assert own_model.model_copy(update={"name": model.name}) == model
+    assert own_model.model_copy(update={"name": model.name, "hub_ids": model.hub_ids}) == model
     assert load_constants("sglang", gpu, saved("p.yaml", edit(PROFILE))).launch_us == 12
 
 

@@ -75,5 +75,6 @@ def test_bad_input_exits_with_a_message(run, saved, tmp_path):
 def test_bundled_tables_are_listed_with_their_origin(run):
     listing = run("list", "tables", "--gpu", "a100").stdout
     assert "decode_attention" in listing
-    assert "aiconfigurator-core 0.12.0; NCCL 2.27.3; NVIDIA A100-SXM4-80GB" in listing
+    assert "aisimulate 0.13.0" in listing
+    assert "; NCCL 2.27.3; NVIDIA A100-SXM4-80GB" in listing
     assert "h200" not in listing

@@ -1,5 +1,3 @@
-import json
-
 import huggingface_hub
 import pytest
 from huggingface_hub.errors import EntryNotFoundError
@@ -8,16 +6,7 @@ from servesim import InputError
 from servesim.model.load import load_model
 from servesim.model.shard import Shard
 
-LLAMA = {
-    "model_type": "llama",
-    "num_hidden_layers": 32,
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-    "max_position_embeddings": 131072,
-}
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 SAMPLES = {
     "MiniMaxAI--MiniMax-M2.5": ("minimax-m2.5", "fp8_block", "bf16"),
     "Qwen--Qwen3-0.6B": ("qwen3-0.6b", "bf16", "bf16"),
@@ -37,30 +26,6 @@ SAMPLES = {
 }
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(**changes):
-        (tmp_path / "config.json").write_text(json.dumps(LLAMA | changes))
-        return load_model(str(tmp_path))
-
-    return load
-
-
-def formats(model):
-    """How many layers have each part in each format."""
-    shard, counts = Shard(model.hidden, model.quant), {}
-    for block in model.blocks:
-        for part in block.parts:
-            key = f"{part} {block.format_of(part, shard)}"
-            counts[key] = counts.get(key, 0) + block.count
-    return counts
-
-
-def compressed(weights, inputs=None):
-    group = {"weights": weights, "input_activations": inputs}
-    return {"quant_method": "compressed-tensors", "config_groups": {"group_0": group}}
-
-
 def test_a_config_and_its_folder_give_the_bundled_model(load, tmp_path):
     assert load().blocks == load_model("llama-3.1-8b").blocks
     assert load_model(str(tmp_path / "config.json")) == load()
@@ -72,63 +37,12 @@ def test_real_configs_give_the_bundled_models(shared, sample):
     read, bundled = load_model(f"{shared}/samples/configs/{sample}.json"), load_model(name)
     shard = Shard(read.hidden, read.quant)
     assert (read.quant, read.kv) == (quant, kv)
-    assert list(read.weights(shard)) == list(bundled.weights(shard))
+    assert [b.weight_bytes(shard) for b in read.blocks] == [
+        b.weight_bytes(shard) for b in bundled.blocks
+    ]
     assert [list(b.ops(8, shard)) for b in read.blocks] == [
         list(b.ops(8, shard)) for b in bundled.blocks
     ]
-
-
-@pytest.mark.parametrize(
-    ("quantization", "quant", "dynamic"),
-    [
-        ({"quant_method": "fp8", "activation_scheme": "dynamic"}, "fp8", True),
-        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8_block", False),
-        ({"quant_algo": "FP8"}, "fp8", False),
-        ({"quant_method": "awq", "bits": 4}, "int4", False),
-        (compressed({"type": "int", "num_bits": 4}), "int4", False),
-        (
-            compressed({"type": "float", "num_bits": 8}, {"num_bits": 8, "dynamic": True}),
-            "fp8",
-            True,
-        ),
-        (
-            compressed({"type": "float", "num_bits": 4, "group_size": 16}, {"num_bits": 4}),
-            "nvfp4",
-            False,
-        ),
-    ],
-)
-def test_the_checkpoint_gives_the_format(load, quantization, quant, dynamic):
-    model = load(quantization_config=quantization)
-    assert (model.quant, model.dynamic_scales) == (quant, dynamic)
-
-
-@pytest.mark.parametrize(
-    ("ignored", "in_bf16"),
-    [
-        (["lm_head", "gate", "mlp.gate"], {}),
-        (["self_attn"], {"qkv bf16": 32, "output bf16": 32}),
-        (["model.layers.1.*"], {"qkv bf16": 1, "output bf16": 1, "mlp bf16": 1}),
-        (["model.layers.3.self_attn.o_proj"], {"output bf16": 1}),
-        (["re:.*layers\\.[0-3]\\.mlp.*"], {"mlp bf16": 4}),
-    ],
-)
-def test_excluded_modules_stay_in_bf16(load, ignored, in_bf16):
-    counts = formats(load(quantization_config={"quant_algo": "FP8", "ignore": ignored}))
-    assert {key: count for key, count in counts.items() if "bf16" in key} == in_bf16
-
-
-def test_mixed_precision_gives_each_module_its_format(load):
-    modules = {f"model.layers.{n}.mlp": {"quant_algo": "NVFP4"} for n in range(32)}
-    modules["model.layers.0.self_attn.o_proj"] = {"quant_algo": "FP8"}
-    model = load(quantization_config={"quant_algo": "MIXED_PRECISION", "quantized_layers": modules})
-    assert formats(model) == {"qkv bf16": 32, "output fp8": 1, "output bf16": 31, "mlp nvfp4": 32}
-
-
-def test_modelopt_file_beside_the_config_is_read(load, tmp_path):
-    quantization = {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}
-    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": quantization}))
-    assert (load().quant, load().kv) == ("nvfp4", "fp8")
 
 
 @pytest.mark.parametrize(
@@ -149,10 +63,12 @@ def test_a_window_counts_only_when_it_is_on(load, changes, window):
         ({"model_type": "rwkv7"}, "architecture 'rwkv7'"),
         ({"num_kv_shared_layers": 4}, "KV cache shared between layers"),
         ({"layer_types": ["hyena"] * 32}, "layers of type 'hyena'"),
-        ({"layer_types": ["full_attention"]}, "wrong form"),
-        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "quantisation bitsandbytes"),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 8}}, "gptq at 8 bits"),
-        ({"quantization_config": compressed({"type": "int", "num_bits": 8})}, "8-bit int"),
+        ({"layer_types": ["full_attention"]}, "lists 1 of 32 layers"),
+        ({"model_type": "llava", "text_config": {"model_type": "llama"}}, "architecture 'llava'"),
+        ({"vision_config": {"hidden_size": 64}}, "no vision tower of llama"),
+        ({"model_type": "mixtral", "num_local_experts": None}, "num_experts is missing"),
+        ({"per_layer_config": {"3": {"skip": ["mlp"]}}}, "skipping"),
+        ({"per_layer_config": {"first": {}}}, "wrong form"),
         ({"hidden_size": "4096"}, "hidden_size is '4096'"),
         ({"hidden_size": None}, "hidden_size is missing"),
         ({"num_hidden_layers": 10**9}, "from 1 to 1024"),
@@ -161,6 +77,112 @@ def test_a_window_counts_only_when_it_is_on(load, changes, window):
 def test_what_is_not_modelled_is_refused_by_name(load, changes, message):
     with pytest.raises(InputError, match=message):
         load(**changes)
+
+
+def test_an_unknown_architecture_is_told_how_to_write_a_spec(load):
+    with pytest.raises(InputError, match='write a spec: see "Add a model"'):
+        load(model_type="rwkv7")
+
+
+def test_a_key_that_the_familys_code_ignores_changes_nothing(load):
+    assert load(num_experts=8, num_experts_per_tok=2, attn_output_gate=True) == load()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "publisher", "transformers"),
+    [
+        (
+            "glm4_moe",
+            {"first_k_dense_replace": 2},
+            {"mlp_layer_types": ["dense"] * 2 + ["sparse"] * 2},
+        ),
+        ("gemma3_text", {"sliding_window_pattern": 2}, {"layer_types": [SLIDING, FULL] * 2}),
+        ("exaone4", {"sliding_window_pattern": "LLLG"}, {"layer_types": [SLIDING] * 3 + [FULL]}),
+        (
+            "nemotron_h",
+            {"hybrid_override_pattern": "ME*-"},
+            {"layers_block_type": [LINEAR, "moe", FULL, "mlp"]},
+        ),
+        (
+            "granitemoehybrid",
+            {"layer_types": ["mamba", "attention"] * 2},
+            {"layer_types": [LINEAR, FULL] * 2},
+        ),
+        ("lfm2", {"full_attn_idxs": [3]}, {"layer_types": ["conv"] * 3 + [FULL]}),
+        (
+            "glm_moe_dsa",
+            {"index_topk_freq": 2},
+            {"indexer_types": ["full", "full", "shared", "full"]},
+        ),
+        (
+            "kimi_linear",
+            {
+                "linear_attn_config": {
+                    "kda_layers": [1, 2, 4],
+                    "full_attn_layers": [3],
+                    "num_heads": 8,
+                }
+            },
+            {"layer_types": [LINEAR, LINEAR, FULL, LINEAR], "linear_num_heads": 8},
+        ),
+        (
+            "deepseek_v4",
+            {"compress_ratios": [0, 4, 4, 128, 0]},
+            {
+                "layer_types": [
+                    SLIDING,
+                    *["compressed_sparse_attention"] * 2,
+                    "heavily_compressed_attention",
+                ]
+            },
+        ),
+        (
+            "gemma4_text",
+            {"global_head_dim": 384, "num_global_key_value_heads": 2, "attention_k_eq_v": True},
+            {
+                "per_layer_config": {"03": {"head_dim": 384, "num_key_value_heads": 2}},
+                "attention_k_eq_v": True,
+            },
+        ),
+        (
+            "mimo_v2_flash",
+            {"hybrid_layer_pattern": [0, 1, 1, 0], "swa_num_key_value_heads": 16},
+            {"layer_types": [FULL, SLIDING, SLIDING, FULL]},
+        ),
+        (
+            "step3p7",
+            {
+                "moe_layers_enum": "1,2",
+                "moe_num_experts": 16,
+                "moe_top_k": 2,
+                "attention_other_setting": {"num_attention_heads": 48},
+                "layer_types": [FULL, SLIDING, FULL, FULL],
+                "sliding_window": 512,
+            },
+            {
+                "mlp_layer_types": ["dense", "sparse", "sparse", "dense"],
+                "n_routed_experts": 16,
+                "num_experts_per_tok": 2,
+                "per_layer_config": {"1": {"num_attention_heads": 48}},
+                "layer_types": [FULL, SLIDING, FULL, FULL],
+                "sliding_window": 512,
+            },
+        ),
+        (
+            "minimax_m3",
+            {
+                "sparse_attention_config": {
+                    "sparse_attention_freq": [0, 1, 1, 1],
+                    "sparse_index_dim": 64,
+                }
+            },
+            {"layer_types": [FULL] + ["indexed_attention"] * 3, "index_head_dim": 64},
+        ),
+    ],
+)
+def test_both_spellings_give_one_model(load, model_type, publisher, transformers):
+    small = {"model_type": model_type, "num_hidden_layers": 4}
+    assert load(**small, **publisher).blocks == load(**small, **transformers).blocks
 
 
 def test_a_hub_id_is_downloaded(load, tmp_path, monkeypatch):

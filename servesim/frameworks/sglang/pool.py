@@ -12,8 +12,8 @@ from servesim.frameworks.sglang import launch, memory
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
 from servesim.frameworks.sglang.scheduler import MAX_PREFILL_TOKENS, SglangScheduler
-from servesim.model.attention import Mla
 from servesim.model.feedforward import Mlp
+from servesim.model.latent import Mla
 from servesim.ops import Quant
 from servesim.units import GIB, MIB
 
@@ -102,6 +102,14 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def _is_sparse(self) -> bool:
         return any(block.type == "indexer" for block in self.model.blocks)
+
+    @property
+    def context_limit(self) -> int:
+        """It applies the factor unless the config says what length was scaled."""
+        scaling = self.model.rope_scaling
+        if not scaling or scaling.original_context or scaling.type == "llama3":
+            return self.model.context
+        return int(self.model.context * scaling.factor)
 
     @property
     def states_at_forks(self) -> bool:

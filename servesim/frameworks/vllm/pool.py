@@ -74,6 +74,16 @@ class Vllm(PoolSpec, name="vllm"):
         return {"pcp": "under vLLM with --batch-overlap"} if self.given.batch_overlap else {}
 
     @property
+    def context_limit(self) -> int:
+        context, scaling = self.model.context, self.model.rope_scaling
+        if not scaling or scaling.in_context or scaling.type in ("llama3", "proportional"):
+            return context
+        original = scaling.original_context or context
+        if scaling.type == "yarn":
+            return int(original * scaling.factor) if self.release.yarn_sets_context else context
+        return original if scaling.type == "longrope" else int(context * scaling.factor)
+
+    @property
     def overlaps_pipelines(self) -> bool:
         return self.release.async_pipelines
 

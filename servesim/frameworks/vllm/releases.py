@@ -35,6 +35,8 @@ class Release:
     fp8_expert_multiple: int = 128
     """What must divide a shard of a block-FP8 expert."""
     routes_by_kv_use: bool = False
+    yarn_sets_context: bool = True
+    """Whether YaRN's original length times its factor replaces the model's own context."""
     least_pipeline_chunk: int = 0
     """If set, waiting prompts are spread over a pipeline's stages, in chunks of at least this."""
 
@@ -57,6 +59,7 @@ RELEASES = Releases(
             "sm100_graph_tokens": 1024,
             "routes_by_kv_use": True,
         },
+        (0, 30, 0): {"yarn_sets_context": False},
         (0, 32, 0): {"fp8_expert_multiple": 32, "sampler_bytes": 12},
         (0, 36, 0): {
             "block_size": 64,

@@ -9,11 +9,10 @@ from servesim import ops
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.cleaning import RowFaults
 from servesim.kernels.importers import aiconfigurator_experts as experts
+from servesim.kernels.importers.aiconfigurator_modules import MODULE_CONVERTERS, Converted
 from servesim.kernels.table import Table
 from servesim.kernels.timing import Timer
-from servesim.ops import Op, Quant, Routing
-
-Converted = Iterator[tuple[type[Op], pd.DataFrame]]
+from servesim.ops import Quant, Routing
 
 UNKNOWN_OP = "an op that servesim times in parts or not at all"
 
@@ -26,6 +25,8 @@ FORMATS = {
     "w4a16_mxfp4": Quant.MXFP4,
     "w4a8_mxfp4_mxfp8": Quant.MXFP4,
     "int4_wo": Quant.INT4,
+    "int8_wo": Quant.INT8_A16,
+    "sq": Quant.INT8,
     "w4afp8": Quant.INT4_FP8,
 }
 ROUTINGS = {routing.value: routing for routing in Routing} | {"uniform": Routing.BALANCED}
@@ -60,7 +61,8 @@ def convert(
 ) -> Iterator[Table]:
     """Tables, not yet cleaned, from the rows of one file. Dropped rows are counted in `faults`.
 
-    `timer` gives the quantisation time that the source's GEMM rows include and ours do not.
+    `timer` gives the times that the source's rows include and ours do not: quantisation in a GEMM,
+    and projections in a module.
     """
     source = source.assign(
         engine=source["framework"].str.lower(),
@@ -71,17 +73,29 @@ def convert(
         provenance=f"{origin}; "
         + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),
     )
-    known = source["op_name"].isin(CONVERTERS)
-    source = faults.drop(source, ~known, UNKNOWN_OP)
-    for name, rows in source.groupby("op_name"):
+    source = faults.drop(source, ~has_converter(source["op_name"]), UNKNOWN_OP)
+    for name, rows in source.groupby(_converter_names(source["op_name"])):
         if name in KNOWN_FAULTS:
             marks, reason = KNOWN_FAULTS[str(name)]
             faulty = pd.DataFrame({column: rows[column] == cell for column, cell in marks.items()})
             rows = faults.drop(rows, faulty.all(axis=1), reason)
-        for op, converted in CONVERTERS[str(name)](rows, faults) if len(rows) else ():
+        if name in MODULE_CONVERTERS:
+            parts = MODULE_CONVERTERS[str(name)](rows, timer, faults)
+        else:
+            parts = CONVERTERS[str(name)](rows, faults)
+        for op, converted in parts if len(rows) else ():
             if len(converted):
                 table = Table.of(gpu.name, op, converted)
                 yield _without_quantization(table, timer) if op is ops.Gemm else table
+
+
+def has_converter(op_names: "pd.Series[str]") -> "pd.Series[bool]":
+    return _converter_names(op_names).isin([*CONVERTERS, *MODULE_CONVERTERS])
+
+
+def _converter_names(op_names: "pd.Series[str]") -> "pd.Series[str]":
+    """Rows that one converter must see together get one name."""
+    return op_names.str.removesuffix("_skip_indexer").replace(["pre", "post"], "mhc")
 
 
 def _gemm(rows: pd.DataFrame, faults: RowFaults) -> Converted:
@@ -164,21 +178,66 @@ def _moe(rows: pd.DataFrame, faults: RowFaults) -> Converted:
     yield ops.Moe, converted
 
 
-def _gated_delta(rows: pd.DataFrame, faults: RowFaults) -> Converted:
-    rows = faults.drop(
-        rows, rows["kernel"].str.contains("conv1d"), "a convolution, timed as a copy"
-    )
-    prefill = rows["phase"] == "context"
-    rows = faults.drop(rows, prefill & (rows["batch_size"] > 1), "a batch of prompts in a scan")
+def _delta_rule(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    is_kimi = rows["op_name"].iloc[0] == "kda"
+    rows = _in_one_phase(rows, faults)
+    is_fused = rows["kernel"].isin(("kda_fused_decode", "fused_kda_decode"))
+    rows = faults.drop(rows, is_fused, "a step fused with its convolution and norm")
+    rows = faults.drop(rows, rows["kernel"].str.endswith("_qkv3"), "three eager convolutions")
     rows = rows.assign(
-        tokens=rows["num_tokens"],
         heads=rows["num_v_heads"],
         key_dim=rows["head_k_dim"],
         value_dim=rows["head_v_dim"],
-        rule="gated_delta",
+        rule="kimi_delta" if is_kimi else "gated_delta",
     )
-    yield ops.RecurrentPrefill, rows[rows["phase"] == "context"]
-    yield ops.RecurrentDecode, rows[rows["phase"] != "context"]
+    is_conv = rows["kernel"].str.contains("conv1d")
+    if is_conv.any():
+        width = 2 * rows["num_k_heads"] * rows["key_dim"] + rows["heads"] * rows["value_dim"]
+        yield from _convolutions(rows.assign(width=width)[is_conv])
+    yield ops.RecurrentPrefill, rows[~is_conv & rows["prefills"]]
+    yield ops.RecurrentDecode, rows[~is_conv & ~rows["prefills"]]
+
+
+def _mamba(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    """The source times only the convolution of a Mamba-2 layer."""
+    rows = faults.drop(rows, ~rows["kernel"].str.contains("conv1d"), UNKNOWN_OP)
+    width = 2 * rows["n_groups"] * rows["d_state"] + rows["nheads"] * rows["head_dim"]
+    yield from _convolutions(_in_one_phase(rows.assign(width=width), faults))
+
+
+def _in_one_phase(rows: pd.DataFrame, faults: RowFaults) -> pd.DataFrame:
+    rows = rows.assign(tokens=rows["num_tokens"], prefills=rows["phase"] == "context")
+    rows = faults.drop(rows, rows["phase"] == "verify", "a step that verifies drafts")
+    batched = rows["prefills"] & (rows["batch_size"] > 1)
+    return faults.drop(rows, batched, "a batch of prompts in a scan")
+
+
+def _convolutions(rows: pd.DataFrame) -> Converted:
+    rows = rows.assign(taps=rows["d_conv"])
+    yield ops.ConvPrefill, rows[rows["prefills"]]
+    yield ops.ConvDecode, rows[~rows["prefills"]]
+
+
+def _hyper_connection(rows: pd.DataFrame, faults: RowFaults) -> Converted:
+    """The source times each half, for all of a layer's connections together."""
+    key = ["engine", "hidden_size", "hc_mult", "num_tokens"]
+    rows = rows.assign(seconds=rows["seconds"] / rows["num_sites"])
+    is_post = rows["op_name"] == "post"
+    post_s = rows[is_post].groupby(key)["seconds"].min().rename("post_s")
+    rows = faults.drop(rows, is_post, "the second half, added to the first").join(post_s, on=key)
+    rows = faults.drop(rows, rows["post_s"].isna(), "only the first half was timed")
+    converted = rows.assign(
+        tokens=rows["num_tokens"],
+        hidden=rows["hidden_size"],
+        streams=rows["hc_mult"],
+        seconds=rows["seconds"] + rows["post_s"],
+    )
+    yield ops.HyperConnection, converted
+
+
+def _encoder(rows: pd.DataFrame, _faults: RowFaults) -> Converted:
+    sizes = {"batch": rows["batch_size"], "length": rows["isl"], "heads": rows["num_heads"]}
+    yield ops.EncoderAttention, rows.assign(**sizes)
 
 
 def _collective(rows: pd.DataFrame, faults: RowFaults) -> Converted:
@@ -207,7 +266,11 @@ CONVERTERS: dict[str, Callable[[pd.DataFrame, RowFaults], Converted]] = {
     "mla_gen_pre": _mla_bmm,
     "mla_gen_post": _mla_bmm,
     "moe": _moe,
-    "gdn": _gated_delta,
+    "gdn": _delta_rule,
+    "kda": _delta_rule,
+    "mamba2": _mamba,
+    "mhc": _hyper_connection,
+    "encoder_attention": _encoder,
     "moe_context": experts.grouped_moe,
     "moe_generation": experts.grouped_moe,
     "ll": experts.deepep_low_latency,

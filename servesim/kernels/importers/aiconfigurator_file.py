@@ -7,7 +7,7 @@ import pandas as pd
 
 from servesim.errors import InputError
 from servesim.files.tabular import InputTable, read_table
-from servesim.kernels.importers.aiconfigurator import CONVERTERS, UNKNOWN_OP, convert
+from servesim.kernels.importers.aiconfigurator import UNKNOWN_OP, convert, has_converter
 from servesim.kernels.importers.imported_file import MAX_FILE_BYTES, ImportedFile, has_spec
 from servesim.kernels.library import Library
 from servesim.ops import Phase
@@ -16,13 +16,15 @@ COLUMNS = ("framework", "version", "device", "op_name", "kernel_source", "latenc
 
 _CHOICES = (
     *("distribution", "phase", "gemm_dtype", "quant_dtype", "kv_cache_dtype", "bmm_dtype"),
-    *("moe_dtype", "nccl_dtype"),
+    *("moe_dtype", "nccl_dtype", "gemm_type", "model", "architecture"),
 )
 _SIZES = (
     *("m", "n", "k", "batch_size", "isl", "num_heads", "num_key_value_heads", "head_dim"),
     *("num_tokens", "hidden_size", "inter_size", "topk", "num_experts", "moe_tp_size"),
     *("moe_ep_size", "num_v_heads", "head_k_dim", "head_v_dim", "message_size", "num_gpus"),
     *("node_num", "num_token", "num_topk", "dispatch_sms"),
+    *("num_k_heads", "d_conv", "d_state", "nheads", "n_groups", "hc_mult", "num_sites"),
+    "compress_ratio",
 )
 _COUNTS = ("step", "window_size")
 _DEEPEP_TIMES = [
@@ -42,10 +44,10 @@ def read_aiconfigurator(imported: ImportedFile) -> None:
     source = imported.ledger.drop(_typed(cells), ~convertible, UNKNOWN_OP)
     for device, rows in source.groupby("device"):
         gpu = imported.gpu_for(str(device))
-        if not has_spec(gpu) and "gemm_dtype" in rows:
+        if not has_spec(gpu) and ("gemm_dtype" in rows or "gemm_type" in rows):
             raise InputError(
                 f"{imported.path} was timed on {device}, which has no bundled spec. Taking "
-                "quantisation out of GEMM rows needs one: give it with --gpu."
+                "quantisation or projections out of its rows needs one: give it with --gpu."
             )
         for engine, part in rows.groupby(rows["framework"].str.lower()):
             timer = Library(gpu, str(engine), cap=float("inf"))
@@ -63,7 +65,7 @@ def _is_convertible(cells: InputTable) -> "pd.Series[bool]":
     names = names.str.lower()
     # The wide-EP tables time the whole MLA block, projections included, under attention's name.
     whole_block = kernels.isin(("fa3", "flashinfer")) | ("gemm_type" in cells)
-    return names.isin(CONVERTERS) & ~(names.str.startswith("mla_") & whole_block)
+    return has_converter(names) & ~(names.str.startswith("mla_") & whole_block)
 
 
 def _typed(cells: InputTable) -> pd.DataFrame:

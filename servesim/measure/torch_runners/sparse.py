@@ -63,7 +63,7 @@ def _sparse_prefill(op: SparsePrefill, q: Tensor, cache: Tensor) -> Call:
     return Call(lambda: attend_to(q, slots, cache, op.latent), lambda y: by_head(y, op.batch))
 
 
-def _index_inputs(op: IndexScores, device: torch.device) -> list[Tensor]:
+def index_inputs(op: IndexScores, device: torch.device) -> list[Tensor]:
     q = noise(device, op.batch, op.heads, op.queries or op.length, op.head_dim)
     return [q, noise(device, op.batch, op.length, op.head_dim)]
 
@@ -74,7 +74,7 @@ def index_scores(op: IndexScores, q: Tensor, k: Tensor) -> Tensor:
     return scores if op.queries else scores.tril()
 
 
-@problem(IndexScores, inputs=_index_inputs)
+@problem(IndexScores, inputs=index_inputs)
 def _best_scores(op: IndexScores, q: Tensor, k: Tensor) -> Tensor:
     return index_scores(op, q, k).sort(descending=True).values[..., :INDEXED_KEYS]
 

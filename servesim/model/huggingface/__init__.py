@@ -1,0 +1,1 @@
+"""Reads a Hugging Face `config.json`, in the publisher's spelling or that of Transformers 5."""
