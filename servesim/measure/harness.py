@@ -13,9 +13,17 @@ import torch.distributed as dist
 from servesim.measure.cpu import cpu_model
 from servesim.measure.power import power_meter
 from servesim.measure.records import LOST_IN_NOISE, Arch, Device, KernelResult
-from servesim.measure.runner import FP8_ROCM, PROBLEMS, Call, format_of, load_runners, runners_for
+from servesim.measure.runner import (
+    FP8_ROCM,
+    PROBLEMS,
+    Call,
+    Run,
+    format_of,
+    load_runners,
+    runners_for,
+)
 from servesim.measure.tensors import use_fp8
-from servesim.measure.timing import MOST_SAMPLES, Run, power_w, samples_s, uncached_samples_s
+from servesim.measure.timing import MOST_SAMPLES, power_w, samples_s, uncached_samples_s
 from servesim.measure.worker import exit_with_parent
 from servesim.ops import Op
 
@@ -44,7 +52,9 @@ class Harness:
         return list(runners_for(op, self.device.arch))
 
     def prepare(self, op: Op, kernel: str) -> Call:
-        return runners_for(op, self.device.arch)[kernel].prepare(op, *self._inputs(op))
+        inputs, before = self._inputs(op), PROBLEMS[type(op)].before
+        call = runners_for(op, self.device.arch)[kernel].prepare(op, *inputs)
+        return call.after(before(op, *inputs)) if before else call
 
     def check(self, op: Op, kernel: str) -> None:
         """Compare the kernel with the plain reference at a small load, once for each shape."""

@@ -7,7 +7,7 @@ module in `torch_runners` or `flashinfer_runners`.
 
 import pkgutil
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -35,23 +35,35 @@ GPU = (*CUDA, *ROCM)
 ANY_DEVICE = (*CPU, *GPU)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Run = Callable[[], Any]
 Inputs = Callable[[Any, torch.device], Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
 class Call:
-    run: Callable[[], Any]
+    run: Run
     """What is timed. On CUDA it must not wait for the device, since a graph captures it."""
     decode: Callable[[Any], Tensor] = lambda output: output
     """Turns what `run` returns into the values of the reference, in the same order."""
-    baseline: Callable[[], Any] | None = None
+    baseline: Run | None = None
     """For an op that is a difference of two times, the call to subtract."""
+
+    def after(self, first: Run) -> "Call":
+        """The same call, timed together with `first`."""
+
+        def both() -> Any:
+            first()
+            return self.run()
+
+        return replace(self, run=both)
 
 
 @dataclass(frozen=True)
 class Problem:
     inputs: Inputs
     reference: Callable[..., Tensor]
+    before: Callable[..., Run] | None
+    """From the op and its inputs, work that the op includes whichever kernel runs."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +87,13 @@ PROBLEMS: dict[type[Op], Problem] = {}
 RUNNERS: dict[type[Op], list[Runner]] = {}
 
 
-def problem(*op_types: type[Op], inputs: Inputs) -> Callable[[Function], Function]:
+def problem(
+    *op_types: type[Op], inputs: Inputs, before: Callable[..., Run] | None = None
+) -> Callable[[Function], Function]:
     """Register `reference(op, *inputs)`, which computes in fp32."""
 
     def register(reference: Function) -> Function:
-        PROBLEMS.update(dict.fromkeys(op_types, Problem(inputs, reference)))
+        PROBLEMS.update(dict.fromkeys(op_types, Problem(inputs, reference, before)))
         return reference
 
     return register

@@ -10,8 +10,7 @@ import torch
 import torch.distributed as dist
 
 from servesim.measure.cpu import last_level_cache_bytes
-
-Run = Callable[[], object]
+from servesim.measure.runner import Run
 
 SAMPLING_S = 0.03
 """About how long one kernel is sampled for, within these counts of samples."""

@@ -35,6 +35,12 @@ TOP_LEVEL_CUTE_DSL = {
     "fp8_paged_mqa_logits": "attn_scores/attn_scores.py",
     "recurrent_kda": "kda.py",
 }
+MINIMAX = {
+    "msa_proxy_score": "proxy_score",
+    "msa_topk_select": "sparse_topk_select",
+    "msa_sparse_attention": "sparse_prefill",
+    "msa_sparse_decode_attention": "sparse_decode",
+}
 FILLS = (torch.zeros, torch.zeros_like, torch.full, torch.Tensor.zero_, torch.Tensor.fill_)
 
 reached, fills = [], []
@@ -170,6 +176,10 @@ def fake_flashinfer(sm):
     flashinfer.attn_scores.FP8MQATopKWrapper = binder(
         "attn_scores/mqa_topk.py", "FP8MQATopKWrapper"
     )
+    conv = SimpleNamespace(BLOCK_C=256, get_chunk_map_kernel=None, get_conv_kernel=Compiled("conv"))
+    sys.modules["flashinfer.cute_dsl.causal_conv1d"] = conv
+    for name, file in MINIMAX.items():
+        setattr(flashinfer.msa_ops, name, binder(f"msa_ops/{file}.py", name))
     replace_everywhere("mxfp8_quantize", mxfp8_as_on_a_gpu)
     for name in ("bmm_fp8", "mm_fp4"):
         calls = {True: binder("gemm/gemm_base.py", name), False: getattr(flashinfer, name)}

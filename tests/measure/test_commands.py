@@ -55,6 +55,38 @@ def test_simulate_measures_what_it_needs_once(kind, small_model, tmp_path):
     assert stored(tmp_path / "cache") == cached
 
 
+NEW_BLOCKS = """\
+name: new-blocks
+layers: 5
+hidden: 64
+vocabulary: 64
+context: 16
+blocks:
+  - {type: compressed, count: 1, heads: 2, head_dim: 64, rope_dim: 16, q_rank: 64, window: 4,
+     output_groups: 1, output_rank: 64, ratio: 4, top_k: 2, index_heads: 2}
+  - {type: block_sparse, count: 1, heads: 2, kv_heads: 1, head_dim: 32, index_heads: 1,
+     index_dim: 32, top_k: 128}
+  - {type: mla, count: 1, heads: 2, q_rank: 64, kv_rank: 64, nope_dim: 32, rope_dim: 0,
+     value_dim: 32, top_k: 4}
+  - {type: indexer, count: 1, heads: 2, head_dim: 32, q_rank: 64}
+  - {type: kimi_delta, count: 1, heads: 2, key_heads: 2, key_dim: 32, value_dim: 32}
+  - {type: mamba2, count: 1, heads: 2, key_heads: 2, key_dim: 32, value_dim: 32}
+  - {type: hyper_connection, count: 5, streams: 4}
+"""
+
+
+@needs_torch
+def test_every_kind_of_block_is_measured_on_the_cpu(tmp_path, caplog):
+    (tmp_path / "model.yaml").write_text(NEW_BLOCKS)
+    run = simulate(f"--model {tmp_path}/model.yaml --block-size 4 --measure", tmp_path)
+    assert run["time_by_op"]["attention"] > 0
+    assert "Not timed" not in caplog.text
+    tables = {path.stem for path in stored(tmp_path / "cache")}
+    kinds = ("compressed", "block_sparse", "sparse", "recurrent", "conv")
+    assert tables >= {f"{kind}_{phase}" for kind in kinds for phase in ("prefill", "decode")}
+    assert tables >= {"index_scores", "pooled_scores", "hyper_connection"}
+
+
 @needs_torch
 def test_the_cpu_refuses_an_op_that_it_cannot_time(small_model, monkeypatch):
     monkeypatch.setattr("servesim.measure.profiler.Profiler._kernels", lambda *_: [])

@@ -22,7 +22,7 @@ from servesim.kernels.timing import UPPER_BOUND
 from servesim.measure import formats, tensors, timing
 from servesim.measure.harness import Harness
 from servesim.measure.runner import PROBLEMS, runners_for
-from servesim.measure.torch_runners import gemm, moe, pointwise
+from servesim.measure.torch_runners import gemm, mixing, moe, pointwise, sparse
 from servesim.ops import Quant, Routing
 
 torch.set_num_threads(1)  # On a busy machine, threads spend their time waiting for each other.
@@ -43,6 +43,34 @@ def test_a_cpu_kernel_matches_its_reference_and_runs_at_the_least_load(op, kerne
     call, problem = HARNESS.prepare(least, kernel), PROBLEMS[type(op)]
     answer = problem.reference(least, *problem.inputs(least, CPU))
     assert call.decode(call.run()).numel() == answer.numel()
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        ops.BlockSparseDecode(2, 700, Quant.BF16, 4, 2, 32, 16, top_k=256),
+        ops.BlockSparsePrefill(2, 420, Quant.BF16, 4, 2, 32, 16, top_k=256),
+        ops.CompressedPrefill(
+            2, 90, Quant.BF16, 2, 32, top_k=5, ratio=4, window=9, index_width=128
+        ),
+        ops.CompressedPrefill(2, 90, Quant.BF16, 2, 32, top_k=0, ratio=0, window=9, index_width=0),
+        ops.CompressedDecode(2, 300, Quant.BF16, 2, 32, top_k=0),
+    ],
+    ids=str,
+)
+def test_sparse_kernels_match_where_they_leave_keys_out(op):
+    problem, (kernel,) = PROBLEMS[type(op)], runners_for(op, 0).values()
+    inputs = problem.inputs(op, CPU)
+    inputs[3:] = [x.float() for x in inputs[3:]]  # In bf16, blocks' scores would tie.
+    call, answer = kernel.prepare(op, *inputs), problem.reference(op, *inputs)
+    assert (call.decode(call.run()).flatten() - answer.flatten()).norm() < 0.02 * answer.norm()
+
+
+def test_a_sparse_op_is_timed_with_its_small_kernels(monkeypatch):
+    prepared = []
+    monkeypatch.setattr(sparse, "prepare_heads", lambda q, *_: prepared.append(q.shape))
+    HARNESS.prepare(ops.SparseDecode(3, 70, Quant.BF16, 16), "torch gather").run()
+    assert prepared == [(3, 16, 576)]
 
 
 def test_every_op_has_a_torch_kernel_on_every_device():
@@ -131,6 +159,8 @@ def test_what_cuda_compiles_is_one_graph_at_any_load():
             (moe.activate, x, True),
             (moe.route_in_one_kernel, x, 4),
             (tensors.int8_rows, x),
+            (mixing.convolve, x, x[0, :, None].repeat(1, 4)),
+            (sparse.prepare_heads, x.view(tokens, 2, 128), x[:, None], x[:, :64], x[:, None] * 0),
             (gemm.rescale, x.int(), x[:, :1], x[:1]),
             (formats.pack, x, torch.arange(-7.5, 7), 7.0, 32, 4),
             (formats.unpack, x.view(tokens, 2, 128).byte(), x[:, :2, None], x.view(-1, 1), 200),

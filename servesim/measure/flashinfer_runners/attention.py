@@ -9,7 +9,7 @@ from torch import Tensor
 from servesim.measure.runner import CUDA, HOPPER, SM100, SM120, Call, runner
 from servesim.measure.tensors import BF16, by_head, by_token, offsets, padded
 from servesim.measure.torch_runners.attention import KV_TYPES
-from servesim.ops import DecodeAttention, PrefillAttention
+from servesim.ops import DecodeAttention, EncoderAttention, PrefillAttention
 
 PAGED = "BatchPrefillWithPagedKVCacheWrapper"
 RAGGED = "BatchPrefillWithRaggedKVCacheWrapper"
@@ -127,6 +127,22 @@ def _ragged_prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor, backe
         by_token(v).to(kv_type),
     )
     return Call(lambda: wrapper.run(q, k, v), lambda output: by_head(output, op.batch))
+
+
+def _fits_128(op: EncoderAttention) -> bool:
+    return op.head_dim <= 128
+
+
+@runner(EncoderAttention, f"{RAGGED} fa2", on=CUDA, when=_fits_128, backend="fa2")
+@runner(EncoderAttention, f"{RAGGED} fa3", on=HOPPER, when=_fits_128, backend="fa3")
+@runner(EncoderAttention, f"{RAGGED} cutlass", on=SM100, when=_fits_128, backend="cutlass")
+def _encoder(op: EncoderAttention, q: Tensor, k: Tensor, v: Tensor, backend: str) -> Call:
+    """Encoders' heads of 72 or 80 are padded to a size that the kernels have."""
+    q, k, v = (padded(by_token(x), -1, 64) for x in (q, k, v))
+    starts, sizes = offsets(op.batch, op.length, q.device), (op.heads, op.heads, q.shape[-1])
+    wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace(q.device), backend=backend)
+    wrapper.plan(starts, starts, *sizes, sm_scale=op.head_dim**-0.5, q_data_type=BF16)
+    return Call(lambda: wrapper.run(q, k, v), lambda y: by_head(y[..., : op.head_dim], op.batch))
 
 
 def _suits_cuda_cores(op: DecodeAttention) -> bool:

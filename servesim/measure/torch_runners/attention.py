@@ -10,13 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from servesim.measure.runner import CPU, CUDA, GPU, ROCM, Call, problem, runner
 from servesim.measure.tensors import BF16, FP8, noise
-from servesim.ops import (
-    DecodeAttention,
-    MlaDecode,
-    PrefillAttention,
-    Quant,
-    SparsePrefill,
-)
+from servesim.ops import DecodeAttention, EncoderAttention, MlaDecode, PrefillAttention, Quant
 
 KV_TYPES = {Quant.BF16: BF16, Quant.FP8: FP8}
 FLASH_DIM = 256
@@ -56,15 +50,25 @@ def _decoded(_op: DecodeAttention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return attend(q, k, v)
 
 
-def query_and_latents(op: MlaDecode | SparsePrefill, device: torch.device) -> list[Tensor]:
-    queries, dim = (1 if isinstance(op, MlaDecode) else op.length), op.latent + op.rope
-    q = noise(device, op.batch, queries, op.heads, dim).transpose(1, 2)
-    return [q, noise(device, op.batch, 1, op.length, dim)]
+def _query_and_latents(op: MlaDecode, device: torch.device) -> list[Tensor]:
+    dim = op.latent + op.rope
+    return [noise(device, op.batch, op.heads, 1, dim), noise(device, op.batch, 1, op.length, dim)]
 
 
-@problem(MlaDecode, inputs=query_and_latents)
+@problem(MlaDecode, inputs=_query_and_latents)
 def _latent(op: MlaDecode, q: Tensor, cache: Tensor) -> Tensor:
     return attend(q, cache, cache[..., : op.latent])
+
+
+def _patches(op: EncoderAttention, device: torch.device) -> list[Tensor]:
+    return [
+        noise(device, op.batch, op.length, op.heads, op.head_dim).transpose(1, 2) for _ in "qkv"
+    ]
+
+
+@problem(EncoderAttention, inputs=_patches)
+def _all_to_all(_op: EncoderAttention, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return attend(q, k, v)
 
 
 def _sdpa(q: Tensor, k: Tensor, v: Tensor, causal: bool = False) -> Tensor:
@@ -92,6 +96,11 @@ def _prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor) -> Call:
     k, v = (F.pad(x, (0, op.head_dim - x.shape[-1])).to(KV_TYPES[op.kv]) for x in (k, v))
     run = _windowed(op, q, k, v) if 0 < op.window < op.length else lambda: [_sdpa(q, k, v, True)]
     return Call(run, lambda parts: torch.cat(parts, 2)[..., : op.value_dim])
+
+
+@runner(EncoderAttention, "torch sdpa")
+def _encoder(_op: EncoderAttention, q: Tensor, k: Tensor, v: Tensor) -> Call:
+    return Call(lambda: _sdpa(q, k, v))
 
 
 def _windowed(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor) -> Callable[[], list[Tensor]]:
@@ -126,7 +135,7 @@ def _mla(op: MlaDecode, q: Tensor, cache: Tensor) -> Call:
 
 
 @runner(MlaDecode, "torch bmm", KV_TYPES, GPU, bound=True)
-def shared_cache_decode(op: MlaDecode, q: Tensor, cache: Tensor) -> Call:
+def _wide_mla(op: MlaDecode, q: Tensor, cache: Tensor) -> Call:
     """For a cache that is too wide for the fused kernels."""
     q, cache = q[:, :, 0] / sqrt(q.shape[-1]), cache[:, 0].to(KV_TYPES[op.kv])
 

@@ -5,70 +5,82 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from servesim.measure.runner import Call, problem, runner
-from servesim.measure.tensors import noise
+from servesim.measure.tensors import fused, noise, weights
+from servesim.measure.torch_runners.pointwise import EPSILON
 from servesim.ops import ConvDecode, ConvPrefill, HyperConnection
 
+SINKHORN_ROUNDS = 20
 
-def _prompt(op: ConvPrefill, device: torch.device) -> list[Tensor]:
-    return [noise(device, op.tokens, op.width), noise(device, op.taps, op.width)]
+
+def _prompt(op: ConvPrefill | ConvDecode, device: torch.device) -> list[Tensor]:
+    """The last tap multiplies the newest token."""
+    return [noise(device, op.tokens, op.width), weights(device, op.width, op.taps)]
 
 
 @problem(ConvPrefill, inputs=_prompt)
-def _along_prompt(op: ConvPrefill, x: Tensor, weights: Tensor) -> Tensor:
-    windows = F.pad(x.float(), (0, 0, op.taps - 1, 0)).unfold(0, op.taps, 1)
-    return (windows * weights.float().T).sum(-1)
+def _along_prompt(op: ConvPrefill, x: Tensor, taps: Tensor) -> Tensor:
+    sums = F.conv1d(x.float().mT, taps.float()[:, None], padding=op.taps - 1, groups=op.width)
+    return F.silu(sums[:, : op.tokens]).mT
 
 
-@runner(ConvPrefill, "torch conv1d", bound=True)
-def _convolve(op: ConvPrefill, x: Tensor, weights: Tensor) -> Call:
-    x, weights = x.T[None], weights.T[:, None].contiguous()
-    return Call(
-        lambda: F.conv1d(x, weights, padding=op.taps - 1, groups=op.width),
-        lambda output: output[0, :, : op.tokens].T,
-    )
+def convolve(x: Tensor, taps: Tensor) -> Tensor:
+    count = taps.shape[1]
+    shifted, total = F.pad(x, (0, 0, count - 1, 0)), x * taps[:, -1]
+    for tap in range(count - 1):
+        total = total + shifted[tap : tap + len(x)] * taps[:, tap]
+    return F.silu(total)
 
 
-def _latest_inputs(op: ConvDecode, device: torch.device) -> list[Tensor]:
-    return [noise(device, op.tokens, op.taps, op.width), noise(device, op.taps, op.width)]
+@runner(ConvPrefill, "torch shifted sum")
+def _conv_prefill(_op: ConvPrefill, x: Tensor, taps: Tensor) -> Call:
+    step = fused(convolve, x)
+    return Call(lambda: step(x, taps))
 
 
-@problem(ConvDecode, inputs=_latest_inputs)
-def _one_step(_op: ConvDecode, x: Tensor, weights: Tensor) -> Tensor:
-    return (x.float() * weights.float()).sum(1)
+def _tokens_and_states(op: ConvDecode, device: torch.device) -> list[Tensor]:
+    return [*_prompt(op, device), noise(device, op.tokens, op.taps - 1, op.width).mT]
 
 
-@runner(ConvDecode, "torch vecdot", bound=True)
-def _step(_op: ConvDecode, x: Tensor, weights: Tensor) -> Call:
-    earlier = torch.empty_like(x[:, 1:])
+@problem(ConvDecode, inputs=_tokens_and_states)
+def _one_step(_op: ConvDecode, x: Tensor, taps: Tensor, earlier: Tensor) -> Tensor:
+    return F.silu((earlier.float() * taps[:, :-1]).sum(-1) + x.float() * taps[:, -1])
 
-    def run() -> Tensor:
-        earlier.copy_(x[:, 1:])
-        return torch.linalg.vecdot(x, weights, dim=1)
 
-    return Call(run)
+def shift_in(x: Tensor, taps: Tensor, earlier: Tensor) -> Tensor:
+    window = torch.cat([earlier, x[..., None]], -1)
+    earlier.copy_(window[..., 1:])
+    return F.silu((window * taps).sum(-1))
+
+
+@runner(ConvDecode, "torch shifted sum")
+def _conv_decode(_op: ConvDecode, x: Tensor, taps: Tensor, earlier: Tensor) -> Call:
+    step = fused(shift_in, x)
+    return Call(lambda: step(x, taps, earlier))
 
 
 def _streams(op: HyperConnection, device: torch.device) -> list[Tensor]:
-    count = op.streams
-    weights = noise(device, count * op.hidden, (count + 2) * count) / (count * op.hidden) ** 0.5
-    return [noise(device, op.tokens, count, op.hidden), weights]
+    """The matrix's rows give the weights that merge, those that spread, and those that mix."""
+    matrix = weights(device, (op.streams + 2) * op.streams, op.streams * op.hidden)
+    return [noise(device, op.tokens, op.streams, op.hidden), matrix]
+
+
+def merge_and_spread(streams: Tensor, matrix: Tensor) -> Tensor:
+    """Around a block that returns its input."""
+    flat = streams.flatten(1)
+    logits = F.linear(F.rms_norm(flat, flat.shape[1:], eps=EPSILON), matrix).float()
+    logits = logits.unflatten(1, (-1, streams.shape[1]))
+    merge, spread = logits[:, :2, :, None].sigmoid().to(streams.dtype).unbind(1)
+    mix = logits[:, 2:].softmax(-1)
+    for dim in (-2, -1) * SINKHORN_ROUNDS:
+        mix = mix / mix.sum(dim, keepdim=True)
+    return spread * (merge * streams).sum(1, keepdim=True) + mix.mT.to(streams.dtype) @ streams
 
 
 @problem(HyperConnection, inputs=_streams)
-def _merged_and_spread(op: HyperConnection, streams: Tensor, weights: Tensor) -> Tensor:
-    """Around a block that returns its input."""
-    streams = streams.float()
-    mixes = (streams.flatten(1) @ weights.float()).unflatten(1, (op.streams + 2, op.streams))
-    merged = mixes[:, :1].sigmoid() @ streams
-    return mixes[:, 1:2].sigmoid().mT * merged + mixes[:, 2:].softmax(-1) @ streams
+def _merged_and_spread(_op: HyperConnection, streams: Tensor, matrix: Tensor) -> Tensor:
+    return merge_and_spread(streams.float(), matrix.float())
 
 
-@runner(HyperConnection, "torch baddbmm", bound=True)
-def _connect(op: HyperConnection, streams: Tensor, weights: Tensor) -> Call:
-    def run() -> Tensor:
-        mixes = (streams.flatten(1) @ weights).unflatten(1, (op.streams + 2, op.streams))
-        gates = mixes[:, :2].sigmoid()
-        kept = mixes[:, 2:].softmax(-1).bmm(streams)
-        return kept.baddbmm_(gates[:, 1:].mT, gates[:, :1].bmm(streams))
-
-    return Call(run)
+@runner(HyperConnection, "torch sinkhorn", bound=True)
+def _hyper_connection(_op: HyperConnection, streams: Tensor, matrix: Tensor) -> Call:
+    return Call(lambda: merge_and_spread(streams, matrix))
