@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from servesim import Server, Traffic, simulate
+from servesim import Server, Step, Traffic, explain, simulate
 from servesim.hardware.gpu import Tflops, bundled_gpus, load_gpu
 from servesim.kernels.library import Library
 from servesim.kernels.timing import Source
@@ -84,13 +84,19 @@ def test_mxfp4_is_weight_only_where_the_gpu_lacks_fp4():
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm"])
 @pytest.mark.parametrize("model", ["llama-3.3-70b", "qwen3-30b-a3b"])
-@pytest.mark.parametrize("clients", [1, 64])
-def test_int4_does_not_outrank_nvfp4_on_b200(model, engine, clients):
-    traffic = Traffic(input_len="1024", output_len="128", concurrency=clients, num_requests=64)
-    int4, nvfp4, bf16 = (
-        simulate(Server(model=model, gpu="b200", engine=engine, quant=quant), traffic).metrics
-        for quant in ("int4", "nvfp4", "bf16")
-    )
-    assert int4["output_throughput"] < nvfp4["output_throughput"]
-    if clients == 1:
-        assert int4["mean_ttft_ms"] >= bf16["mean_ttft_ms"]
+def test_int4_does_not_outrank_nvfp4_on_b200(model, engine):
+    """One client's steps may wait for the host in either format, so there the kernels count."""
+
+    def kernels_us(quant, step):
+        ops = explain(Server(model=model, gpu="b200", engine=engine, quant=quant), step).ops
+        return (ops["calls"] * ops["call_us"]).sum()
+
+    def throughput(quant, clients):
+        traffic = Traffic(input_len="1024", output_len="128", concurrency=clients, num_requests=64)
+        server = Server(model=model, gpu="b200", engine=engine, quant=quant)
+        return simulate(server, traffic).metrics["output_throughput"]
+
+    assert kernels_us("int4", Step(decodes=1)) > kernels_us("nvfp4", Step(decodes=1))
+    assert kernels_us("int4", Step(prompt_len=2048)) > kernels_us("bf16", Step(prompt_len=2048))
+    for clients in (4, 64):
+        assert throughput("int4", clients) < throughput("nvfp4", clients)
