@@ -9,6 +9,7 @@ from servesim.frameworks.base import PoolSpec
 from servesim.model.block import AttentionWindow, Block
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
+from servesim.model.vision import VisionTower
 from servesim.ops import AllGather, Kind, Op, Quant, Send
 
 
@@ -137,6 +138,18 @@ class Stage:
                     # Each group takes early and late queries alike, and so as many of the pairs.
                     groups = self.shard.context.prefill if call.op.kind is Kind.ATTENTION else 1
                     yield call._replace(times=call.times / groups)
+
+    @property
+    def tower(self) -> VisionTower | None:
+        return self.model.vision if self.index == 0 else None
+
+    def encoder_calls(self, tokens: int) -> Iterator[OpCall]:
+        ops = self.tower.ops(tokens, self.shard) if self.tower else ()
+        return (OpCall("vision", op, times) for op, times in ops)
+
+    def encoder_attention_calls(self, views: int, tokens: int) -> Iterator[OpCall]:
+        ops = self.tower.attention_ops(views, tokens, self.shard) if self.tower else ()
+        return (OpCall("vision", op, times) for op, times in ops)
 
     @property
     def _is_last(self) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from servesim.cost.batching import Batching
 from servesim.cost.constants import Constants
 from servesim.cost.curves import DecodeCurve, Line, PrefillCurve, SkimmingCurve
+from servesim.cost.encoder import EncoderCost
 from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
@@ -86,6 +87,7 @@ class StageCost:
             if window or any(stage.prefill_calls(window, 1, 1))
         ]
         self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
+        self._encoder = EncoderCost(stage, self._price, constants.launch_us * PS_PER_US)
         self._batchings = cache(partial(Batching, stage, self._price))
         self._tiled = [
             (limited.index(window) if window in limited else -1, curve)
@@ -98,7 +100,7 @@ class StageCost:
 
     def step_ps(self, batches: Sequence[Batch], /) -> int:
         # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
-        tokens = total = requests = samples = attention_ps = 0
+        tokens = total = requests = samples = attention_ps = encoder_ps = 0
         for batch in batches:
             decodes, chunks = batch.decodes, batch.chunks
             if not (decodes or chunks):
@@ -115,9 +117,11 @@ class StageCost:
                 samples = own
             if (own := self._attention_ps(batch)) > attention_ps:
                 attention_ps = own
+            if batch.encodes:
+                encoder_ps = max(encoder_ps, self._encoder.ps(batch.encodes))
         ps, floor_ps = self._terms(self._mixed_launches[tokens], total, requests, samples)
         ps += attention_ps
-        return ps if ps > floor_ps else floor_ps
+        return encoder_ps + (ps if ps > floor_ps else floor_ps)
 
     def decode_line(self, batches: Sequence[Batch], /) -> Line:
         if self._ranks == 1:
@@ -145,6 +149,8 @@ class StageCost:
             self._batching(tokens, decodes_only),
             max(batches, key=self._attention_ps),
         )
+        if encodes := max((b.encodes for b in batches), key=self._encoder.kernels_ps):
+            yield from self._items(self._encoder.calls(encodes), self._encoder.kernels_ps(encodes))
         yield from self._items(batching.token_calls(tokens), batching.tokens[tokens])
         yield from self._items(batching.expert_calls(total), batching.experts[total])
         if batching.microbatches > 1:

@@ -22,7 +22,7 @@ from servesim.measure.profiler import Profiler
 from servesim.measure.records import Device
 from servesim.measure.sweep import KernelSweep, SweepOutcome
 from servesim.model.block import AttentionWindow
-from servesim.ops import IndexScores, Op
+from servesim.ops import EncoderAttention, IndexScores, Op
 from servesim.options.measuring import Measuring
 from servesim.units import Progress
 from servesim.workload.requests import Workload
@@ -113,7 +113,8 @@ def _ranges(
         pool.check()
         if profiler and pool.role is Role.PREFILL:
             profiler.gpu(pool.gpu_source)
-        ranges += _pool_ranges(pool if workload is None else _narrowed(pool, workload))
+        reached = pool if workload is None else _narrowed(pool, workload)
+        ranges += _pool_ranges(reached, images=workload is None or workload.images is not None)
     return list(dict.fromkeys(ranges))
 
 
@@ -129,7 +130,7 @@ def _narrowed(pool: PoolSpec, workload: Workload) -> PoolSpec:
     return pool.tuned(**{name: max(2, min(pool.resolved()[name], most[name])) for name in most})
 
 
-def _pool_ranges(pool: PoolSpec) -> Iterator[LoadRange]:
+def _pool_ranges(pool: PoolSpec, images: bool) -> Iterator[LoadRange]:
     """Each shape of op that a step can run, from its smallest load to its largest."""
     stages = stages_of(pool)
     kv_tokens = plan_memory(stages, pool).blocks * pool.block_size
@@ -137,7 +138,8 @@ def _pool_ranges(pool: PoolSpec) -> Iterator[LoadRange]:
     prefill_tokens = max(pool.token_budget, sqrt(pool.token_budget * pool.max_model_len))
     shapes: dict[tuple[object, ...], list[Op]] = {}
     for stage in stages:
-        for _, op, *_ in _extreme_calls(pool, stage, min(pool.max_model_len, kv_tokens)):
+        calls = [*_extreme_calls(pool, stage, min(pool.max_model_len, kv_tokens))]
+        for _, op, *_ in [*calls, *(_extreme_encoder_calls(pool, stage) if images else ())]:
             shapes.setdefault((type(op), op.shape), []).append(op)
     for ops in shapes.values():
         axes = list(zip(*(op.point for op in ops), strict=True))
@@ -161,6 +163,15 @@ def _extreme_calls(pool: PoolSpec, stage: Stage, longest: int) -> Iterator[OpCal
             yield from stage.prefill_calls(window, requests, tokens // requests)
 
 
+def _extreme_encoder_calls(pool: PoolSpec, stage: Stage) -> Iterator[OpCall]:
+    budget = pool.token_budget
+    for tokens, views in ((1, 1), (budget, 1), (budget, min(pool.max_seqs, budget))):
+        yield from stage.encoder_calls(tokens)
+        yield from stage.encoder_attention_calls(views, tokens // views)
+
+
 def _is_prefill(op: Op) -> bool:
-    in_prompts = isinstance(op, IndexScores) and not op.queries
+    in_prompts = isinstance(op, EncoderAttention) or (
+        isinstance(op, IndexScores) and not op.queries
+    )
     return in_prompts or (op.axes == 2 and "prefill" in op.table)

@@ -45,6 +45,8 @@ class Batch:
     """For each prefill: (new tokens, tokens already cached or computed)."""
     prefills_done: int = 0
     """How many of the chunks end their prompt, and so sample a token."""
+    encodes: list[tuple[int, int]] = field(default_factory=list)
+    """For each prompt that starts and needs an encoder first: (items, the tokens they become)."""
 
 
 class StepCost(Protocol):

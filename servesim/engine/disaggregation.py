@@ -21,6 +21,7 @@ def prefill_twin(request: RequestState) -> RequestState:
     twin.prefix_ids, request.prefix_ids = request.prefix_ids, ()
     twin.computed, request.computed = request.computed, 0
     twin.hit_tokens = request.hit_tokens
+    twin.encoder_items, twin.encoder_tokens = request.encoder_items, request.encoder_tokens
     twin.twin, request.twin = request, twin
     return twin
 

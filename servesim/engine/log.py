@@ -8,7 +8,7 @@ import numpy as np
 from servesim.engine.cluster import Pool
 from servesim.engine.decodes import RankBatch
 from servesim.engine.rank import RankState
-from servesim.engine.records import BATCH, BUSIEST, CHUNK, ODD_GAP, PoolRecords
+from servesim.engine.records import BATCH, BUSIEST, CHUNK, ENCODE, ODD_GAP, PoolRecords
 
 
 def row_format(dtype: np.dtype[np.void]) -> Struct:
@@ -18,8 +18,8 @@ def row_format(dtype: np.dtype[np.void]) -> Struct:
     return layout
 
 
-_batch, _chunk, _busiest, _odd_gap = (
-    row_format(dtype).pack for dtype in (BATCH, CHUNK, BUSIEST, ODD_GAP)
+_batch, _chunk, _encode, _busiest, _odd_gap = (
+    row_format(dtype).pack for dtype in (BATCH, CHUNK, ENCODE, BUSIEST, ODD_GAP)
 )
 _BATCH_BYTES = BATCH.itemsize
 
@@ -30,7 +30,7 @@ class Log:
         self._has_ranks = pool.ranks > 1
         self._blocks = pool.settings.num_blocks * pool.ranks
         self._decode_tokens = 1 + pool.settings.draft_tokens
-        self._batches, self._chunks = bytearray(), bytearray()
+        self._batches, self._chunks, self._encodes = bytearray(), bytearray(), bytearray()
         self._busiest, self._odd_gaps = bytearray(), bytearray()
         self._span_sums = array("d")
 
@@ -62,6 +62,8 @@ class Log:
                 for tokens, past in batch.chunks:
                     self._chunks += _chunk(row, index, tokens, past, done > 0)
                     done -= 1
+                for items, tokens in batch.encodes:
+                    self._encodes += _encode(row, index, items, tokens)
         self._batches += _batch(
             start_ps, first_ps, growth_ps, context, steps, decodes, waiting, blocks, replica, limit
         )
@@ -97,4 +99,5 @@ class Log:
             span_context=sums[:, 0],
             span_growth=sums[:, 1],
             odd_gaps=np.frombuffer(self._odd_gaps, ODD_GAP),
+            encodes=np.frombuffer(self._encodes, ENCODE),
         )

@@ -96,6 +96,8 @@ class RankState(Rank):
             request.admission = self._admissions = self._admissions + 1
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
+            if request.encoder_items:
+                self._encode(request)
         tokens = request.tokens - request.computed
         if not kv.extend(request, request.computed + min(tokens, most_tokens)):
             if not admitted:
@@ -118,6 +120,16 @@ class RankState(Rank):
         if request.prefix_ids and not self._defers_caching:
             self.kv_pool.publish(request)
         return tokens
+
+    def _encode(self, request: RequestState) -> None:
+        """Run the encoder in this step, on the items that no cached prefix covers.
+
+        A prompt's last block is always computed, so part of an item does not count.
+        """
+        items, tokens = request.encoder_items, request.encoder_tokens
+        uncached = min(items, (request.prompt - request.computed) * items // tokens)
+        if uncached > 0:
+            self._batch.encodes.append((uncached, tokens * uncached // items))
 
     def pause_decodes(self) -> None:
         self._batch.paused = bool(self._batch.chunks)
@@ -236,6 +248,7 @@ class RankState(Rank):
                 self._prefilled(request, batch, now_ps)
             batch.sampling.clear()
             batch.chunks.clear()
+            batch.encodes.clear()
             batch.prefills_done, batch.paused = 0, False
 
     def _cache_prompts(self, batch: RankBatch) -> None:

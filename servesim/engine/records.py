@@ -82,6 +82,9 @@ CHUNK = np.dtype(
     [("batch", "u4"), ("rank", "i4"), ("tokens", "i4"), ("past", "i4"), ("samples", "?")]
 )
 
+# One row per prompt whose first chunk also ran an encoder, in order of batch.
+ENCODE = np.dtype([("batch", "u4"), ("rank", "i4"), ("items", "i4"), ("tokens", "i4")])
+
 # One row per batch, for the rank with the most tokens in the step.
 BUSIEST = np.dtype([("rank", "i4"), ("decodes", "i4"), ("context", "f8")])
 
@@ -111,6 +114,7 @@ class PoolRecords:
     span_growth: Floats
     """[batch, span]: what those sums gain per step."""
     odd_gaps: Rows
+    encodes: Rows
 
     def duration_ps(self) -> Ints:
         """How long each batch took, over all its steps."""

@@ -79,6 +79,8 @@ class Replay:
         self._computed = None if computed_tokens is None else _column(computed_tokens)
         if prefixes:
             self._ids, self._offsets = _column(prefixes.ids), _column(prefixes.offsets)
+        images = workload.images
+        self._encodes = (_column(images.views), _column(images.tokens)) if images else None
         self._chats = iter(range(len(workload)))
         self._turns = turns = workload.turns
         if turns:
@@ -145,6 +147,8 @@ class Replay:
         request = RequestState(index, prompt, self._outputs[index], sent_ps)
         if self._prefixes:
             request.prefix_ids = self._ids[self._offsets[index] : self._offsets[index + 1]].tolist()
+        if encodes := self._encodes:
+            request.encoder_items, request.encoder_tokens = encodes[0][index], encodes[1][index]
         if self._computed:
             request.computed = request.hit_tokens = max(min(self._computed[index], prompt - 1), 0)
         if rejection := self.simulator.submit(request):

@@ -12,6 +12,7 @@ class RequestState(Request):
         self.prompt = self.tokens = prompt
         self.max_tokens, self.final_tokens = output, prompt + output
         self.prefix_ids = ()
+        self.encoder_items = self.encoder_tokens = 0  # such as images, which end its prompt
         self.computed = self.preemptions = self.hit_tokens = self.offload_hit_tokens = 0
 
         self.replica = self.prefill_replica = self.rank = -1

@@ -217,9 +217,9 @@ class PoolSpec:
     def check(self) -> None:
         """Refuse a pool that cannot run."""
         layout, model = self.layout, self.model
-        if self.quant in self.widened and not self.serves_weight_only:
+        if (lacking := self.lacking_formats) and not self.serves_weight_only:
             raise InputError(
-                f"{self.gpu.name} has no {self.quant.needs} arithmetic for {self.quant}, and "
+                f"{self.gpu.name} has no {lacking[0].needs} arithmetic for {lacking[0]}, and "
                 f"{self.framework} cannot serve it weight-only. Choose another --quant or --engine."
             )
         for flag, size in (("--ep", layout.ep), ("--attention-dp", layout.attention_dp)):
@@ -287,13 +287,23 @@ class PoolSpec:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a report must say about this pool."""
+        notes = *self._weight_only_note, *self.adjustments
         if self.version <= self.default_version:
-            return self.adjustments
+            return notes
         newer = (
             f"Release {self.given.engine_version} is newer than any that servesim knows, "
             f"so it follows the defaults of {self.release_name}."
         )
-        return newer, *self.adjustments
+        return newer, *notes
+
+    @property
+    def _weight_only_note(self) -> list[str]:
+        names = " or ".join(self.lacking_formats)
+        note = (
+            f"{self.gpu.name} has no {names} arithmetic, so the weights keep their size and are "
+            "multiplied in bf16."
+        )
+        return [note] if names else []
 
     @property
     def experts(self) -> ExpertRules:
@@ -329,6 +339,12 @@ class PoolSpec:
         lacking = {quant for quant in Quant if not self.gpu.supports(quant.needs)}
         # AMD's FP4 arithmetic reads MX scales only.
         return frozenset(lacking | {Quant.NVFP4} if self.gpu.vendor == "amd" else lacking)
+
+    @property
+    def lacking_formats(self) -> list[Quant]:
+        """Those of them that this checkpoint has."""
+        parts = (block.formats.get(self.quant, {}).values() for block in self.model.blocks)
+        return sorted({self.quant}.union(*parts) & self.widened)
 
     @property
     def kv_dtype(self) -> Quant:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from servesim.errors import InputError
 from servesim.files.documents import SpecFile
 from servesim.model.attention import BlockSparse, Gqa
 from servesim.model.block import MAX_LAYERS, Block
@@ -15,7 +16,7 @@ from servesim.model.recurrent import Recurrent, ShortConv, Stateful
 from servesim.model.residual import HyperConnections, LayerInput, ResidualMix, Streams
 from servesim.model.rotary import RopeScaling, RotaryTable
 from servesim.model.shard import Shard
-from servesim.model.vision import VisionTower
+from servesim.model.vision import Views, VisionTower
 from servesim.ops import Quant
 
 _Attention = Gqa | BlockSparse | Mla | Compressed | Indexer | Recurrent | ShortConv
@@ -106,6 +107,15 @@ class ModelSpec(SpecFile):
     def without_tied(self, ends: list[Block]) -> list[Block]:
         """Of the ends that one GPU has, those with weights of their own."""
         return ends[-1:] if self.tied else ends
+
+    def views(self, width: int, height: int) -> Views:
+        """What it makes of an image of so many pixels."""
+        if self.vision is None:
+            raise InputError(
+                f"The load has images, but {self.name} has no vision tower. "
+                "Choose a model that has one, or a load of text."
+            )
+        return self.vision.views(width, height)
 
     def encoder_parameters(self, shard: Shard) -> int:
         """One GPU's share of the vision tower and the audio encoder, all in bf16."""

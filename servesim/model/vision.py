@@ -81,7 +81,7 @@ class VisionTower(Spec):
                 across, down = (ceil(size / tiling.tile - tiling.slack) for size in (width, height))
                 tiles = min(max(1, across) * max(1, down), tiling.max_tiles)
             tokens = (tiling.view // side) ** 2 + tiles * (tiling.tile // side) ** 2
-            return Views(1 + tiles, max(1, tokens))
+            return Views(1 + tiles, max(1 + tiles, tokens))
         scale = min(1, self.max_side / max(width, height)) if self.max_side else 1
         tokens = max(1, round(scale * width / side)) * max(1, round(scale * height / side))
         if not self.min_tokens <= tokens <= self.max_tokens:
@@ -102,21 +102,24 @@ class VisionTower(Spec):
         ends = self._patch_embedding.parameters + projector + self.other_parameters
         return self.layers * (layer + small) + ends
 
-    def ops(self, views: int, tokens: int, shard: Shard) -> Iterator[tuple[Op, int]]:
-        """For equal views with `tokens` in all: each op, and how many times it runs."""
+    def ops(self, tokens: int, shard: Shard) -> Iterator[tuple[Op, int]]:
+        """All but attention, for images of `tokens` in all: each op, and how often it runs."""
         own, patches = self._own(shard), tokens * self.merge**2
-        heads, length = self.heads // own.tp, max(1, patches // views)
         yield from ((op, 1) for op in self._patch_embedding.ops(patches, own))
         yield from ((op, self.layers) for op in self._layer_ops(patches, own))
-        if full_layers := self.layers - self.windowed_layers:
-            yield EncoderAttention(views, length, heads, self.head_dim), full_layers
-        if self.windowed_layers:
-            length = min(length, max(1, self.window // self.patch) ** 2)
-            windows = EncoderAttention(ceil(patches / length), length, heads, self.head_dim)
-            yield windows, self.windowed_layers
         for matrix in self.projector:
             product = Linear(matrix.inputs, matrix.outputs).ops(tokens * matrix.rows, own)
             yield from ((op, 1) for op in product)
+
+    def attention_ops(self, views: int, tokens: int, shard: Shard) -> Iterator[tuple[Op, int]]:
+        """The rest, for views of `tokens` each."""
+        heads, patches = self.heads // self._own(shard).tp, tokens * self.merge**2
+        if full_layers := self.layers - self.windowed_layers:
+            yield EncoderAttention(views, patches, heads, self.head_dim), full_layers
+        if self.windowed_layers:
+            length = min(patches, max(1, self.window // self.patch) ** 2)
+            windows = views * ceil(patches / length)
+            yield EncoderAttention(windows, length, heads, self.head_dim), self.windowed_layers
 
     def _layer_ops(self, patches: int, own: Shard) -> Iterator[Op]:
         qkv, output, up, down = self._layer(own)

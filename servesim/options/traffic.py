@@ -12,6 +12,9 @@ from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 DEFAULT_REQUESTS = 1_000
 MAX_REQUESTS = 50_000_000
 MAX_TURNS = 10_000
+MAX_IMAGES = 10_000
+MAX_IMAGE_SIDE = 65_536
+IMAGE_SIZE = r"^(\d{1,9})(?:\s*[xX×*]\s*(\d{1,9}))?$"
 MAX_SPAN_S = 100 * 86_400  # The engine counts picoseconds in 64 bits, which hold 106 days.
 
 _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
@@ -72,6 +75,16 @@ class Traffic(Options):
     )
     seed: int = option(
         0, panel=_LOAD, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32
+    )
+    images_per_request: int | None = option(
+        None,
+        panel=_LOAD,
+        help="Images in each prompt. The model encodes them, and their tokens follow the text.",
+        ge=1,
+        le=MAX_IMAGES,
+    )
+    image_size: str | None = option(
+        None, panel=_LOAD, help="Pixels of each image: WIDTHxHEIGHT, or N for a square."
     )
     warm_cache: bool = option(
         False,
@@ -202,6 +215,8 @@ class Traffic(Options):
             self.refuse("steady_state", because="without --concurrency")
         if self.turns is None:
             self.refuse("think_time_s", because="without --turns")
+        if self.image_size is not None:
+            self.image_sides()
         if self.end_s is not None and self.end_s <= (self.start_s or 0):
             raise InputError("--end-s must be later than --start-s.")
 
@@ -234,6 +249,19 @@ class Traffic(Options):
                 f"{flag(name)} is {text}: give N or LOW:HIGH, in whole numbers from 1 to {limit:,}."
             )
         return low, high
+
+    def image_sides(self) -> tuple[int, int]:
+        """Width and height."""
+        if self.image_size is None:
+            raise InputError("--images-per-request needs --image-size, such as 1024x768.")
+        match = re.fullmatch(IMAGE_SIZE, self.image_size.strip())
+        sides = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= min(sides) <= max(sides) <= MAX_IMAGE_SIDE:
+            raise InputError(
+                f"--image-size is {self.image_size}: give WIDTHxHEIGHT or N, in pixels from 1 to "
+                f"{MAX_IMAGE_SIDE:,}."
+            )
+        return sides
 
     @property
     def is_paced(self) -> bool:

@@ -40,7 +40,7 @@ def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> No
     show("", facts(_resources(run), _LABEL_WIDTH))
     if run.metrics["completed"] and len(run.replicas) > 1:
         show("", _replicas(run))
-    if notes := run.deployment.spec.notes:
+    if notes := run.notes:
         show("", facts([("Note", note) for note in notes], _LABEL_WIDTH))
     if left_out_of_timeline:
         show("", facts([("Timeline", " ".join(left_out_of_timeline))], _LABEL_WIDTH))

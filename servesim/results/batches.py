@@ -51,16 +51,22 @@ def thinned(ran: PoolRecords) -> tuple[PoolRecords, float]:
 
 def take(ran: PoolRecords, kept: Ints) -> PoolRecords:
     """The batches at these ascending places, with their chunks."""
-    owners = np.ascontiguousarray(ran.chunks["batch"])
-    first, last = np.searchsorted(owners, np.array([kept, kept + 1], owners.dtype))
-    counts = last - first
-    chunks = ran.chunks[np.repeat(last - counts.cumsum(), counts) + np.arange(counts.sum())]
-    chunks["batch"] = np.repeat(np.arange(len(kept)), counts)
     return PoolRecords(
         batches=ran.batches[kept],
-        chunks=chunks,
+        chunks=_rows_of(ran.chunks, kept),
         busiest=None if ran.busiest is None else ran.busiest[kept],
         span_context=ran.span_context[kept],
         span_growth=ran.span_growth[kept],
         odd_gaps=ran.odd_gaps[:0],
+        encodes=_rows_of(ran.encodes, kept),
     )
+
+
+def _rows_of(rows: Rows, kept: Ints) -> Rows:
+    """The rows that belong to these batches, which are numbered afresh."""
+    owners = np.ascontiguousarray(rows["batch"])
+    first, last = np.searchsorted(owners, np.array([kept, kept + 1], owners.dtype))
+    counts = last - first
+    taken: Rows = rows[np.repeat(last - counts.cumsum(), counts) + np.arange(counts.sum())]
+    taken["batch"] = np.repeat(np.arange(len(kept)), counts)
+    return taken

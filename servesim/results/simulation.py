@@ -11,12 +11,14 @@ from servesim.deployment.launch import launch_script, write_launch_script
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import run
 from servesim.errors import InputError
+from servesim.model.spec import ModelSpec
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
 from servesim.results.bottleneck import Bottleneck, find_bottleneck
 from servesim.results.intervals import intervals
 from servesim.results.metrics import RunMetrics
 from servesim.units import Progress
+from servesim.workload.images import with_image_tokens
 from servesim.workload.load import build_trace
 from servesim.workload.requests import Workload
 from servesim.workload.trace import Trace
@@ -34,6 +36,12 @@ class RunResult(RunMetrics):
     def bottleneck(self) -> Bottleneck | None:
         """The limit for which requests waited longest. None if they hardly waited."""
         return find_bottleneck(self)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a report must say about how the options and the load were taken."""
+        spec = self.deployment.spec
+        return [*spec.notes, *([] if self.workload.images else text_only_note(spec.model))]
 
     @property
     def launch_command(self) -> str:
@@ -61,10 +69,18 @@ class RunResult(RunMetrics):
             "memory_bytes": self.memory.as_dict(),
             "settings": self.deployment.settings(),
             "release": self.deployment.spec.pools[-1].release_name,
-            "notes": self.deployment.spec.notes,
+            "notes": self.notes,
             "unmodelled_flags": list(self.deployment.spec.unmodelled),
             "replicas": self.replicas.to_dict("records"),
         }
+
+
+def text_only_note(model: ModelSpec) -> list[str]:
+    note = (
+        f"{model.name} takes images, but this load is text only: its vision tower uses memory and "
+        "no time. To run it, give --images-per-request and --image-size."
+    )
+    return [note] if model.vision else []
 
 
 def simulate(
@@ -81,9 +97,10 @@ def simulate(
     With `measure`, the kernels that the run needs are first timed on this machine's device.
     """
     source = resolve(server) if isinstance(server, Server) else server
-    given = build_trace(traffic) if isinstance(traffic, Traffic) else traffic
+    encoder = (source.spec if isinstance(source, Deployment) else source).model.views
+    given = build_trace(traffic, encoder) if isinstance(traffic, Traffic) else traffic
     trace = given if isinstance(given, Trace) else Trace(given, "Workload")
-    workload = trace.workload.from_zero()
+    workload = with_image_tokens(trace.workload, encoder).from_zero()
     if measure:
         from servesim.deployment.measuring import measured
 

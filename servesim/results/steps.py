@@ -52,4 +52,7 @@ def batches_of(pool: CompiledPool, records: PoolRecords, place: int) -> list[Bat
     for _, rank, tokens, past, samples in records.chunks[first:last].tolist():
         batches[rank].chunks.append((tokens, past))
         batches[rank].prefills_done += samples
+    first, last = np.searchsorted(records.encodes["batch"], [place, place + 1])
+    for _, rank, items, tokens in records.encodes[first:last].tolist():
+        batches[rank].encodes.append((items, tokens))
     return batches

@@ -9,7 +9,8 @@ import numpy as np
 from servesim.errors import InputError
 from servesim.options.search import MIN_REQUESTS
 from servesim.options.traffic import Traffic
-from servesim.workload.load import build_workload, read_traffic, reshape
+from servesim.workload.images import Encoder
+from servesim.workload.load import read_traffic, reshape
 from servesim.workload.prefixes import reusable_tokens
 from servesim.workload.requests import Workload
 from servesim.workload.trace import Trace, select
@@ -51,10 +52,10 @@ class TypicalRequest:
 
 
 class Load:
-    def __init__(self, traffic: Traffic, percentile: float) -> None:
+    def __init__(self, traffic: Traffic, percentile: float, encoder: Encoder | None = None) -> None:
         traffic.refuse("concurrency", because="to compare, whose load is a rate")
-        self._traffic, self._percentile = traffic, percentile
-        self._trace = None if traffic.trace is None else read_traffic(self.traffic(1))
+        self._traffic, self._percentile, self._encoder = traffic, percentile, encoder
+        self._trace = None if traffic.trace is None else read_traffic(self.traffic(1), encoder)
         requests = None if self._trace else traffic.num_requests or MIN_REQUESTS
         self._sample = self.workload(self.traffic(1, requests))
         if self._sample.concurrency:
@@ -73,6 +74,10 @@ class Load:
     def least_requests(self) -> int:
         """In a full run: the whole trace, or as many as the user asked for."""
         return len(self._sample)
+
+    @property
+    def has_images(self) -> bool:
+        return self._sample.images is not None
 
     def describe(self) -> str:
         if self._trace is None:
@@ -95,7 +100,7 @@ class Load:
 
     def workload(self, traffic: Traffic) -> Workload:
         """Exactly what `simulate` runs for these options."""
-        return reshape(self._trace, traffic).workload if self._trace else build_workload(traffic)
+        return reshape(self._trace or read_traffic(traffic, self._encoder), traffic).workload
 
     def lasting(self, rate: float, requests: int, every: int = 1) -> Workload:
         """This many requests, of which one in `every` is kept. A trace starts over as needed."""

@@ -19,6 +19,7 @@ from servesim.model.load import load_model
 from servesim.options.search import Search
 from servesim.options.server import Server
 from servesim.options.traffic import Traffic
+from servesim.results.simulation import text_only_note
 from servesim.search.candidate import Candidate, Dropped
 from servesim.search.goodput import QUEUE, REJECTIONS, Trial
 from servesim.search.trials import Trials
@@ -126,6 +127,8 @@ class SearchResult:
         """The answer, in a few sentences."""
         yield from self._answer()
         yield from unmodelled_note(self.unmodelled)
+        if not self.trials.load.has_images:
+            yield from text_only_note(load_model(self.search.model))
 
     def _answer(self) -> Iterator[str]:
         best, search = self.runs[0], self.search

@@ -11,6 +11,7 @@ from servesim.engine import PS_PER_S
 from servesim.engine import run as run_engine
 from servesim.errors import InputError
 from servesim.executor.files import relocated
+from servesim.model.load import load_model
 from servesim.options.search import Search
 from servesim.options.traffic import Traffic
 from servesim.results.intervals import intervals
@@ -32,7 +33,7 @@ class Trials:
 
     def __init__(self, search: Search, traffic: Traffic, lifetimes: float) -> None:
         self.search, self.lifetimes = search, lifetimes
-        self.load = Load(traffic, search.percentile)
+        self.load = Load(traffic, search.percentile, load_model(search.model).views)
         self.sizing = Sizing(search.gpus, traffic.request_rate, search.prices())
         of_trace = min(self.load.least_requests, _SHORT_TRACE_REQUESTS) if traffic.trace else 0
         self._short_requests = max(of_trace, _SHORT_REQUESTS)

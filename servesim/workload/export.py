@@ -51,12 +51,15 @@ def _suffix(path: Path) -> str:
 
 
 def optional_columns(workload: Workload) -> dict[str, Any]:
-    """The columns of servesim's own format for the clients, chats and prefixes that it has."""
+    """The columns of servesim's own format for its clients, chats, images and prefixes."""
     columns: dict[str, Any] = {}
     if workload.concurrency is not None:
         columns["concurrency"] = np.full(len(workload), workload.concurrency)
     if workload.turns:
         columns |= {"chat": _chat_numbers(workload.turns), "think_s": workload.turns.think_s}
+    if images := workload.images:
+        columns |= {"images": images.count_, "image_tokens": images.tokens}
+        columns |= {"image_width": images.width, "image_height": images.height}
     if prefixes := workload.prefixes:
         words = pa.array(prefixes.ids).cast(pa.large_string())
         lists = pa.LargeListArray.from_arrays(prefixes.offsets, words)

@@ -13,6 +13,7 @@ from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
 from servesim.workload.cells import check_ids, constant
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
+from servesim.workload.image_columns import read_images
 from servesim.workload.requests import Floats, Ints, Prefixes, Turns, Workload
 from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
 from servesim.workload.trace import Trace
@@ -60,7 +61,8 @@ def _read_unsorted(path: Path, traffic: Traffic) -> Trace:
 
 def _refuse_file_flags(traffic: Traffic) -> None:
     flags = (*_COLUMN_FLAGS, "time_unit", "day_first", "tokens_per_id")
-    traffic.refuse(*flags, because="to a benchmark result")
+    # The lengths of its prompts already include any images.
+    traffic.refuse(*flags, "images_per_request", "image_size", because="to a benchmark result")
 
 
 def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
@@ -81,8 +83,8 @@ def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
         reading = f"{table.spelling(times)} {taken}"
     has_clients = "concurrency" in table and "arrival_s" in table
     clients = constant(table, "concurrency", MAX_REQUESTS) if has_clients else None
-    turns = _read_turns(table, arrival_s)
-    workload = Workload(arrival_s, inputs, outputs, clients, prefixes, turns)
+    turns, images = _read_turns(table, arrival_s), read_images(table, traffic, inputs)
+    workload = Workload(arrival_s, inputs, outputs, clients, prefixes, turns, images=images)
     return Trace(workload, name, times=reading)
 
 

@@ -1,10 +1,13 @@
 """Generated requests: their lengths, shared prefixes and chats."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from servesim.errors import InputError
 from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import DEFAULT_REQUESTS, Traffic
+from servesim.workload.images import Encoder, flagged_images, with_image_tokens
 from servesim.workload.lengths import draw_lengths
 from servesim.workload.prefixes import offsets_of, positions, ranges, take_prefixes
 from servesim.workload.requests import Ints, Prefixes, Turns, Workload
@@ -15,13 +18,30 @@ MAX_PREFIX_IDS = 100_000_000
 _TURNS, _THINKING, _PREFIXES = 1, 2, 3
 
 
-def generate(traffic: Traffic, pairs: Workload | None = None) -> Workload:
+def generate(
+    traffic: Traffic, pairs: Workload | None = None, encoder: Encoder | None = None
+) -> Workload:
     """Requests that are all ready at once. The turns of a chat are consecutive.
 
     `pairs` has the lengths to draw from, if `traffic` names a file of them.
     """
     count = traffic.num_requests or DEFAULT_REQUESTS
     inputs, outputs = draw_lengths(traffic, count, pairs)
+    images = flagged_images(traffic, count)
+    own = Workload(np.zeros(count), inputs, outputs, images=images)
+    if encoder:
+        own = with_image_tokens(own, encoder)
+    elif images and (traffic.turns or traffic.distinct_prompts):
+        raise InputError(
+            "What prompts share depends on how many tokens the model makes of an image. "
+            "Run simulate, whose --requests writes this load as a trace."
+        )
+    return replace(_sharing(traffic, own.input_tokens, outputs), images=own.images)
+
+
+def _sharing(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
+    """Requests whose own tokens follow the prefix and the chat so far."""
+    count = len(inputs)
     if traffic.distinct_prompts:
         return _repeating(traffic, inputs[: traffic.distinct_prompts], outputs)
     if traffic.turns is None and traffic.prefix_len is None:

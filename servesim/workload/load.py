@@ -3,31 +3,35 @@
 A search calls `read_traffic` once, and then `reshape` for each rate that it tries.
 """
 
+from dataclasses import replace
+
 from servesim.options.traffic import Traffic
 from servesim.workload.generate import generate
+from servesim.workload.images import Encoder, with_image_tokens
 from servesim.workload.requests import Workload
 from servesim.workload.trace import Trace, reshape
 
 __all__ = ["build_trace", "build_workload", "read_traffic", "reshape"]
 
 
-def build_workload(traffic: Traffic) -> Workload:
-    """The requests that `traffic` describes."""
-    return build_trace(traffic).workload
+def build_workload(traffic: Traffic, encoder: Encoder | None = None) -> Workload:
+    """The requests that `traffic` describes. A model's `encoder` adds the tokens of images."""
+    return build_trace(traffic, encoder).workload
 
 
-def build_trace(traffic: Traffic) -> Trace:
+def build_trace(traffic: Traffic, encoder: Encoder | None = None) -> Trace:
     """The same, with the name of the file's format and any latencies that it records."""
-    return reshape(read_traffic(traffic), traffic)
+    return reshape(read_traffic(traffic, encoder), traffic)
 
 
-def read_traffic(traffic: Traffic) -> Trace:
+def read_traffic(traffic: Traffic, encoder: Encoder | None = None) -> Trace:
     """The whole trace, or the generated requests, before any window, limit, rate or clients."""
     if (path := traffic.trace_path) is None:
-        return Trace(generate(traffic), "generated")
+        return Trace(generate(traffic, encoder=encoder), "generated")
     from servesim.workload.formats import read_trace  # Loads pyarrow.
 
-    if traffic.trace is not None:
-        return read_trace(path, traffic)
-    pairs = read_trace(path, Traffic(trace=path)).workload
-    return Trace(generate(traffic, pairs), "generated")
+    if traffic.trace is None:
+        pairs = read_trace(path, Traffic(trace=path)).workload
+        return Trace(generate(traffic, pairs, encoder), "generated")
+    trace = read_trace(path, traffic)
+    return replace(trace, workload=with_image_tokens(trace.workload, encoder)) if encoder else trace

@@ -1,6 +1,7 @@
 """The requests of one run, as columns."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,24 @@ class Turns:
     think_s: Floats
 
 
+class Images(NamedTuple):
+    """Request i ends its prompt with `count_[i]` new images of `width[i]` × `height[i]` pixels.
+
+    A model makes `views[i]` pictures of them, and the last `tokens[i]` of the request's input
+    tokens. Both are 0 until the model is known.
+    """
+
+    count_: Ints
+    width: Ints
+    height: Ints
+    views: Ints
+    tokens: Ints
+
+    def take(self, rows: Ints) -> "Images | None":
+        """Those of these requests, if they have any."""
+        return Images(*(column[rows] for column in self)) if self.count_[rows].any() else None
+
+
 @dataclass(frozen=True, eq=False)
 class Workload:
     """Requests in the order in which they are sent.
@@ -55,6 +74,7 @@ class Workload:
     """So many of the first requests are also sent beforehand, to fill the prefix caches."""
     steady_state: bool = False
     """Whether throughput leaves out the time in which clients start and stop."""
+    images: Images | None = None
 
     def __len__(self) -> int:
         return len(self.arrival_s)

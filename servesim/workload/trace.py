@@ -39,6 +39,7 @@ class Trace:
             "format": self.format,
             "times": self.times or None,
             "requests": len(workload),
+            "images": int(workload.images.count_.sum()) if workload.images else 0,
             "span_s": workload.span_s,
             "request_rate": workload.request_rate,
         }
@@ -54,7 +55,8 @@ class Trace:
         if rate := workload.request_rate:
             pace = f"spanning {workload.span_s:,.3f} s, at {rate:,.4g} requests/s"
         clients = f", from {workload.concurrency:,} clients" if workload.concurrency else ""
-        return f"{self.kind}: {len(workload):,} requests {pace}{clients}"
+        images = f", with {workload.images.count_.sum():,} images" if workload.images else ""
+        return f"{self.kind}: {len(workload):,} requests {pace}{clients}{images}"
 
     def take(self, rows: Ints) -> "Trace":
         """These requests, in this order, with the first of them at time 0."""
@@ -66,6 +68,7 @@ class Trace:
             output_tokens=whole.output_tokens[rows],
             prefixes=whole.prefixes and take_prefixes(whole.prefixes, rows),
             turns=whole.turns and _take_turns(whole.turns, rows),
+            images=whole.images and whole.images.take(rows),
         )
         if measured:
             measured = Measured(measured.ttft_s[rows], measured.tpot_s[rows], measured.e2e_s[rows])
@@ -156,6 +159,7 @@ def looped(workload: Workload, repeats: int) -> Workload:
         concurrency=workload.concurrency,
         prefixes=prefixes,
         turns=turns,
+        images=workload.images and workload.images.take(np.tile(np.arange(count), repeats)),
     )
 
 

@@ -36,6 +36,7 @@ def test_a_gpu_without_the_arithmetic_serves_the_weights_alone(gpu, quant, serve
     assert {op.quant for op in listed if isinstance(op, ops.Gemm | ops.Moe)} == {"bf16", served}
     assert any(isinstance(op, ops.Quantize) for op in listed) == (not served.endswith("a16"))
     assert weights(spec) == pytest.approx(weights(pool(gpu="b200", quant=quant)), rel=1e-3)
+    assert any("multiplied in bf16" in note for note in spec.notes) == (served != quant)
 
 
 def test_a_framework_without_that_fallback_refuses():

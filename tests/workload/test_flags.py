@@ -36,6 +36,15 @@ def test_input_len():
     assert set(generated(input_len="7:9").input_tokens) == {7, 8, 9}
 
 
+def test_images_per_request():
+    assert set(generated(images_per_request=3, image_size=64).images.count_) == {3}
+
+
+def test_image_size():
+    images = generated(images_per_request=1, image_size="640x480").images
+    assert (set(images.width), set(images.height)) == ({640}, {480})
+
+
 def test_output_len():
     assert set(generated(output_len="3:4").output_tokens) == {3, 4}
 
