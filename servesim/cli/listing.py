@@ -26,8 +26,8 @@ def gpus() -> None:
     from servesim.files.bundled import KERNEL_TABLES
     from servesim.hardware.gpu import bundled_gpus
 
-    peaks = ("bf16 TFLOP/s", "fp8", "fp4", "int8")
-    rows = table("GPU", "GiB", "GB/s", *peaks, "link GB/s", "limit W", "tables")
+    peaks = ("bf16", "fp8", "fp4", "int8")
+    rows = table("GPU", "GiB", "GB/s", *peaks, "link", "W")
     for name, gpu in sorted(bundled_gpus().items()):
         values = {
             "memory_gb_s": gpu.memory_gb_s,
@@ -38,8 +38,7 @@ def gpus() -> None:
         cells = {"memory_gib": f"{gpu.memory_gib:.1f}"} | {k: figure(v) for k, v in values.items()}
         for key in filter(gpu.is_assumed, cells):
             cells[key] += "?"
-        if gpu.link_gb_s:
-            cells["link_gb_s"] += f" {gpu.topology}"
-        rows.add_row(name, *cells.values(), "yes" if (KERNEL_TABLES / name).is_dir() else "no")
+        rows.add_row(name if (KERNEL_TABLES / name).is_dir() else f"{name} *", *cells.values())
     show(rows)
-    show("? marks a value with no source. A GPU without tables borrows another's.")
+    show("Peaks are in TFLOP/s, and links in GB/s. ? marks a value with no source.")
+    show("* marks a GPU without tables, which borrows another's.")

@@ -10,6 +10,7 @@ from servesim.results.metrics import RunMetrics
 
 VALIDATED_BLOCKS = {"gqa", "mla", "indexer", "gated_delta", "mlp", "moe", "shared_expert"}
 VALIDATED_FORMATS = {"bf16", "fp8", "fp8_block", "nvfp4", "mxfp4"}
+VALIDATED_FAMILIES = {"hopper", "blackwell"}
 OTHER_FAMILIES = {"amd", "geforce"}
 VALIDATED_PROMPT_TOKENS = 8192
 _MEDIAN_TO_80 = 1.9
@@ -79,7 +80,7 @@ def _is_validated(pool: PoolSpec) -> bool:
     return (
         all(b.type in VALIDATED_BLOCKS and not getattr(b, "chunk", 0) for b in pool.model.blocks)
         and pool.quant in VALIDATED_FORMATS
-        and not pool.gpu.is_cpu
+        and pool.gpu.family in VALIDATED_FAMILIES
         and pool.layout.pp == 1
     )
 

@@ -28,7 +28,7 @@ def linear_runs(true_values):
 
 @pytest.mark.parametrize(
     ("name", "change"),
-    [("kernel_scale", 0.05), ("launch_us", 5), ("front_end_ms", 5), ("acceptance_rate", 0.05)],
+    [("kernel_scale", 0.05), ("launch_us", 40), ("front_end_ms", 5), ("acceptance_rate", 0.05)],
 )
 def test_slopes_foretell_a_new_simulation(name, change):
     server = Server(model="qwen3-32b", gpu="h200", tp=2, engine="sglang", draft_tokens=2)

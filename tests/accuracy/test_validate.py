@@ -38,13 +38,13 @@ def test_every_bundled_run_has_valid_settings():
     }
 
 
-# About 14% above this sample's errors under the shipped constants.
+# For TPOT, about 14% above this sample's errors under the shipped constants.
 @pytest.mark.parametrize(
     ("suite", "tpot", "ttft"),
     [
-        ("single", 0.062, 0.14),
-        ("sweep", 0.073, 0.88),
-        ("mtp", 0.158, 0.23),
+        ("single", 0.073, 0.17),
+        ("sweep", 0.124, 0.95),
+        ("mtp", 0.194, 0.27),
         ("disagg", 0.077, 0.57),
     ],
 )

@@ -69,7 +69,9 @@ def test_shares_of_gpu_time_sum_to_one(run, key, parts):
 
 def test_headline_figures_lie_inside_their_intervals(run):
     out = run(LOAD)
-    assert set(out.json["intervals"]) == {"mean_ttft_ms", "mean_tpot_ms", "output_throughput"}
+    tails = {"p90_ttft_ms", "p99_ttft_ms", "p99_tpot_ms"}
+    means = {"mean_ttft_ms", "mean_tpot_ms", "output_throughput"}
+    assert set(out.json["intervals"]) == means | tails
     for key, (low, high) in out.json["intervals"].items():
         assert low < out.json[key] < high
         assert f"{figure(low)} to {figure(high)}" in out.report

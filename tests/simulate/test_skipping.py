@@ -46,6 +46,10 @@ def draw(seed):
         "replicas": 2,
     }
     flags |= {name: value for name, value in choices.items() if rng.random() < 0.35}
+    if engine == "sglang" and "pp" in flags:  # The engines do not start with these mixes.
+        flags.pop("draft_tokens", None)
+    if engine == "trtllm" and ranks > 1:
+        flags |= {"tp": 1, "attention_dp": 8, "ep": 8}
     if "replicas" in flags:
         flags["router"] = rng.choice(["round-robin", "least-loaded", "prefix-aware"])
     if "pp" not in flags and rng.random() < 0.3:

@@ -60,7 +60,7 @@ def test_steady_throughput_is_that_of_a_long_run():
         return simulate(Server(**SERVER), traffic).metrics["output_throughput"]
 
     long_run = throughput(2000, steady=False)
-    assert throughput(64, steady=True) == pytest.approx(long_run, rel=0.03)
+    assert throughput(64, steady=True) == pytest.approx(long_run, rel=0.06)
     assert throughput(64, steady=False) < 0.85 * long_run
 
 

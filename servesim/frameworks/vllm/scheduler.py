@@ -41,5 +41,7 @@ class VllmScheduler(DecodeFirst):
         waiting = len(rank.waiting)
         if not waiting:
             return rank.placed
-        kv_use = 1 - rank.kv.free / self.settings.num_blocks
+        # Counted from the contexts, as `kv.free` lags while steps are skipped.
+        held = sum(rank.kv.rule.blocks(int(rank.context(each))) for each in rank.decoding())
+        kv_use = min(1.0, held / self.settings.num_blocks)
         return rank.placed + 6 * waiting * max(0.0, kv_use - 0.5)
