@@ -130,7 +130,7 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
         for _, block, its_shard, count in stage.body
         if isinstance(block, RoutedExperts)
     )
-    tables = sum(table.size_bytes for table in model.rotary_tables)
+    tables = sum(table.size_bytes for table in pool.model.rotary_tables)
     activations = _peak_activations(stage, pool)
 
     per_token = _kv_per_token(stage)
