@@ -7,9 +7,7 @@ def models() -> None:
     from servesim.model.load import bundled_models
 
     rows = table("Model", "format", "params", "active", "KV KiB", "context")
-    rows.add_column("layers", overflow="fold")
     for name, model in bundled_models().items():
-        kinds = dict.fromkeys(block.type for block in model.blocks)
         rows.add_row(
             name,
             model.quant,
@@ -17,7 +15,6 @@ def models() -> None:
             figure(model.active_parameters / 1e9),
             figure(model.kv_bytes_per_token / 1024),
             f"{model.context:,}",
-            " ".join(kind for kind in kinds if kind not in ("mlp", "shared_expert")),
         )
     show(rows)
 

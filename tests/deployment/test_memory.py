@@ -27,7 +27,8 @@ def test_each_engine_has_its_own_meaning_of_the_fraction():
         for engine in ("vllm", "sglang", "trtllm")
     )
     assert vllm.weights + vllm.overhead + vllm.kv_pool == pytest.approx(vllm.total / 2)
-    assert sglang.weights + sglang.kv_pool == pytest.approx((sglang.total - sglang.runtime) / 2)
+    static = sglang.weights + sglang.tables + sglang.kv_pool
+    assert static == pytest.approx((sglang.total - sglang.runtime) / 2)
     assert trtllm.kv_pool == pytest.approx(trtllm.unused + trtllm.graphs)
 
 
