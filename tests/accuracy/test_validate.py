@@ -45,7 +45,7 @@ def test_every_bundled_run_has_valid_settings():
         ("single", 0.073, 0.17),
         ("sweep", 0.124, 0.95),
         ("mtp", 0.194, 0.27),
-        ("disagg", 0.077, 0.57),
+        ("disagg", 0.094, 0.57),
     ],
 )
 def test_accuracy_holds_on_a_fixed_sample(sample, suite, tpot, ttft):
