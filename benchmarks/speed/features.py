@@ -1,5 +1,6 @@
 """Deployments and loads that each stress one mechanism, as `Server` and `Traffic` arguments."""
 
+from pathlib import Path
 from typing import Any
 
 Arguments = dict[str, Any]
@@ -12,12 +13,31 @@ LLAMA_70B = {"model": "llama-3.3-70b", "gpu": "h200", "quant": "fp8"}
 DEEPSEEK = {"model": "deepseek-r1", "gpu": "b200"}
 DEEPSEEK_TP8 = DEEPSEEK | {"tp": 8, "ep": 8}
 _WIDE = DEEPSEEK | {"gpu": "gb200", "attention_dp": 32, "ep": 32}
+_SHORT_CONVOLUTIONS = Path(__file__).with_name("short-convolutions.yaml").resolve()
 _SHARED_PREFIXES = {"prefix_len": 2048, "num_prefixes": 500}
 
 
 def at(request_rate: float, **traffic: Any) -> Arguments:
     return AZURE_LIKE | {"request_rate": request_rate} | traffic
 
+
+def _on_b200(model: str, gpus: int = 1) -> Arguments:
+    return {"model": model, "gpu": "b200"} | ({"tp": gpus, "ep": gpus} if gpus > 1 else {})
+
+
+# Each of these must run at half the rate of the first feature's dense model, or more.
+BLOCKS: dict[str, tuple[Arguments, Arguments]] = {
+    "compressed attention, hyper-connections": (_on_b200("deepseek-v4-pro", 8), at(6)),
+    "shared compressed KV, layer inputs": (_on_b200("deepseek-v4.1-flash", 8), at(6)),
+    "block-sparse attention": (_on_b200("minimax-m3", 8), at(6)),
+    "shared indexers": (_on_b200("glm-5.3", 8) | {"quant": "fp8_block"}, at(6)),
+    "pooled indexer": (_on_b200("glm-5.3-flash", 8), at(6)),
+    "delta attention, residual mixing": (_on_b200("kimi-k3", 8) | {"gpu": "b300"}, at(6)),
+    "Mamba-2, latent experts": (_on_b200("nemotron-3-ultra-550b-a55b", 8), at(6)),
+    "keys as values": (_on_b200("gemma-4-31b"), at(6)),
+    "short convolutions": (LLAMA | {"model": str(_SHORT_CONVOLUTIONS)}, at(6)),
+    "images": (_on_b200("qwen3-vl-8b"), at(6, images_per_request=1, image_size="1024x768")),
+}
 
 FEATURES: dict[str, tuple[Arguments, Arguments]] = {
     "vLLM": (LLAMA, at(6)),
@@ -32,6 +52,7 @@ FEATURES: dict[str, tuple[Arguments, Arguments]] = {
     "sparse MLA": (DEEPSEEK_TP8 | {"model": "deepseek-v3.2"}, at(6)),
     "sliding windows": ({"model": "gpt-oss-120b", "gpu": "b200"}, at(6)),
     "hybrid": ({"model": "qwen3.5-397b-a17b", "gpu": "b200", "tp": 8}, at(6)),
+    **BLOCKS,
     "MTP": (DEEPSEEK_TP8 | {"draft_tokens": 3}, at(6)),
     "attention DP 8": (DEEPSEEK | {"attention_dp": 8, "ep": 8}, at(4)),
     "attention DP 32": (_WIDE, at(40)),

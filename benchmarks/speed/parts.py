@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.speed.commands import COMMANDS, LISTINGS, write_trace
-from benchmarks.speed.features import AZURE_LIKE, FEATURES, LLAMA, at, flags
+from benchmarks.speed.features import AZURE_LIKE, BLOCKS, FEATURES, LLAMA, at, flags
 from benchmarks.speed.meter import Usage, of_call, of_command, of_peer
 from benchmarks.speed.rows import Row, Target, against, rate
 
@@ -68,8 +68,10 @@ def loop(given: Given) -> Iterator[Row]:
 
 
 def features(given: Given) -> Iterator[Row]:
+    chosen = {name for name in FEATURES if given.only in name}
+    dense, usages = next(iter(FEATURES)), {}
     for name, (server, traffic) in FEATURES.items():
-        if given.only not in name:
+        if name not in chosen and not (name == dense and chosen & BLOCKS.keys()):
             continue
         call = f"simulate(Server(**{server}), Traffic(**{traffic}, num_requests=SIZE)).metrics"
         *smaller, largest = _scaling(name, of_call, call, FEATURE_REQUESTS, "requests")
@@ -77,6 +79,10 @@ def features(given: Given) -> Iterator[Row]:
         assert largest.usage
         azure_like = AZURE_LIKE.items() <= traffic.items()
         speed = [rate(FEATURE_REQUESTS[-1], largest.usage, at_least=5_000)] if azure_like else []
+        usages[name] = largest.usage
+        if name in BLOCKS:
+            share = usages[dense].cpu_s / largest.usage.cpu_s
+            speed.append(Target(share, "× the dense rate", 0.5, is_floor=True))
         yield Row(largest.name, largest.usage, [*speed, *largest.targets])
 
 
