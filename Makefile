@@ -1,7 +1,8 @@
 # make run    set up, and simulate a bundled trace
 # make test   set up, lint, check types and imports, and run the tests
-#             MEASURE=1 also installs torch and FlashInfer, whose tests are otherwise skipped
+#             MEASURE=1 also installs torch, FlashInfer and Transformers, whose tests are otherwise skipped
 #             SHARED=FOLDER also runs the tests that read files which are not ours to ship
+#             WHEEL=FILE also runs those that read the wheel which the bundled tables come from
 # make oracles  install vLLM and SGLang for a CPU (2 GB, Python 3.11), and check against them
 
 PYTHON ?= python3
@@ -25,7 +26,7 @@ test: .venv/.installed-dev $(if $(MEASURE),.venv/.installed-measure)
 	$(BIN)/python -m compileall -q servesim
 	rm -rf build/tests && mkdir -p build && cp -r tests build/
 	cd build && $(PYTEST) -c /dev/null --rootdir . --import-mode=importlib -o pythonpath=$(CURDIR)/build tests/engine
-	$(PYTEST) $(if $(SHARED),--shared=$(SHARED))
+	$(PYTEST) $(if $(SHARED),--shared=$(SHARED)) $(if $(WHEEL),--wheel=$(WHEEL))
 
 oracles: .venv/.installed-dev $(ENGINES)/.installed
 	$(BIN)/pytest -q -s tests/oracles --engines=$(ENGINES)/bin/python
@@ -50,7 +51,7 @@ $(ENGINES)/.installed: tests/oracles/requirements.txt
 
 # FlashInfer's own requirements are gigabytes of CUDA libraries, which its tests here never load.
 .venv/.installed-measure: | .venv/.installed-dev
-	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q torch==2.13.0 transformers==5.27.1
 	$(BIN)/pip install -q apache-tvm-ffi nvidia-ml-py requests einops ninja tqdm
 	$(BIN)/pip install -q --no-deps --no-compile flashinfer-python==0.7.8.post1
 	touch $@

@@ -28,6 +28,7 @@ blocks:
     top_k: 16
     width: 3072
     latent: 3584
+    formats: {mxfp4: {latent: bf16}}
   - type: shared_expert
     count: 92
     width: 6144

@@ -72,8 +72,11 @@ class Library:
         cap = self._cap or engine_cap(source.measured, type(op))
         timing = self._look_up(_lookup(source.path, self._engine, cap), source, op)
         if isinstance(op, Moe) and op.quant == Quant.FP8:
-            # The kernels for block scales also take one scale, with less work.
-            return min(timing, self(replace(op, quant=Quant.FP8_BLOCK)))
+            # The kernels for block scales also take one scale, with less work. An estimate of
+            # theirs is no reason to doubt a measurement.
+            blocked = self(replace(op, quant=Quant.FP8_BLOCK))
+            if blocked.source != Source.ESTIMATED or timing.source == Source.ESTIMATED:
+                return min(timing, blocked)
         return timing
 
     def _weight_only(self, op: Gemm | Moe) -> Timing:

@@ -156,6 +156,13 @@ def test_fp8_may_have_fp4_experts(load):
     )
 
 
+def test_mxfp4_leaves_the_matrices_around_latent_experts_in_bf16(load):
+    mxfp4 = compressed(group({"type": "float", "num_bits": 4, "group_size": 32}))
+    sizes = {"num_experts": 8, "num_experts_per_tok": 2, "routed_expert_hidden_size": 1024}
+    model = load(model_type="kimi_linear", quantization_config=mxfp4, **sizes)
+    assert other_formats(model) == {"latent bf16": 31}
+
+
 def test_modelopts_file_completes_the_config(load, tmp_path):
     quantization = {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}
     (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": quantization}))

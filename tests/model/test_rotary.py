@@ -26,7 +26,9 @@ def test_each_engine_has_its_rule_for_the_context(load, tmp_path, key, model_typ
     load(model_type=model_type, max_position_embeddings=10_000, **{key: scaling})
     for (engine, version), limit in zip(ENGINES, limits, strict=True):
         server = Server(model=str(tmp_path), gpu="h100", engine=engine, engine_version=version)
-        assert resolve(server).pools[0].max_model_len == limit
+        (pool,) = resolve(server).pools
+        pool.check()
+        assert pool.max_model_len == limit
 
 
 def test_model_max_length_replaces_the_positions(load):

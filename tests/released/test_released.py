@@ -6,6 +6,8 @@ import pytest
 import yaml
 
 from servesim import Check, Server, Traffic, simulate, summarize_trace, validate
+from servesim.cost.constants import Profile
+from servesim.files.documents import read_spec
 from servesim.kernels.store import read_stored
 
 FIRST = Path(__file__).with_name("823d3c5")
@@ -42,6 +44,13 @@ def assert_holds(read, stored):
             assert_holds(*pair)
     else:
         assert read == stored
+
+
+def test_the_profile_keeps_every_constant_that_no_table_has_replaced():
+    stored = yaml.safe_load((FIRST / "profile.yaml").read_text())["constants"]
+    read = read_spec(Profile, FIRST / "profile.yaml").constants
+    assert read.items() <= stored.items()
+    assert stored.keys() - read.keys() == {"top_k_us", "sparse_prefill_scale"}
 
 
 def test_the_profile_still_fits_its_runs():

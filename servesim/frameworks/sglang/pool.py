@@ -130,10 +130,10 @@ class Sglang(PoolSpec, name="sglang"):
 
     def check(self) -> None:
         super().check()
-        if self.max_model_len > self.model.context:
+        if self.max_model_len > self.context_limit:
             raise InputError(
                 f"SGLang does not start with --max-model-len {self.max_model_len} over the model's "
-                f"{self.model.context:,}. Lower it, or give --model a config that extends it."
+                f"{self.context_limit:,}. Lower it, or give --model a config that extends it."
             )
         chunk, page = self.token_budget, self.block_size
         if self.chunked_prefill and self.role is not Role.DECODE and chunk % page:

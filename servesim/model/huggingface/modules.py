@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from itertools import product
 
 from servesim.errors import InputError
-from servesim.model.huggingface.checkpoint import Checkpoint, Scheme
+from servesim.model.huggingface.checkpoint import UNQUANTIZED, Checkpoint, Scheme
 from servesim.model.huggingface.entries import Fields
+from servesim.ops import Quant
 
 _GROUPED = {"qkv": ["attention q", "attention k", "attention v"], "output": ["attention output"]}
 _RECURRENT = {"qkv": ["recurrent recurrent_in"], "output": ["recurrent recurrent_out"]}
@@ -39,7 +40,9 @@ def part_schemes(
         if len({scheme.quant for scheme in found}) > 1:
             each = ", ".join(f"{n[0]} is {s.quant}" for n, s in zip(named, found, strict=True))
             raise InputError(f"{each}. Engines fuse these matrices, so their formats must agree.")
-        schemes[part] = found[0]
+        # Kimi-K3's config does not exclude this part, but vLLM and SGLang load it in bf16.
+        is_left_wide = part == "latent" and found[0].quant == Quant.MXFP4
+        schemes[part] = UNQUANTIZED if is_left_wide else found[0]
     return schemes
 
 
