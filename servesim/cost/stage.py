@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from servesim.frameworks.base import PoolSpec
-from servesim.model.block import AttentionWindow, Block
+from servesim.model.block import USUAL_SCALE_BYTES, AttentionWindow, Block
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
 from servesim.model.vision import VisionTower
@@ -83,7 +83,12 @@ class Stage:
         stored = self.model.without_tied([layers.block for layers in self.ends])
         held = [layers for layers in self.ends if layers.block in stored] + self.body
         encoders = 2 * self.model.encoder_parameters(self.shard) if self.index == 0 else 0
-        return encoders + sum(count * block.weight_bytes(shard) for _, block, shard, count in held)
+        is_released = self.shard.quant == self.model.quant
+        groups = {} if is_released else {"scale_bytes": USUAL_SCALE_BYTES}
+        return encoders + sum(
+            count * block.model_copy(update=groups).weight_bytes(shard)
+            for _, block, shard, count in held
+        )
 
     def token_calls(self, tokens: int, decodes_only: bool = False) -> Iterator[OpCall]:
         # Context-parallel groups share out prompts, but each of them runs every decode.

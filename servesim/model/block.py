@@ -15,6 +15,8 @@ FOLLOWS = {"down": "mlp", "q_up": "qkv", "kv_up": "qkv"}
 """The parts that have another part's format unless `formats` names them."""
 GROUPED_FORMATS = (Quant.INT4, Quant.INT4_FP8, Quant.INT8_A16)
 """Those in which each checkpoint chooses how many weights share a scale."""
+USUAL_SCALE_BYTES = 2.5 / 128
+"""AWQ and GPTQ give each 128 weights a 16-bit scale and a 4-bit zero point, unless told not to."""
 
 
 class AttentionWindow(NamedTuple):

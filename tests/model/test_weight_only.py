@@ -39,6 +39,13 @@ def test_a_gpu_without_the_arithmetic_serves_the_weights_alone(gpu, quant, serve
     assert any("multiplied in bf16" in note for note in spec.notes) == (served != quant)
 
 
+def test_int4_that_was_not_released_has_the_groups_of_awq():
+    (spec,) = resolve(Server(model="llama-3.3-70b", gpu="rtx-4090", tp=2, quant="int4")).pools
+    in_layers, in_ends = 68_451_041_280, 2 * 128_256 * 8192
+    expected = in_layers * (4 + 20 / 128) / 8 + 2 * in_ends
+    assert 2 * stages_of(spec)[0].weight_bytes == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_framework_without_that_fallback_refuses():
     with pytest.raises(InputError, match="a100 has no fp8 arithmetic"):
         pool(gpu="a100", quant="fp8", engine="trtllm")
