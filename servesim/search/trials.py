@@ -1,6 +1,7 @@
 """One simulation of one candidate at one rate: in full, or short and on a part of it."""
 
 from dataclasses import replace
+from functools import cache
 from math import ceil, gcd
 from typing import Any
 
@@ -10,7 +11,7 @@ from servesim.deployment.deployment import Deployment
 from servesim.engine import PS_PER_S
 from servesim.engine import run as run_engine
 from servesim.errors import InputError
-from servesim.executor.files import relocated
+from servesim.executor.files import located, relocated
 from servesim.model.load import load_model
 from servesim.options.search import Search
 from servesim.options.traffic import Traffic
@@ -33,7 +34,9 @@ class Trials:
 
     def __init__(self, search: Search, traffic: Traffic, lifetimes: float) -> None:
         self.search, self.lifetimes = search, lifetimes
-        self.load = Load(traffic, search.percentile, load_model(search.model).views)
+        # A worker reads the model, or downloads it, only for a load that has images.
+        model = cache(lambda: load_model(located(search.model)))
+        self.load = Load(traffic, search.percentile, lambda *size: model().views(*size))
         self.sizing = Sizing(search.gpus, traffic.request_rate, search.prices())
         of_trace = min(self.load.least_requests, _SHORT_TRACE_REQUESTS) if traffic.trace else 0
         self._short_requests = max(of_trace, _SHORT_REQUESTS)
