@@ -38,4 +38,6 @@ class BlockRule:
 
     def stored_tokens(self, tokens: int) -> float:
         """The tokens that a context stores, as a mean over the layers."""
-        return tokens - sum([share * max(0, tokens - most) for most, share in self._shares])
+        # Without the annotation, mypyc takes the difference for an integer.
+        dropped: float = sum([share * max(0, tokens - most) for most, share in self._shares])
+        return tokens - dropped

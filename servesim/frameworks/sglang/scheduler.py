@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import sqrt
-from typing import ClassVar
+from typing import ClassVar, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -20,7 +20,7 @@ FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
 DP_CONSERVATIVENESS = 0.3
 RETRACTION_STEPS = 20
 SPARE_DECODE_TOKENS = 512
-MAX_PREFILL_TOKENS = 16384
+MAX_PREFILL_TOKENS: Final = 16384  # mypyc keeps a signature only if its defaults are constants
 CHUNK_SMOOTHING, CHUNK_ALIGNMENT = 0.75, 64
 
 
