@@ -122,5 +122,3 @@ def _capacity(explanation: StepResult) -> Iterator[tuple[str, str]]:
     if ranks > 1:
         blocks += f" × {ranks} ranks"
     yield "KV capacity", f"{blocks} = {explanation.kv_capacity_tokens:,} tokens per replica"
-    for note in explanation.pool.spec.notes:
-        yield "Note", note

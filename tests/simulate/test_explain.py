@@ -129,3 +129,8 @@ def test_the_command_prints_and_writes_the_same_step(cli, run, folder):
 )
 def test_a_step_that_cannot_run_is_refused(refused, flags, words):
     assert words in refused(f"{EXPLAIN} {flags}")
+
+
+def test_a_note_is_printed_once(cli):
+    words = " ".join(cli(f"{EXPLAIN} --engine-version 99.0").stdout.split())
+    assert words.count("is newer than any that servesim knows") == 1
