@@ -14,7 +14,7 @@ import yaml
 from servesim.calibration.linear import Linearised
 from servesim.calibration.runs import MeasuredRun, read_runs
 from servesim.calibration.sensitivity import slopes_of
-from servesim.calibration.validation import mean_latencies_ms
+from servesim.calibration.validation import refuse_rejections
 from servesim.cost.constants import SPECS, Constants, Profile, load_constants
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
@@ -128,7 +128,12 @@ def fit_profile(
 
 def solve_own(runs: Linearised, shipped_values: Floats) -> Floats:
     values = runs.solve(shipped_values, OWN_WEIGHT, OWN_NOISE)
-    return np.array([float(f"{round(value, 4):.4g}") for value in values])
+    return np.array([rounded(value) for value in values])
+
+
+def rounded(constant: float) -> float:
+    """As it is written to a file."""
+    return float(f"{round(constant, 4):.4g}")
 
 
 def _descend(linearise: Callable[[Floats], Linearised], shipped: Linearised) -> Linearised:
@@ -208,7 +213,7 @@ def _errors_and_slopes(task: _Task) -> Floats:
 def _simulate(run: MeasuredRun, constants: Constants) -> RunResult:
     try:
         simulated = simulate(Deployment(run.server, constants), run.workload)
-        mean_latencies_ms(simulated)  # Refuses a run in which requests were rejected.
+        refuse_rejections(simulated)
     except InputError as error:
         raise InputError(f"{run.name}: {error}") from None
     return simulated

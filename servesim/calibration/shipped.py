@@ -4,7 +4,7 @@ It prints the errors on runs that the constants had not seen, and writes `cost/c
 """
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, product
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import FIELD_CASES, SCORED, Case, read_cases
 from servesim.calibration.linear import Linearised
-from servesim.calibration.profile import solve_own
+from servesim.calibration.profile import rounded, solve_own
 from servesim.calibration.sensitivity import slopes_of
 from servesim.calibration.validation import scored_figures, simulate_case
 from servesim.cost.constants import SHIPPED, SPECS, Band, Shipped, owner_of, resolve, shipped
@@ -76,7 +76,7 @@ class Observed(NamedTuple):
         by_engine = [SPECS[name].metadata["owner"] == "engine" for name in names]
         return runs.solve(np.where(by_engine, means, prior), weights)
 
-    def held_out(self, parts: Iterator[Mask], among: Mask) -> Floats:
+    def held_out(self, parts: Iterable[Mask], among: Mask) -> Floats:
         """The errors of each part, under constants fitted to the rest of `among`."""
         errors = np.full_like(self.errors, np.nan)
         for part in parts:
@@ -97,8 +97,9 @@ def publish(seen: Observed) -> None:
     """Fit to all cases, write the constants, and print how well such a fit does on others."""
     cases = seen.cases
     aside = np.array([case.is_set_aside for case in cases])
-    best = seen.solve(aside | ~aside)
-    errors = seen.held_out(iter([aside, *(fold & ~aside for fold in folds(cases))]), ~aside)
+    every = np.ones_like(aside)
+    best = seen.solve(every)
+    errors = seen.held_out([aside, *(fold & ~aside for fold in folds(cases))], ~aside)
     bands = _bands(errors, _after_three_runs(cases, seen.runs, best), seen.risk)
     document = Shipped(values=_nested(seen.keys, best), bands=bands).model_dump()
     header = "# Written by: python -m servesim.calibration.shipped\n"
@@ -108,7 +109,7 @@ def publish(seen: Observed) -> None:
     report("Groups left out in turn", errors[~aside], suites[~aside])
     report("Groups set aside", errors[aside], suites[aside])
     publishers = (sources == source for source in set(sources) - {""})
-    errors = seen.held_out(publishers, aside | ~aside)
+    errors = seen.held_out(publishers, every)
     report("Publishers left out in turn", errors[sources != ""], sources[sources != ""])
 
 
@@ -183,7 +184,7 @@ def _keys(case: Case) -> list[Key]:
 def _nested(keys: list[Key], values: Floats) -> dict[str, dict[str, float]]:
     nested: dict[str, dict[str, float]] = {}
     for (owner, name), value in zip(keys, values, strict=True):
-        nested.setdefault(owner, {})[name] = float(f"{round(value, 4):.4g}") + 0.0
+        nested.setdefault(owner, {})[name] = rounded(value) + 0.0
     return nested
 
 

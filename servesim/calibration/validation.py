@@ -92,10 +92,15 @@ def case_files(cases: Sequence[Case], check: Check) -> list[Path]:
     return sorted(file for file in files if file.exists())
 
 
-def mean_latencies_ms(run: RunResult) -> Floats:
-    """TTFT and TPOT. A measured run served every request, so a rejection is no answer."""
+def refuse_rejections(run: RunResult) -> None:
+    """A measured run served every request, so a rejection is no answer."""
     for status, count in run.rejections.items():
         raise InputError(f"{count:,} requests were {status}.")
+
+
+def mean_latencies_ms(run: RunResult) -> Floats:
+    """TTFT and TPOT."""
+    refuse_rejections(run)
     both = (run.latencies.ttft_ms, run.latencies.tpot_ms)
     return np.array([statistics(values).get("mean", nan) for values in both])
 
@@ -109,7 +114,7 @@ def simulate_case(
     def attempt(server: Server) -> RunResult:
         deployment = Deployment(resolve(server, lenient=True), constants)
         run = simulate(deployment, relocated(case.traffic))
-        mean_latencies_ms(run)
+        refuse_rejections(run)
         return run
 
     try:

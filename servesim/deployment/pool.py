@@ -29,7 +29,7 @@ class CompiledPool:
         self.spec, self.constants = spec, constants
         drafts, given_rate = spec.draft_tokens, spec.given.acceptance_rate
         self.acceptance_rate = constants.acceptance_rate if given_rate is None else given_rate
-        emitted = sum(self.acceptance_rate**draft for draft in range(drafts + 1))
+        emitted = spec.tokens_per_decode(self.acceptance_rate)
         self.acceptance_length = round(emitted * 64) / 64 if drafts else 1
         self._timer = timer
         self.cost = self.cost_with(spec.graphs)

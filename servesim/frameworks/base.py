@@ -14,7 +14,6 @@ from servesim.frameworks.layout import Layout
 from servesim.frameworks.releases import Version
 from servesim.hardware.gpu import Gpu
 from servesim.model.context_parallel import ContextParallel
-from servesim.model.feedforward import RoutedExperts
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
 from servesim.ops import Quant
@@ -240,8 +239,8 @@ class PoolSpec:
 
     def _check_expert_shards(self) -> None:
         shard, multiple = self.shard, self.fp8_expert_multiple
-        for block in self.model.blocks:
-            if isinstance(block, RoutedExperts) and (
+        for block in self.experts.routed:
+            if (
                 block.format_of("experts", shard) == Quant.FP8_BLOCK
                 and (width := block.shard_width(shard)) % multiple
                 and width < block.width
@@ -258,6 +257,10 @@ class PoolSpec:
 
     def without_inapplicable(self) -> Self:
         return self.tuned(**dict.fromkeys(self.inapplicable().keys() & self.given.given()))
+
+    def tokens_per_decode(self, acceptance_rate: float) -> float:
+        """On average. A draft counts only if all those before it were accepted."""
+        return sum(acceptance_rate**draft for draft in range(self.draft_tokens + 1))
 
     def make_scheduler(self, settings: Settings) -> Scheduler:
         own = {spec.name for spec in fields(FrameworkOptions)}

@@ -81,6 +81,11 @@ class Block(Spec):
         """The ops that follow the number of tokens on this rank."""
         raise NotImplementedError
 
+    def projection_ops(self, tokens: int, shard: Shard) -> Iterable[Op]:
+        """The products with all of `weights`, in order."""
+        for projection in self.weights(shard):
+            yield from projection.ops(tokens, shard)
+
     def expert_ops(self, tokens: int, shard: Shard) -> Iterable[Op]:
         """The ops that follow the number of tokens on all data-parallel ranks."""
         return ()

@@ -64,8 +64,7 @@ class Compressed(Block):
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
         yield Norm(tokens, shard.hidden)
-        for projection in self.weights(shard):
-            yield from projection.ops(tokens, shard)
+        yield from self.projection_ops(tokens, shard)
         yield from shard.all_reduce(tokens)
 
     def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:

@@ -144,8 +144,7 @@ class Indexer(Block):
         return 2 * self.head_dim
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        for projection in self.weights(shard):
-            yield from projection.ops(tokens, shard)
+        yield from self.projection_ops(tokens, shard)
 
     def decode_ops(self, batch: int, length: int, queries: int, shard: Shard) -> Iterator[Op]:
         keys = max(1, length // self.pool)

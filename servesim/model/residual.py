@@ -74,8 +74,7 @@ class LayerInput(Block):
         return shard.hidden + self.width * -(-self.vocabulary // shard.tp)
 
     def ops(self, tokens: int, shard: Shard) -> Iterator[Op]:
-        for projection in self.weights(shard):
-            yield from projection.ops(tokens, shard)
+        yield from self.projection_ops(tokens, shard)
         yield Activation(tokens, self.width)
         yield Norm(tokens, shard.hidden)
 

@@ -80,6 +80,19 @@ class ModelSpec(SpecFile):
         return any(isinstance(block, Stateful) for block in self.blocks)
 
     @property
+    def has_dense_mlps(self) -> bool:
+        return any(isinstance(block, Mlp) for block in self.blocks)
+
+    @property
+    def has_mla(self) -> bool:
+        return any(isinstance(block, Mla) for block in self.blocks)
+
+    @property
+    def has_indexer(self) -> bool:
+        """Whether its latent attention is sparse."""
+        return any(isinstance(block, Indexer) for block in self.blocks)
+
+    @property
     def has_compressed_kv(self) -> bool:
         return any(isinstance(block, Compressed) for block in self.blocks)
 

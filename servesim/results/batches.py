@@ -7,6 +7,7 @@ import numpy as np
 
 from servesim.engine import PoolRecords
 from servesim.engine.records import Rows, duration_ps
+from servesim.workload.prefixes import ranges
 from servesim.workload.requests import Floats, Ints
 
 ROWS_AT_A_TIME = 1 << 19
@@ -67,6 +68,6 @@ def _rows_of(rows: Rows, kept: Ints) -> Rows:
     owners = np.ascontiguousarray(rows["batch"])
     first, last = np.searchsorted(owners, np.array([kept, kept + 1], owners.dtype))
     counts = last - first
-    taken: Rows = rows[np.repeat(last - counts.cumsum(), counts) + np.arange(counts.sum())]
+    taken: Rows = rows[ranges(first, counts)]
     taken["batch"] = np.repeat(np.arange(len(kept)), counts)
     return taken

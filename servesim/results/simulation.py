@@ -29,7 +29,7 @@ class RunResult(RunMetrics):
 
     @cached_property
     def intervals(self) -> dict[str, tuple[float, float]]:
-        """Where a real server's mean TTFT, mean TPOT and throughput fall, four times in five."""
+        """Where a real server's latencies and throughput fall, four times in five."""
         return intervals(self)
 
     @cached_property

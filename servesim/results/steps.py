@@ -15,7 +15,7 @@ def sample_steps(
 ) -> list[Sample]:
     """Up to `count` steps, evenly spread by `weights` over the batches, whose sum they share.
 
-    TimedBatches are put in order of their step time first, so that like ones lie together and a
+    Batches are put in order of their step time first, so that like ones lie together and a
     small sample has the right mix.
     """
     if not (total := float(weights.sum())):

@@ -24,9 +24,8 @@ FEW_LAYOUTS = 8
 
 _DECODERS_OF_A_SIZE = 2
 _MOST_PREFILL_REPLICAS = 16
-_CAPACITY_MARGIN = (
-    1.03  # A capacity errs on the high side, and screening stops up to this far below it.
-)
+_CAPACITY_MARGIN = 1.03
+"""A capacity errs on the high side, and screening stops up to this far below it."""
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:

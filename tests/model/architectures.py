@@ -15,7 +15,6 @@ OTHERS = """granitemoehybrid falcon_h1 lfm2 lfm2_moe nemotron_h longcat_flash mi
 glm_moe_dsa kimi_linear deepseek_v4"""
 ARCHITECTURES = f"{DENSE} {EXPERTS} {TOWERS} {OTHERS}".split()
 
-EITHER = (True, False)
 # Each key that a class has gets one of these values.
 CHOICES = {
     "hidden_size": [768, 1536],

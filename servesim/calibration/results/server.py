@@ -80,7 +80,7 @@ def _check_resolved(result: BenchRun, given: dict[str, Any], pool: PoolSpec) -> 
         stated = f"auto, which is {pool.default_kv_dtype}"
         raise _contradiction("kv_cache_dtype", given["kv_cache_dtype"], stated)
     if (length := result.acceptance_length) and (rate := given.get("acceptance_rate")) is not None:
-        implied = sum(rate**draft for draft in range(pool.draft_tokens + 1))
+        implied = pool.tokens_per_decode(rate)
         if not isclose(implied, length, rel_tol=_ACCEPTANCE_TOLERANCE):
             flagged = f"{rate}, or {implied:.2f} tokens a step"
             raise _contradiction("acceptance_rate", flagged, f"{length:.2f}")

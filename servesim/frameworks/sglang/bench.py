@@ -10,12 +10,11 @@ from servesim.errors import InputError
 from servesim.files.documents import Excerpt, found_at, validated
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.shell import above_one
-from servesim.options.server import RELEASE, PrefillOptions
+from servesim.options.server import KV_DTYPE_SYNONYMS, RELEASE, PrefillOptions
 
 _ENGINE_OF_BACKEND = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
 _PREFILL_OPTIONS = [spec.name for spec in fields(PrefillOptions)]
-_KV_DTYPES = {"auto": "auto", "bf16": "bf16", "bfloat16": "bf16"}
-_KV_DTYPES |= dict.fromkeys(("fp8_e4m3", "fp8_e5m2"), "fp8")
+_KV_DTYPES = {"auto": "auto", "bf16": "bf16", **KV_DTYPE_SYNONYMS}
 _ROUTERS = {"round_robin": "round-robin"}
 _ROUTERS |= dict.fromkeys(("total_requests", "total_tokens"), "least-loaded")
 _FORMATS = {

@@ -134,7 +134,7 @@ class SglangCommand(Command, pool=Sglang):
     def implied(self, pool: PoolSpec) -> dict[str, Any]:
         options = super().implied(pool) | self.backend_of(pool, "moe-a2a-backend", "none")
         keeps_mlps = self.args.choice("moe-dense-tp-size", {"1": True})
-        if not keeps_mlps and any(block.type == "mlp" for block in pool.model.blocks):
+        if not keeps_mlps and pool.model.has_dense_mlps:
             options["dp_dense_layers"] = False
         if self.args.peek("speculative-algorithm") and pool.given.draft_tokens is None:
             is_llama = "llama" in pool.model.name.lower() and not pool.model.has_experts

@@ -61,8 +61,7 @@ class SglangExperts(ExpertRules):
     @property
     def has_latent_pcp(self) -> bool:
         """For dense latent attention, it then turns DeepEP on and keeps dense MLPs whole."""
-        types = {block.type for block in self.model.blocks}
-        return (self.given.pcp or 1) > 1 and "mla" in types and "indexer" not in types
+        return (self.given.pcp or 1) > 1 and self.model.has_mla and not self.model.has_indexer
 
     @property
     def backend(self) -> str:
@@ -95,8 +94,7 @@ class SglangExperts(ExpertRules):
 
     def flags(self) -> dict[str, Any]:
         given, has_dp = self.given, self.layout.attention_dp > 1
-        has_mlps = any(block.type == "mlp" for block in self.model.blocks)
-        keeps_mlps = has_dp and has_mlps and given.dp_dense_layers is not False
+        keeps_mlps = has_dp and self.model.has_dense_mlps and given.dp_dense_layers is not False
         return {
             "--moe-a2a-backend": self.named_backend,
             "--enable-eplb": given.enable_eplb,

@@ -122,12 +122,11 @@ def router(endpoints: Endpoints, policy: str) -> Command:
 
 def _context_parallel(pool: PoolSpec) -> dict[str, Any]:
     groups = above_one(pool.context.prefill)
-    is_sparse = any(block.type == "indexer" for block in pool.model.blocks)
     return {
         "--dcp-size": above_one(pool.context.decode),
         "--attn-cp-size": groups,
         "--enable-prefill-cp": bool(groups),
-        "--cp-strategy": groups and ("interleave" if is_sparse else "zigzag"),
+        "--cp-strategy": groups and ("interleave" if pool.model.has_indexer else "zigzag"),
     }
 
 

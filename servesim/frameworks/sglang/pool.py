@@ -87,7 +87,7 @@ class Sglang(PoolSpec, name="sglang"):
     def lacks_context_parallel(self) -> dict[str, str]:
         if self.version < (1, 0, 0):
             return super().lacks_context_parallel
-        is_too_wide = self._is_sparse and self.layout.stage_gpus > 8
+        is_too_wide = self.model.has_indexer and self.layout.stage_gpus > 8
         return {"pcp": "under SGLang to sparse attention on over 8 GPUs"} if is_too_wide else {}
 
     @property
@@ -97,11 +97,9 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def default_kv_dtype(self) -> Quant:
         """Its sparse kernels for Blackwell default to FP8."""
-        return Quant.FP8 if self._is_sparse and self.gpu.is_blackwell else super().default_kv_dtype
-
-    @property
-    def _is_sparse(self) -> bool:
-        return any(block.type == "indexer" for block in self.model.blocks)
+        if self.model.has_indexer and self.gpu.is_blackwell:
+            return Quant.FP8
+        return super().default_kv_dtype
 
     @property
     def context_limit(self) -> int:
@@ -228,7 +226,7 @@ class Sglang(PoolSpec, name="sglang"):
             if ranks > 1:
                 reserve += (4.5 if cap > 300 else 3) * cap * ranks
         if sizes := self._prefill_graphs:
-            reserve += 1536 if self._has_mla else 8 * len(sizes)
+            reserve += 1536 if self.model.has_mla else 8 * len(sizes)
         if self.gpu.memory_gib > 60:
             reserve = max(reserve, 10240)
         if self.experts.backend == "deepep" and self.release.reserves_by_role:
@@ -253,10 +251,6 @@ class Sglang(PoolSpec, name="sglang"):
             block.heads // self.layout.stage_gpus in (16, 128) and not block.top_k
             for block in latent
         )
-
-    @property
-    def _has_mla(self) -> bool:
-        return any(isinstance(block, Mla) for block in self.model.blocks)
 
     @property
     def graphs(self) -> Graphs:
@@ -287,9 +281,9 @@ class Sglang(PoolSpec, name="sglang"):
             plain = self.layout.attention_dp == 1 and not self.draft_tokens
             plain = plain and self.role is Role.SERVER
             cap = self.release.plain_prefill_graph_tokens if plain else 0
-        elif not self._has_mla:
+        elif not self.model.has_mla:
             cap = self.token_budget
-        elif self.gpu.sm in (100, 103) and not self._is_sparse:
+        elif self.gpu.sm in (100, 103) and not self.model.has_indexer:
             cap = 0  # A graph would cost it TensorRT-LLM's kernel for MLA prefill.
         else:
             cap = min(self.token_budget, _MLA_PREFILL_GRAPH_TOKENS)

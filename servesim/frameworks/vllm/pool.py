@@ -69,7 +69,7 @@ class Vllm(PoolSpec, name="vllm"):
     def lacks_context_parallel(self) -> dict[str, str]:
         if self.version < (0, 36, 0):
             return {"pcp": f"to {self.release_name}"}
-        if not any(block.type == "mla" for block in self.model.blocks):
+        if not self.model.has_mla:
             return {"pcp": "under vLLM to a model without latent attention"}
         return {"pcp": "under vLLM with --batch-overlap"} if self.given.batch_overlap else {}
 
@@ -90,8 +90,8 @@ class Vllm(PoolSpec, name="vllm"):
     @property
     def tiles_decodes(self) -> bool:
         """FlashAttention-2 does. It serves a bf16 cache where versions 3 and 4 do not run."""
-        has_mla = any(block.type == "mla" for block in self.model.blocks)
-        return self.gpu.family in ("ampere", "geforce") and self.kv_dtype == "bf16" and not has_mla
+        is_older = self.gpu.family in ("ampere", "geforce")
+        return is_older and self.kv_dtype == "bf16" and not self.model.has_mla
 
     @property
     def fp8_expert_multiple(self) -> int:

@@ -1,14 +1,11 @@
 """Converts AIConfigurator's tables of wide expert parallelism."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from servesim import ops
 from servesim.kernels.cleaning import RowFaults
-from servesim.ops import Op, Packing, Phase, Quant
-
-Converted = Iterator[tuple[type[Op], pd.DataFrame]]
+from servesim.kernels.importers.aiconfigurator_modules import Converted
+from servesim.ops import Packing, Phase, Quant
 
 _DEEPEP_SMS = 20
 """What SGLang gives DeepEP's normal kernels."""

@@ -49,7 +49,7 @@ def _reduce_scatter(_op: ReduceScatter, buffers: Tensor) -> Call:
 
 
 @runner(AllToAll, KERNEL)
-def _all_to_all(_op: AllToAll, buffers: Tensor) -> Call:
+def all_to_all(_op: Collective, buffers: Tensor) -> Call:
     own, received = buffers[dist.get_rank()].clone(), torch.empty_like(buffers[0])
     return Call(lambda: dist.all_to_all_single(received, own), lambda _: received)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from servesim.measure.formats import NARROW
 from servesim.measure.runner import Call, problem, runner
 from servesim.measure.tensors import fused, noise, weights
-from servesim.measure.torch_runners.collective import KERNEL
+from servesim.measure.torch_runners.collective import KERNEL, all_to_all
 from servesim.measure.torch_runners.moe import activate, bf16_loop, widening_loop
 from servesim.ops import (
     DeepEpLowLatency,
@@ -30,12 +30,8 @@ def _received(_op: ExpertAllToAll, copies: Tensor) -> Tensor:
     return copies[:, dist.get_rank()]
 
 
-@runner(NvlinkAllToAll, KERNEL, bound=True)
-@runner(DeepEpNormal, KERNEL, bound=True)
-@runner(DeepEpLowLatency, KERNEL, bound=True)
-def _all_to_all(_op: ExpertAllToAll, copies: Tensor) -> Call:
-    own, received = copies[dist.get_rank()].clone(), torch.empty_like(copies[0])
-    return Call(lambda: dist.all_to_all_single(received, own), lambda _: received)
+for _op_type in (NvlinkAllToAll, DeepEpNormal, DeepEpLowLatency):
+    runner(_op_type, KERNEL, bound=True)(all_to_all)
 
 
 def _rows_and_weights(op: GroupedMoe, device: torch.device) -> list[Tensor]:
