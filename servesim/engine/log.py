@@ -8,7 +8,18 @@ import numpy as np
 from servesim.engine.cluster import Pool
 from servesim.engine.decodes import RankBatch
 from servesim.engine.rank import RankState
-from servesim.engine.records import BATCH, BUSIEST, CHUNK, ENCODE, ODD_GAP, PoolRecords
+from servesim.engine.records import (
+    BATCH,
+    BUSIEST,
+    CHUNK,
+    ENCODE,
+    LIFETIME,
+    ODD_GAP,
+    REQUEST,
+    PoolRecords,
+)
+from servesim.engine.request import RequestState
+from servesim.engine.views import NOT_YET
 
 
 def row_format(dtype: np.dtype[np.void]) -> Struct:
@@ -21,7 +32,36 @@ def row_format(dtype: np.dtype[np.void]) -> Struct:
 _batch, _chunk, _encode, _busiest, _odd_gap = (
     row_format(dtype).pack for dtype in (BATCH, CHUNK, ENCODE, BUSIEST, ODD_GAP)
 )
-_BATCH_BYTES = BATCH.itemsize
+_write_request = row_format(REQUEST).pack_into
+_BATCH_BYTES, _REQUEST_BYTES = BATCH.itemsize, REQUEST.itemsize
+
+
+def write_request(rows: memoryview, request: RequestState, end_ps: int) -> None:
+    """Fill in the row of a request that has ended, in any way. `rows` has the table's bytes."""
+    seen, scheduled, prefilled = request.seen_ps, request.scheduled_ps, request.prefilled_ps
+    transferred, first_token = request.transferred_ps, request.first_token_ps
+    if request.rejection:
+        seen, scheduled, prefilled, transferred, first_token = [
+            end_ps if at_ps == NOT_YET else min(at_ps, end_ps)
+            for at_ps in (seen, scheduled, prefilled, transferred, first_token)
+        ]
+    _write_request(
+        rows,
+        request.index * _REQUEST_BYTES,
+        request.sent_ps,
+        seen,
+        scheduled,
+        prefilled,
+        transferred,
+        first_token,
+        end_ps,
+        request.hit_tokens,
+        request.offload_hit_tokens,
+        request.preemptions,
+        request.replica,
+        request.prefill_replica,
+        request.rejection,
+    )
 
 
 class Log:
@@ -33,6 +73,7 @@ class Log:
         self._batches, self._chunks, self._encodes = bytearray(), bytearray(), bytearray()
         self._busiest, self._odd_gaps = bytearray(), bytearray()
         self._span_sums = array("d")
+        self.lifetimes: list[list[int]] = []
 
     def add(
         self,
@@ -100,4 +141,5 @@ class Log:
             span_growth=sums[:, 1],
             odd_gaps=np.frombuffer(self._odd_gaps, ODD_GAP),
             encodes=np.frombuffer(self._encodes, ENCODE),
+            lifetimes=np.array([tuple(times) for times in self.lifetimes], LIFETIME),
         )

@@ -4,7 +4,7 @@ Read a column as `records.requests["finish_ps"]`. Columns are views, and as narr
 be: widen them before multiplying.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -92,6 +92,17 @@ BUSIEST = np.dtype([("rank", "i4"), ("decodes", "i4"), ("context", "f8")])
 # the batches imply.
 ODD_GAP = np.dtype([("gap_ps", "i8"), ("count", "i4")])
 
+# One row per replica that there has been, by index. The times never fall from left to right, and
+# one that has not come is LAST_PS. A run's first replicas are ready at time 0.
+LIFETIME = np.dtype(
+    [
+        ("started_ps", "i8"),  # its GPUs are paid for from here
+        ("ready_ps", "i8"),  # it takes requests
+        ("draining_ps", "i8"),  # it takes no more; equals ready_ps if it was stopped as it started
+        ("stopped_ps", "i8"),  # its last request has left, and its GPUs are given back
+    ]
+)
+
 
 def duration_ps(batches: Rows) -> Ints:
     """How long each of some batches took, over all its steps."""
@@ -115,6 +126,13 @@ class PoolRecords:
     """[batch, span]: what those sums gain per step."""
     odd_gaps: Rows
     encodes: Rows
+    lifetimes: Rows = field(default_factory=lambda: np.zeros(0, LIFETIME))
+
+    def held_ps(self, until_ps: int) -> Ints:
+        """For how long each replica had its GPUs, up to a time."""
+        started, stopped = self.lifetimes["started_ps"], self.lifetimes["stopped_ps"]
+        held: Ints = np.minimum(stopped, until_ps) - np.minimum(started, until_ps)
+        return held
 
     def duration_ps(self) -> Ints:
         """How long each batch took, over all its steps."""

@@ -12,8 +12,12 @@ class RequestState(Request):
         self.prompt = self.tokens = prompt
         self.max_tokens, self.final_tokens = output, prompt + output
         self.prefix_ids = ()
+        self.priority, self.session, self.adapter = 0, -1, -1
+        self.deadline_ps = NOT_YET  # when its client gives up, if it ever does
+        self.rejection = 0  # why it ended without completing: a `Rejection`
         self.encoder_items = self.encoder_tokens = 0  # such as images, which end its prompt
-        self.computed = self.preemptions = self.hit_tokens = self.offload_hit_tokens = 0
+        self.computed = self.preemptions = self.hit_tokens = 0
+        self.offload_hit_tokens = self.disk_hit_tokens = self.shared_hit_tokens = 0
 
         self.replica = self.prefill_replica = self.rank = -1
         self.twin: RequestState | None = None  # the same request in the other pool

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from servesim.engine.clock import PAUSE, Clock
+from servesim.engine.clock import LAST_PS, PAUSE, Clock
 from servesim.engine.cluster import MAX_REPLICAS, Cluster, Pool, Role
 from servesim.engine.core import CoreSetup, EngineCore
 from servesim.engine.disaggregation import DecodeRank, PrefillRank, Transfers, prefill_twin
@@ -34,6 +34,8 @@ class ReplicaSet:
             raise InputError(f"A pool has started over the limit of {MAX_REPLICAS:,} replicas.")
         replica = EngineCore(len(self.replicas), self.setup)
         self.replicas.append(replica)
+        now_ps = int(self.setup.clock.now)
+        self.setup.log.lifetimes.append([now_ps, now_ps, LAST_PS, LAST_PS])
         self.serving.append(replica)
         return replica
 
@@ -101,7 +103,9 @@ class Simulator:
             prompt <= limits.longest_prompt and prompt + request.max_tokens <= limits.longest_total
         )
         if not (is_short and prompt > 0 and request.max_tokens > 0):
-            return limits.rejection(prompt, request.max_tokens)
+            request.rejection = reason = limits.rejection(prompt, request.max_tokens)
+            request.hit_tokens = 0
+            return reason
         first = prefill_twin(request) if len(self.pools) > 1 else request
         replica, front_end = self.pools[0].route(first), self._front_end
         if replica.front_end_ps < request.sent_ps:

@@ -21,6 +21,12 @@ class Request:
     computed: int
     """Tokens whose KV exists, while it waits or prefills."""
     prefix_ids: Sequence[int]
+    priority: int
+    """Lower is more urgent."""
+    session: int
+    """Shared by the calls of one chat or agent, or -1."""
+    adapter: int
+    """The number of its LoRA adapter, or -1 for the base model."""
     preemptions: int
     prefilled_ps: int
 
