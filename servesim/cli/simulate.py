@@ -10,6 +10,7 @@ from servesim.cli.flags import output
 from servesim.cli.terminal import progress_bar
 from servesim.files.output import check_outputs, write_csv, write_text
 from servesim.options.server import Server
+from servesim.options.targets import Targets
 from servesim.options.traffic import Traffic
 
 _MEASURE = typer.Option(
@@ -22,6 +23,7 @@ _MEASURE = typer.Option(
 def simulate(
     server: Server,
     traffic: Traffic,
+    targets: Targets,
     json_path: Annotated[
         Path | None, output("--json", "Write the results, with vllm bench serve's keys.")
     ] = None,
@@ -44,7 +46,7 @@ def simulate(
         [json_path, requests, plot, timeline, launch], [*input_files(server), traffic.trace_path]
     )
     with progress_bar("Measuring, then simulating" if measure else "Simulating") as progress:
-        run = simulate(server, traffic, measure=measure, progress=progress)
+        run = simulate(server, traffic, **vars(targets), measure=measure, progress=progress)
     # Files come first: a reader that closes the pipe early ends the command.
     if json_path:
         write_text(json_path, json.dumps(run.to_dict(), indent=2) + "\n")

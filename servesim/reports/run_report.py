@@ -6,7 +6,17 @@ from typing import Any
 import pandas as pd
 from rich.table import Table
 
-from servesim.reports.text import facts, figure, percent, shares, show, table
+from servesim.reports.text import (
+    attainment,
+    facts,
+    figure,
+    limits,
+    money,
+    percent,
+    shares,
+    show,
+    table,
+)
 from servesim.results.latency import PERCENTILES
 from servesim.results.simulation import RunResult
 from servesim.units import GIB
@@ -33,6 +43,8 @@ Facts = Iterator[tuple[str, str]]
 def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> None:
     show(run.deployment.spec.title, style="bold")
     show("", facts(_load(run), _LABEL_WIDTH))
+    if judged := [*_attainment(run), *_cost(run)]:
+        show("", facts(judged, _LABEL_WIDTH))
     if run.metrics["completed"]:
         show("", _latencies(run))
         show("", facts(_tails(run), _LABEL_WIDTH))
@@ -70,6 +82,22 @@ def _load(run: RunResult) -> Facts:
                 "",
                 "Some API servers cannot stream this fast. Raise --stream-interval.",
             )
+
+
+def _attainment(run: RunResult) -> Facts:
+    metrics = run.metrics
+    if (met := metrics["slo_attainment"]) is not None:
+        yield "Attainment", f"{attainment(met)} of all requests meet {limits(run.slo)}"
+        yield "Goodput", f"{figure(metrics['request_goodput'])} requests/s"
+
+
+def _cost(run: RunResult) -> Facts:
+    metrics = run.metrics
+    if (per_million := metrics["cost_per_million_output_tokens"]) is not None:
+        hourly = (run.cost or 0) / run.duration_s * 3600
+        yield "Cost", f"{money(per_million)} per million output tokens, {money(hourly)} an hour"
+    if metrics["gpu_hours"]:
+        yield "GPU-hours", figure(metrics["gpu_hours"])
 
 
 def _latencies(run: RunResult) -> Table:

@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from io import TextIOWrapper
-from math import isnan
+from math import floor, isnan
 from typing import Any
 
 from rich.console import Console
 from rich.table import Column, Table
+
+from servesim.options.targets import Slo
 
 
 def show(*objects: object, **options: Any) -> None:
@@ -52,3 +54,19 @@ def shares(parts: Mapping[str, float]) -> str:
 
 def percent(share: float) -> str:
     return "<1%" if 0 < share <= 0.005 else f"{share:.0%}"
+
+
+def attainment(share: float | None) -> str:
+    """Rounded down, so that 100% means every request."""
+    return "-" if share is None or isnan(share) else f"{floor(share * 1000 + 1e-9) / 10:g}%"
+
+
+def money(amount: float) -> str:
+    """Prices have no currency of their own, and dollars are what GPUs are mostly quoted in."""
+    return f"${amount:,.{0 if amount >= 1000 else 2 if amount >= 0.1 else 4}f}"
+
+
+def limits(slo: Slo) -> str:
+    """As in `TTFT ≤ 500 ms and TPOT ≤ 30 ms`."""
+    given = {"TTFT": slo.ttft_ms, "TPOT": slo.tpot_ms}
+    return " and ".join(f"{name} ≤ {ms:,g} ms" for name, ms in given.items() if ms)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
@@ -35,6 +36,10 @@ class Latencies:
             tpot_ms[some] = (finish - first) * served / gaps
             e2e_ms[some] = (finish - sent) * served
         return cls(ttft_ms, tpot_ms, e2e_ms)
+
+    def within(self, ttft_ms: Floats | float, tpot_ms: Floats | float) -> NDArray[np.bool_]:
+        """Whether each request completed within both limits. One token alone has no TPOT."""
+        return (self.ttft_ms <= ttft_ms) & ~(self.tpot_ms > tpot_ms)
 
 
 def statistics(values: Floats, weights: Floats | Ints | None = None) -> dict[str, float]:

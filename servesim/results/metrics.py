@@ -1,8 +1,10 @@
 """The figures of one run, from the engine's records."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ from servesim.engine import (
     token_gaps,
 )
 from servesim.errors import InputError
+from servesim.options.targets import Slo
 from servesim.results.breakdown import Breakdown, break_down
 from servesim.results.latency import (
     PERCENTILES,
@@ -32,7 +35,7 @@ from servesim.results.latency import (
     versus_measured,
 )
 from servesim.results.replicas import replica_frame
-from servesim.workload.requests import Workload
+from servesim.workload.requests import Floats, Workload
 from servesim.workload.trace import Measured, Trace
 
 STATUS = {
@@ -61,6 +64,9 @@ class RunMetrics:
     cluster: Cluster
     trace: Trace
     records: Records
+    slo: Slo
+    prices: Mapping[str, float]
+    """Per GPU-hour, by the GPU's name as it was typed. Empty if no price is given."""
 
     @property
     def memory(self) -> Memory:
@@ -94,6 +100,29 @@ class RunMetrics:
         """From the first request sent to the last token received."""
         return (
             float(self.records.requests["finish_ps"].max(initial=0, where=self.served)) / PS_PER_S
+        )
+
+    @cached_property
+    def meets_slo(self) -> NDArray[np.bool_] | None:
+        """Whether each request completed within its limits. None if no limit is given."""
+        if not (self.slo.ttft_ms or self.slo.tpot_ms):
+            return None
+        return self.latencies.within(self.slo.ttft_ms or inf, self.slo.tpot_ms or inf)
+
+    @cached_property
+    def gpu_hours(self) -> dict[Role, float]:
+        """Of each pool, from the first request sent to the last token received."""
+        hours = self.duration_s / 3600
+        return {name: pool.compiled.spec.gpus * hours for name, pool in self.pools.items()}
+
+    @property
+    def cost(self) -> float | None:
+        """The price of all GPU-hours. None if no price is given."""
+        if not self.prices:
+            return None
+        return sum(
+            self.prices[pool.compiled.spec.gpu_source] * self.gpu_hours[name]
+            for name, pool in self.pools.items()
         )
 
     @cached_property
@@ -148,7 +177,9 @@ class RunMetrics:
         completed = int(served.sum())
         inputs = int(self.workload.input_tokens.sum(where=served))
         outputs = int(self.workload.output_tokens.sum(where=served))
-        requests_per_s, inputs_per_s, outputs_per_s = self._rates() if completed else (0, 0, 0)
+        per_s, meets, cost = self._per_second(), self.meets_slo, self.cost
+        inputs_per_s = float(self.workload.input_tokens @ per_s)
+        outputs_per_s = float(self.workload.output_tokens @ per_s)
         gaps_s, gap_counts = token_gaps(self.cluster, self.workload, self.records)
         latencies = {
             "ttft": statistics(self.latencies.ttft_ms),
@@ -162,7 +193,7 @@ class RunMetrics:
             "duration": self.duration_s,
             "total_input_tokens": inputs,
             "total_output_tokens": outputs,
-            "request_throughput": requests_per_s,
+            "request_throughput": float(per_s.sum()),
             "output_throughput": outputs_per_s,
             "total_token_throughput": inputs_per_s + outputs_per_s,
             **{
@@ -173,11 +204,17 @@ class RunMetrics:
             "kv_capacity_tokens": self.kv_capacity_tokens,
             "preemptions": int(rows["preemptions"].sum()),
             "prefix_hit_tokens": int(rows["hit_tokens"].sum()),
+            "slo_attainment": None if meets is None else float(meets.mean()),
+            "request_goodput": None if meets is None else float(per_s.sum(where=meets)),
+            "gpu_hours": sum(self.gpu_hours.values()),
+            "cost_per_million_output_tokens": cost / outputs * 1e6 if cost and outputs else None,
         }
 
-    def _rates(self) -> tuple[float, float, float]:
-        """Requests, input tokens and output tokens per second."""
+    def _per_second(self) -> Floats:
+        """What each request adds to the requests that are served per second."""
         workload, served = self.workload, self.served
+        if not served.any():
+            return np.zeros(len(served))
         shares, span_s = served, self.duration_s
         if workload.steady_state:
             rows = self.records.requests
@@ -191,8 +228,7 @@ class RunMetrics:
             # A reply's tokens are taken to come evenly between its first and its last.
             done = [((at - first + 1) / (last - first + 1)).clip(0, 1) for at in (since, until)]
             shares, span_s = served * (done[1] - done[0]), float(until - since) / PS_PER_S
-        inputs, outputs = workload.input_tokens @ shares, workload.output_tokens @ shares
-        return float(shares.sum() / span_s), float(inputs / span_s), float(outputs / span_s)
+        return shares / span_s
 
     @property
     def kv_capacity_tokens(self) -> int:

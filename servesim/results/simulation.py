@@ -1,6 +1,7 @@
 """Runs one deployment under one load."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from servesim.engine import run
 from servesim.errors import InputError
 from servesim.model.spec import ModelSpec
 from servesim.options.server import Server
+from servesim.options.targets import Targets
 from servesim.options.traffic import Traffic
 from servesim.results.bottleneck import Bottleneck, find_bottleneck
 from servesim.results.intervals import intervals
@@ -87,6 +89,9 @@ def simulate(
     server: Server | DeploymentSpec | Deployment,
     traffic: Traffic | Trace | Workload,
     *,
+    ttft_ms: float | None = None,
+    tpot_ms: float | None = None,
+    price: float | str | Sequence[str] | None = None,
     router: MakeRouter | None = None,
     scheduler: MakeScheduler | None = None,
     measure: bool = False,
@@ -94,10 +99,16 @@ def simulate(
 ) -> RunResult:
     """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones.
 
+    `ttft_ms` and `tpot_ms` are the limits that a request must meet, and `price` is per GPU-hour.
     With `measure`, the kernels that the run needs are first timed on this machine's device.
     """
     source = resolve(server) if isinstance(server, Server) else server
-    encoder = (source.spec if isinstance(source, Deployment) else source).model.views
+    spec = source.spec if isinstance(source, Deployment) else source
+    targets = Targets.taken_from(
+        {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "price": () if price is None else price}
+    )
+    prices = targets.prices_of([pool.gpu_source for pool in reversed(spec.pools)])
+    encoder = spec.model.views
     given = build_trace(traffic, encoder) if isinstance(traffic, Traffic) else traffic
     trace = given if isinstance(given, Trace) else Trace(given, "Workload")
     workload = with_image_tokens(trace.workload, encoder).from_zero()
@@ -111,4 +122,6 @@ def simulate(
     cluster = deployment.cluster(router, scheduler)
     report = (lambda done: progress(done, len(workload))) if progress else None
     records = run(cluster, workload, progress=report)
-    return RunResult(deployment, cluster, replace(trace, workload=workload), records)
+    return RunResult(
+        deployment, cluster, replace(trace, workload=workload), records, targets, prices
+    )
