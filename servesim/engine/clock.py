@@ -27,6 +27,8 @@ class Clock(Environment):
         super().__init__()
         self.independent_until_ps = 0
         """Until then no replica can affect another, so each may run ahead of the clock."""
+        self.last_ps = LAST_PS
+        """A run that lasts longer fails. A driver that keeps no records may raise it."""
         self._order = 0
 
     def call_at(self, at_ps: int, order: int, callback: Callable[[Event], None]) -> Event:

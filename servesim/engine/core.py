@@ -4,9 +4,10 @@ from bisect import insort
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
-from servesim.engine.clock import LAST_PS, NEVER_PS, STEP_END, WAKE, Clock, too_long
+from servesim.engine.clock import NEVER_PS, STEP_END, WAKE, Clock, too_long
 from servesim.engine.cluster import Pool
 from servesim.engine.cost import FOREVER
 from servesim.engine.log import Log
@@ -42,8 +43,11 @@ class EngineCore(Replica):
         self.front_end_ps = 0
         """When its front end is next free."""
         self.scheduler = scheduler = pool.scheduler(settings)
-        shared = RankSetup(pool, scheduler, setup.tokens_per_id, self._leave, setup.log.odd_gap)
-        self.ranks = [setup.make_rank(rank, shared) for rank in range(pool.ranks)]
+        shared = partial(RankSetup, pool, scheduler, setup.tokens_per_id, self._leave)
+        self.ranks = [
+            setup.make_rank(rank, shared(setup.log.odd_gaps_of(index, rank)))
+            for rank in range(pool.ranks)
+        ]
         self._setup = setup
         self._runner = StepRunner(pool.cost, pool.stages)
         self._free = [
@@ -142,14 +146,27 @@ class EngineCore(Replica):
         self._runner.skip_to(now_ps if self._wakes else now_ps - 1)
         if not (self._free if self._wakes else self._runner.in_flight[0].end_ps == now_ps):
             return False
+        self._report_repeats()
+        return True
+
+    def _report_repeats(self) -> None:
         for work in self._runner.in_flight:
             if work.ended:
                 self._update(work, work.step_start_ps)
-                work.start_ps, work.ended = work.step_start_ps, 0
+                work.start_ps, work.first_ps, work.ended = work.step_start_ps, work.step_ps, 0
                 for rank in self.ranks:
                     rank.kv_pool.grow(rank.batches[work.index].decoding)
                     rank.finish_batch(work.index)
-        return True
+
+    def update_to_now(self) -> int:
+        """After `advance_to`, tell the ranks of the repeats so far. Later ones are still skipped.
+
+        Returns when the step in progress ends, or `NEVER_PS`.
+        """
+        runner = self._runner
+        runner.skip_to(int(self._setup.clock.now))
+        self._report_repeats()
+        return runner.in_flight[0].end_ps if runner.in_flight else NEVER_PS
 
     def _limit_repeats(self) -> None:
         """A pipeline's microbatches share the queue and the blocks, and so limit each other."""
@@ -261,7 +278,7 @@ class EngineCore(Replica):
             return
         clock, now_ps = self._setup.clock, self._next_ps
         independent_ps, peek = clock.independent_until_ps, clock.peek
-        while now_ps < LAST_PS:
+        while now_ps < clock.last_ps:
             self._step(now_ps)
             self._plan_turn(now_ps)
             now_ps = self._next_ps

@@ -1,9 +1,11 @@
 """Writes a pool's records as packed bytes, which NumPy then reads in place."""
 
 from array import array
+from collections.abc import Callable
 from struct import Struct
 
 import numpy as np
+from mypy_extensions import mypyc_attr
 
 from servesim.engine.cluster import Pool
 from servesim.engine.decodes import RankBatch
@@ -64,6 +66,7 @@ def write_request(rows: memoryview, request: RequestState, end_ps: int) -> None:
     )
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Log:
     def __init__(self, pool: Pool) -> None:
         self._spans = len(pool.cost.spans)
@@ -126,7 +129,11 @@ class Log:
         batch = batches[busiest]
         self._busiest += _busiest(busiest, batch.decodes, batch.context)
 
-    def odd_gap(self, gap_ps: int, count: int) -> None:
+    def odd_gaps_of(self, replica: int, rank: int) -> Callable[[int, int], None]:
+        """What a rank calls with a gap between tokens and its count, as in `ODD_GAP`."""
+        return self._add_odd_gap
+
+    def _add_odd_gap(self, gap_ps: int, count: int) -> None:
         if count:
             self._odd_gaps += _odd_gap(gap_ps, count)
 

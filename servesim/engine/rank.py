@@ -15,7 +15,7 @@ from servesim.engine.views import NOT_YET, Rank, Request
 
 @dataclass(frozen=True)
 class RankSetup:
-    """What the ranks of one replica share."""
+    """What a rank is given by its replica."""
 
     pool: Pool
     scheduler: Scheduler

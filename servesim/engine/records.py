@@ -16,7 +16,7 @@ Rows = NDArray[np.void]
 
 
 class Rejection(IntEnum):
-    """Why a request can never be served."""
+    """Why a request did not complete. For the first five reasons it never could."""
 
     NONE = 0
     NO_INPUT = 1
@@ -24,6 +24,8 @@ class Rejection(IntEnum):
     CONTEXT_LIMIT = 3
     KV_POOL = 4
     TOKEN_BUDGET = 5  # with chunked prefill off
+    SHED = 6  # by a queue limit
+    TIMED_OUT = 7
 
 
 class Limit(IntEnum):
@@ -35,11 +37,13 @@ class Limit(IntEnum):
     TOKEN_BUDGET = 3
     REQUEST_SLOTS = 4
     KV_POOL = 5
+    ADAPTER_SLOTS = 6
 
 
 # One row per request, in the workload's order. The times never fall from left to right, so their
 # differences split TTFT into front end, queue, prefill, transfer and the rest (a wait for the
-# decode batch). A rejected request has all times equal and replica -1.
+# decode batch). For a request that did not complete, finish_ps is when it ended, and so is each
+# time that it had not reached. Its replica is -1 if it was given none.
 REQUEST = np.dtype(
     [
         ("sent_ps", "i8"),  # the client's clock starts

@@ -68,15 +68,15 @@ class Simulator:
         on_finish: Callable[[RequestState, int], None],
         tokens_per_id: int | None = None,
         skip_steps: bool = True,
+        make_log: Callable[[Pool], Log] = Log,
     ) -> None:
         self.clock, self.limits = Clock(), LengthLimits(cluster)
         self._front_end = cluster.front_end
         transfers = Transfers(cluster.link) if cluster.link else None
 
         def replica_set(place: int, pool: Pool) -> ReplicaSet:
-            shared = partial(
-                CoreSetup, pool, self.clock, Log(pool), skip_steps, place * (MAX_REPLICAS + 1)
-            )
+            first_order = place * (MAX_REPLICAS + 1)
+            shared = partial(CoreSetup, pool, self.clock, make_log(pool), skip_steps, first_order)
             if transfers is None:
                 return ReplicaSet(shared(on_finish, RankState, tokens_per_id))
             if pool.role is Role.PREFILL:

@@ -45,6 +45,8 @@ STATUS = {
     Rejection.CONTEXT_LIMIT: "rejected: over the context limit (--max-model-len)",
     Rejection.KV_POOL: "rejected: larger than the KV pool",
     Rejection.TOKEN_BUDGET: "rejected: over the token budget, without --enable-chunked-prefill",
+    Rejection.SHED: "shed",
+    Rejection.TIMED_OUT: "timed out",
 }
 
 
