@@ -1,6 +1,7 @@
 """Reading a run's records in little memory. A week of traffic has some 70 million batches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,8 @@ def thinned(ran: PoolRecords) -> tuple[PoolRecords, float]:
 
 def take(ran: PoolRecords, kept: Ints) -> PoolRecords:
     """The batches at these ascending places, with their chunks."""
-    return PoolRecords(
+    return replace(
+        ran,
         batches=ran.batches[kept],
         chunks=_rows_of(ran.chunks, kept),
         busiest=None if ran.busiest is None else ran.busiest[kept],

@@ -145,7 +145,7 @@ class RunMetrics:
     def rejections(self) -> Counter[str]:
         reasons = self.records.requests["rejection"][~self.served]
         counts = np.bincount(reasons, minlength=len(Rejection))
-        return +Counter({STATUS[why]: int(counts[why]) for why in Rejection if why})
+        return +Counter({STATUS[why]: int(counts[why]) for why in STATUS if why})
 
     @cached_property
     def requests(self) -> pd.DataFrame:
