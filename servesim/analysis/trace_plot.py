@@ -31,7 +31,7 @@ def _draw_rate(axes: Axes, summary: TraceStatistics) -> None:
     rates, edges = timeline["arrivals_per_s"], np.append(timeline["start_s"], span_s) / unit_s
     axes.stairs(rates, edges, fill=True, color=BLUE, alpha=0.75)
     axes.axhline(rates.mean(), color="black", linestyle="--", linewidth=1, label="mean")
-    what = "new chats" if summary.workload.turns else "requests"
+    what = "new chats" if summary.workload.dependencies else "requests"
     axes.set(xlabel=f"time ({unit})", ylabel=f"{what} per second")
     axes.set(xlim=(0, edges[-1]), ylim=(0, 1.15 * rates.max()))
     axes.legend(loc="upper right")

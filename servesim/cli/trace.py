@@ -47,7 +47,7 @@ def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
     workload = result.workload
     yield "Trace", result.name
     yield "Format", result.trace.kind
-    chats = f" in {len(workload.openers):,} chats" if workload.turns else ""
+    chats = f" in {len(workload.openers):,} chats" if workload.dependencies else ""
     yield "Requests", f"{len(workload):,}{chats}"
     if result.empty_requests:
         yield "Failed", f"{result.empty_requests:,} with no input or no output, which a run rejects"

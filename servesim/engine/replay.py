@@ -1,7 +1,7 @@
 """The driver that sends a workload's requests, in an open or a closed loop."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,17 +9,15 @@ import numpy as np
 from servesim.engine.clock import LAST_PS, NEVER_PS, SEND, too_long
 from servesim.engine.cluster import Cluster
 from servesim.engine.cost import PS_PER_S
-from servesim.engine.log import row_format
+from servesim.engine.log import write_request
 from servesim.engine.records import REQUEST, Records
 from servesim.engine.request import RequestState
 from servesim.engine.simulator import Simulator
 from servesim.workload.requests import Floats, Ints, Workload
-from servesim.workload.trace import Trace, head
+from servesim.workload.warm_up import warm_up
 
 SEND_AHEAD = 1024  # open-loop requests readied at a time
 PROGRESS_EVERY = 4096
-_write_row = row_format(REQUEST).pack_into
-_ROW_BYTES = REQUEST.itemsize
 
 
 def run(
@@ -30,7 +28,7 @@ def run(
     progress: Callable[[int], None] | None = None,
     computed_tokens: Ints | None = None,
 ) -> Records:
-    """Serve every request, or reject it with a reason.
+    """Send every request. Each ends once: completed, rejected, shed or timed out.
 
     `skip_steps=False` simulates each step on its own, for the same per-request results.
     `progress` is called now and then, and at the end, with the number of requests that have
@@ -41,8 +39,8 @@ def run(
     gc.disable()  # it would scan a long queue again and again, and find nothing
     try:
         replay = Replay(cluster, workload, skip_steps, progress, computed_tokens)
-        if workload.warm_requests:
-            earlier = Replay(cluster, _warm_up(workload), skip_steps)
+        if beforehand := warm_up(workload):
+            earlier = Replay(cluster, beforehand, skip_steps)
             earlier.run()
             replay.simulator.take_caches(earlier.simulator)
         return replay.run()
@@ -51,12 +49,37 @@ def run(
             gc.enable()
 
 
-def _warm_up(workload: Workload) -> Workload:
-    return head(Trace(workload, "warm-up"), workload.warm_requests).workload
+class Clients:
+    """So many clients, and the first request of each session that has yet to get one."""
+
+    def __init__(self, count: int, starts: Ints) -> None:
+        self.count = count
+        self.starts: Iterator[int] = iter(_column(starts))
+
+
+class Sessions:
+    """What is left of each session, and what each request still waits for."""
+
+    def __init__(self, workload: Workload, codes: Ints) -> None:
+        count, openers = len(workload), workload.openers
+        self.codes, self.unended = _column(codes), _column(np.bincount(codes))
+        # The next request of the same session that waits for no other, or 0.
+        openers = openers[np.argsort(codes[openers], kind="stable")]
+        next_opener: Ints = np.zeros(count, np.int64)
+        next_opener[openers[:-1]] = openers[1:] * (np.diff(codes[openers]) == 0)
+        self.next_opener = _column(next_opener)
+        self.offsets = _column(np.zeros(count + 1, np.int64))
+        """Request i is waited for by `children[offsets[i]:offsets[i + 1]]`."""
+        if waits := workload.dependencies:
+            order = np.argsort(waits.parents, kind="stable")
+            self.children = _column(waits.children[order])
+            self.offsets = _column(np.searchsorted(waits.parents[order], np.arange(count + 1)))
+            self.unended_parents = _column(waits.counts)
+            self.think_ps = _picoseconds(waits.think_s)
 
 
 class Replay:
-    """A client sends a chat's turns one after another. A lone request is a chat of one turn."""
+    """A client stays with a session until all its requests have ended. A lone request is one."""
 
     def __init__(
         self,
@@ -72,7 +95,6 @@ class Replay:
         self._rows = np.zeros(len(workload), REQUEST)
         self._bytes = self._rows.view(np.uint8).data
         self._ended, self._progress = 0, progress
-        self._concurrency = workload.concurrency
         self._arrival_ps = _picoseconds(workload.arrival_s)
         self._prompts = _column(workload.input_tokens)
         self._outputs = _column(workload.output_tokens)
@@ -81,22 +103,46 @@ class Replay:
             self._ids, self._offsets = _column(prefixes.ids), _column(prefixes.offsets)
         images = workload.images
         self._encodes = (_column(images.views), _column(images.tokens)) if images else None
-        self._chats = iter(range(len(workload)))
-        self._turns = turns = workload.turns
-        if turns:
-            follows = turns.previous >= 0
-            next_turn: Ints = np.zeros(len(workload), np.int64)  # request 0 follows no other
-            next_turn[turns.previous[follows]] = np.flatnonzero(follows)
-            self._next_turn = _column(next_turn)
-            self._think_ps = _picoseconds(np.where(follows, turns.think_s, 0))
-            self._chats = iter(_column(np.flatnonzero(~follows)))
+        priorities, adapters, timeout_s = workload.priorities, workload.adapters, workload.timeout_s
+        self._priorities = None if priorities is None else _column(priorities)
+        self._adapters = _column(adapters.codes) if adapters else None
+        self._timeout_ps = None
+        if timeout_s is not None:
+            self._timeout_ps = _picoseconds(np.where(timeout_s < LAST_PS / PS_PER_S, timeout_s, 0))
+        self._sessions = Sessions(workload, workload.sessions.codes) if workload.sessions else None
+        self._assign_clients(workload)
         # Requests may be submitted ahead of their time, as long as they stay in order of time.
         # Think times would break that order, and so would a rejection that frees its client.
         self._ahead = (
             all(pool.routes_blindly for pool in self.simulator.pools)
-            and not turns
-            and not (self._concurrency and self._rejects_any(workload))
+            and not workload.dependencies
+            and timeout_s is None
+            and not (
+                self._clients
+                and (workload.sessions or workload.classes or self._rejects_any(workload))
+            )
         )
+
+    def _assign_clients(self, workload: Workload) -> None:
+        """A session waits for the clients of its first request's class, or else the workload's."""
+        self._clients: list[Clients] = []
+        if not workload.has_clients:
+            self._open: Iterator[int] = iter(_column(workload.openers))
+            return
+        starts, classes = workload.session_starts, workload.classes
+        limits = [workload.concurrency]
+        groups: Ints = np.zeros(len(starts), np.int64)
+        if classes:
+            limits += [member.concurrency for member in classes.members]
+            codes = classes.codes[starts] + 1
+            groups = codes * np.array([bool(limit) for limit in limits])[codes]
+        for group, limit in enumerate(limits):
+            self._clients.append(Clients(limit or 0, starts[groups == group]))
+        if workload.sessions:
+            groups = groups[workload.sessions.codes]
+        self._groups = _column(groups)
+        openers = workload.openers[: 0 if workload.concurrency else None]
+        self._open = iter(_column(openers[groups[openers] == 0]))
 
     def _rejects_any(self, workload: Workload) -> bool:
         prompts, outputs = workload.input_tokens, workload.output_tokens
@@ -111,11 +157,11 @@ class Replay:
         )
 
     def run(self) -> Records:
-        if self._concurrency is None:
-            self._open_some(next(self._chats, None))
-        else:
-            for _, index in zip(range(self._concurrency), self._chats, strict=False):
-                self._send(index, self._arrival_ps[index])
+        for clients in self._clients:
+            for _, start in zip(range(clients.count), clients.starts, strict=False):
+                self._start_session(start, 0)
+        if (first := next(self._open, None)) is not None:
+            self._open_some(first)
         self.simulator.run_until_idle()
         if stuck := len(self._rows) - self._ended:
             raise RuntimeError(f"The scheduler left {stuck} requests unserved on idle replicas.")
@@ -128,13 +174,21 @@ class Replay:
             if index is None:
                 break
             self._send(index, self._arrival_ps[index])
-            index = next(self._chats, None)
+            index = next(self._open, None)
         clock = self.simulator.clock
         next_ps = NEVER_PS if index is None else self._arrival_ps[index]
         if self._ahead and len(self.simulator.pools) == 1:
             clock.independent_until_ps = next_ps
         if index is not None:
             clock.call_at(next_ps, SEND + index, partial(self._open_some, index))
+
+    def _start_session(self, index: int, free_ps: int) -> None:
+        """On a client that is free from then. Its openers keep the time that lies between them."""
+        late_ps = max(0, free_ps - self._arrival_ps[index])
+        self._send(index, self._arrival_ps[index] + late_ps)
+        if sessions := self._sessions:
+            while index := sessions.next_opener[index]:
+                self._send(index, self._arrival_ps[index] + late_ps)
 
     def _send(self, index: int, at_ps: int) -> None:
         if self._ahead:
@@ -151,39 +205,38 @@ class Replay:
             request.encoder_items, request.encoder_tokens = encodes[0][index], encodes[1][index]
         if self._computed:
             request.computed = request.hit_tokens = max(min(self._computed[index], prompt - 1), 0)
-        if rejection := self.simulator.submit(request):
-            _write_row(self._bytes, index * _ROW_BYTES, *[sent_ps] * 7, 0, 0, 0, -1, -1, rejection)
-            self._follow(index, sent_ps)
+        if self._sessions:
+            request.session = self._sessions.codes[index]
+        if self._priorities:
+            request.priority = self._priorities[index]
+        if self._adapters:
+            request.adapter = self._adapters[index]
+        if self._timeout_ps and (timeout_ps := self._timeout_ps[index]):
+            request.deadline_ps = sent_ps + timeout_ps
+        if self.simulator.submit(request):
+            self._receive(request, sent_ps)
 
-    def _receive(self, request: RequestState, finish_ps: int) -> None:
-        _write_row(
-            self._bytes,
-            request.index * _ROW_BYTES,
-            request.sent_ps,
-            request.seen_ps,
-            request.scheduled_ps,
-            request.prefilled_ps,
-            request.transferred_ps,
-            request.first_token_ps,
-            finish_ps,
-            request.hit_tokens,
-            request.offload_hit_tokens,
-            request.preemptions,
-            request.replica,
-            request.prefill_replica,
-            0,
-        )
-        self._follow(request.index, finish_ps)
-
-    def _follow(self, index: int, ended_ps: int) -> None:
-        """Send what was waiting for a request to end."""
+    def _receive(self, request: RequestState, ended_ps: int) -> None:
+        """Record a request that has ended, in whichever way, and send what waited for it."""
+        write_request(self._bytes, request, ended_ps)
         self._ended += 1
         if self._progress and self._ended % PROGRESS_EVERY == 0:
             self._progress(self._ended)
-        if self._turns and (turn := self._next_turn[index]):
-            self._send(turn, ended_ps + self._think_ps[turn])
-        elif self._concurrency and (chat := next(self._chats, None)) is not None:
-            self._send(chat, max(ended_ps, self._arrival_ps[chat]))
+        index = request.index
+        if sessions := self._sessions:
+            for place in range(sessions.offsets[index], sessions.offsets[index + 1]):
+                child = sessions.children[place]
+                sessions.unended_parents[child] -= 1
+                if not sessions.unended_parents[child]:
+                    self._send(child, ended_ps + sessions.think_ps[child])
+            session = sessions.codes[index]
+            sessions.unended[session] -= 1
+            if sessions.unended[session]:
+                return
+        if self._clients:
+            clients = self._clients[self._groups[index]]
+            if clients.count and (start := next(clients.starts, None)) is not None:
+                self._start_session(start, ended_ps)
 
 
 def _column(values: Ints) -> memoryview:

@@ -32,7 +32,7 @@ def at_rate(workload: Workload, rate: float, burstiness: float = 1.0, seed: int 
 
 
 def _with_gamma_gaps(workload: Workload, shape: float, seed: int) -> Workload:
-    later = workload.openers[1:]
+    later = workload.session_starts[1:]
     gaps = np.zeros(len(workload))
     # A very bursty draw can underflow to 0, and gaps that are all 0 cannot be scaled.
     gaps[later] = np.random.default_rng([seed, 0]).standard_gamma(shape, len(later)) + 1e-100

@@ -12,7 +12,7 @@ from servesim.errors import InputError
 from servesim.files.output import check_outputs, replacing
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_workload
-from servesim.workload.requests import Ints, Turns, Workload
+from servesim.workload.requests import Workload
 
 _REQUIRED_COLUMNS = ("arrival_s", "input_tokens", "output_tokens")
 
@@ -55,8 +55,8 @@ def optional_columns(workload: Workload) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     if workload.concurrency is not None:
         columns["concurrency"] = np.full(len(workload), workload.concurrency)
-    if workload.turns:
-        columns |= {"chat": _chat_numbers(workload.turns), "think_s": workload.turns.think_s}
+    if workload.sessions and workload.dependencies:
+        columns |= {"chat": workload.sessions.codes, "think_s": workload.dependencies.think_s}
     if images := workload.images:
         columns |= {"images": images.count_, "image_tokens": images.tokens}
         columns |= {"image_width": images.width, "image_height": images.height}
@@ -66,12 +66,3 @@ def optional_columns(workload: Workload) -> dict[str, Any]:
         columns["tokens_per_id"] = np.full(len(workload), prefixes.tokens_per_id)
         columns["prefix_ids"] = pc.binary_join(lists, pa.scalar(" ", pa.large_string())).to_pandas()
     return columns
-
-
-def _chat_numbers(turns: Turns) -> Ints:
-    """Chats counted from 0, found by following `previous` in steps that double."""
-    opens = turns.previous < 0
-    opener = np.where(opens, np.arange(len(opens)), turns.previous)
-    while not opens[opener].all():
-        opener = opener[opener]
-    return (np.cumsum(opens) - 1)[opener]

@@ -14,7 +14,7 @@ from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_res
 from servesim.workload.cells import check_ids, constant
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
 from servesim.workload.image_columns import read_images
-from servesim.workload.requests import Floats, Ints, Prefixes, Turns, Workload
+from servesim.workload.requests import Dependencies, Floats, Ints, Prefixes, Workload
 from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
 from servesim.workload.trace import Trace
 
@@ -119,7 +119,7 @@ def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes
     return "Qwen Bailian" if table.cast("timestamp", pa.int64()) is None else "table"
 
 
-def _read_turns(table: InputTable, arrival_s: Floats) -> Turns | None:
+def _read_turns(table: InputTable, arrival_s: Floats) -> Dependencies | None:
     """Rows of one `chat` follow each other, in time order. A row without a chat stands alone."""
     if "think_s" not in table:
         return None
@@ -132,4 +132,4 @@ def _read_turns(table: InputTable, arrival_s: Floats) -> Turns | None:
     follows = (chats[order[1:]] == chats[order[:-1]]) & (chats[order[1:]] != "")
     previous = np.full(len(table), -1)
     previous[order[1:][follows]] = order[:-1][follows]
-    return Turns(previous, think_s * (previous >= 0)) if follows.any() else None
+    return Dependencies.chains(previous, think_s)

@@ -10,7 +10,7 @@ from servesim.options.traffic import DEFAULT_REQUESTS, Traffic
 from servesim.workload.images import Encoder, flagged_images, with_image_tokens
 from servesim.workload.lengths import draw_lengths
 from servesim.workload.prefixes import offsets_of, positions, ranges, take_prefixes
-from servesim.workload.requests import Ints, Prefixes, Turns, Workload
+from servesim.workload.requests import Dependencies, Ints, Labels, Prefixes, Workload
 
 MAX_PREFIX_IDS = 100_000_000
 
@@ -66,7 +66,8 @@ def _sharing(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
         prompts,
         outputs,
         prefixes=_prefixes(traffic, sizes, prompts + outputs),
-        turns=_turns(traffic, turn) if turn.any() else None,
+        dependencies=_turns(traffic, turn) if turn.any() else None,
+        sessions=Labels(np.cumsum(turn == 0) - 1) if turn.any() else None,
     )
 
 
@@ -102,10 +103,10 @@ def _chat_sizes(traffic: Traffic, count: int) -> Ints:
     return np.diff(ends[ends < count], prepend=0, append=count)
 
 
-def _turns(traffic: Traffic, turn: Ints) -> Turns:
+def _turns(traffic: Traffic, turn: Ints) -> Dependencies | None:
     random = np.random.default_rng([traffic.seed, _THINKING])
     think_s = random.exponential(traffic.think_time_s, len(turn))
-    return Turns(np.where(turn > 0, np.arange(len(turn)) - 1, -1), think_s * (turn > 0))
+    return Dependencies.chains(np.where(turn > 0, np.arange(len(turn)) - 1, -1), think_s)
 
 
 def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | None:

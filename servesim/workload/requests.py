@@ -1,7 +1,7 @@
 """The requests of one run, as columns."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +27,73 @@ class Prefixes:
 
 
 @dataclass(frozen=True, eq=False)
-class Turns:
-    """Chats. Request i is sent `think_s[i]` after request `previous[i]` ends; -1 opens a chat.
+class Dependencies:
+    """Request i waits for `parents[offsets[i]:offsets[i + 1]]`, which all come before it.
 
-    `previous[i]` is less than i, and no two requests follow the same one.
+    It is sent `think_s[i]` after the last of them ends, whether that completed or not. A request
+    without parents is sent at its arrival time.
     """
 
-    previous: Ints
+    parents: Ints
+    offsets: Ints
     think_s: Floats
+
+    @classmethod
+    def of(cls, children: Ints, parents: Ints, think_s: Floats) -> "Dependencies | None":
+        """From pairs of a request and one that it waits for. None if there are no pairs."""
+        if not len(children):
+            return None
+        count = len(think_s)
+        children, parents = np.divmod(np.unique(children * count + parents), count)
+        offsets = np.searchsorted(children, np.arange(count + 1))
+        return cls(parents, offsets, think_s * (np.diff(offsets) > 0))
+
+    @classmethod
+    def chains(cls, previous: Ints, think_s: Floats) -> "Dependencies | None":
+        """As in chats: request i waits for `previous[i]` alone, or for none if that is -1."""
+        children = np.flatnonzero(previous >= 0)
+        return cls.of(children, previous[children], think_s)
+
+    @property
+    def counts(self) -> Ints:
+        """How many parents each request has."""
+        return np.diff(self.offsets)
+
+    @property
+    def children(self) -> Ints:
+        """The request that waits for each entry of `parents`."""
+        return np.repeat(np.arange(len(self.think_s)), self.counts)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Request i has the label `names[codes[i]]`."""
+
+    codes: Ints
+    names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RequestClass:
+    """A class of traffic. A limit that is None leaves the run's own in force."""
+
+    name: str
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    concurrency: int | None = None
+    """Its own clients, which its sessions wait for in place of the workload's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Request i belongs to `members[codes[i]]`. In a load that was cut, one may have no request."""
+
+    codes: Ints
+    members: tuple[RequestClass, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(member.name for member in self.members)
 
 
 class Images(NamedTuple):
@@ -59,9 +118,9 @@ class Images(NamedTuple):
 class Workload:
     """Requests in the order in which they are sent.
 
-    With `concurrency`, a request (or a whole chat) also waits for one of that many clients to be
-    free, and its clock starts only then. `arrival_s` never falls; it means
-    nothing for a request that follows another in a chat.
+    With `concurrency`, a session (or a lone request) also waits for one of that many clients to be
+    free, and its clock starts only then. `arrival_s` never falls; it means nothing for a request
+    that waits for others.
     """
 
     arrival_s: Floats
@@ -69,12 +128,31 @@ class Workload:
     output_tokens: Ints
     concurrency: int | None = None
     prefixes: Prefixes | None = None
-    turns: Turns | None = None
+    dependencies: Dependencies | None = None
     warm_requests: int = 0
     """So many of the first requests are also sent beforehand, to fill the prefix caches."""
     steady_state: bool = False
     """Whether throughput leaves out the time in which clients start and stop."""
     images: Images | None = None
+    sessions: Labels | None = None
+    """Counted from 0 in order of first request, and without names unless a file gave them.
+
+    A request is in the session of those that it waits for. Left out, they follow from that.
+    """
+    classes: Classes | None = None
+    priorities: Ints | None = None
+    """Lower is more urgent. Left out, all are 0."""
+    adapters: Labels | None = None
+    """LoRA adapters, where the code -1 is the base model. No prefix is shared between two."""
+    timeout_s: Floats | None = None
+    """How long after sending each request its client gives up. It may be infinite."""
+    warm_tokens: Ints | None = None
+    """The leading tokens of each prompt that are sent beforehand, for a session under way."""
+
+    def __post_init__(self) -> None:
+        if (waits := self.dependencies) and not self.sessions:
+            codes = connected(len(self), waits.children, waits.parents)
+            object.__setattr__(self, "sessions", Labels(codes))
 
     def __len__(self) -> int:
         return len(self.arrival_s)
@@ -88,16 +166,63 @@ class Workload:
 
     @property
     def openers(self) -> Ints:
-        """The requests that have an arrival time, and do not follow an earlier turn."""
-        return np.flatnonzero(self.turns.previous < 0) if self.turns else np.arange(len(self))
+        """The requests that have an arrival time, and wait for no other."""
+        waits = self.dependencies
+        return np.flatnonzero(waits.counts == 0) if waits else np.arange(len(self))
+
+    @property
+    def session_starts(self) -> Ints:
+        """The first request of each session. Without sessions, each request is its own."""
+        if not self.sessions:
+            return np.arange(len(self))
+        return np.flatnonzero(np.diff(np.maximum.accumulate(self.sessions.codes), prepend=-1))
+
+    @property
+    def has_clients(self) -> bool:
+        """Whether any session waits for a client, the workload's or its class's."""
+        members = self.classes.members if self.classes else ()
+        return bool(self.concurrency) or any(member.concurrency for member in members)
 
     @property
     def span_s(self) -> float:
         """From the first arrival to the last. It is 0 when all requests are ready at once."""
-        return float(self.arrival_s[self.openers[-1] if self.turns else -1] - self.arrival_s[0])
+        last = self.openers[-1] if self.dependencies else -1
+        return float(self.arrival_s[last] - self.arrival_s[0])
 
     @property
     def request_rate(self) -> float | None:
-        """Requests per second: one over the mean gap, times the mean turns in a chat."""
-        chats = len(self.openers) if self.turns else len(self)
-        return (chats - 1) / self.span_s * len(self) / chats if self.span_s else None
+        """Requests per second: one over the mean gap, times the mean requests to an opener."""
+        openers = len(self.openers) if self.dependencies else len(self)
+        return (openers - 1) / self.span_s * len(self) / openers if self.span_s else None
+
+    @property
+    def turns(self) -> Dependencies | None:
+        return self.dependencies
+
+
+def connected(count: int, first: Ints, second: Ints) -> Ints:
+    """For each of `count` rows, the group that these pairs put it in, counted from 0."""
+    # scipy has this, but takes longer to load than most runs take.
+    leader = np.arange(count)
+    while (leader[first] != leader[second]).any():
+        ends = leader[first], leader[second]
+        np.minimum.at(leader, np.maximum(*ends), np.minimum(*ends))
+        while (leader[leader] != leader).any():
+            leader = leader[leader]
+    codes: Ints = np.cumsum(leader == np.arange(count)) - 1
+    return codes[leader]
+
+
+def renumbered(labels: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Codes for the labels, counted from 0 in order of first use, and the row of each first use."""
+    _, first, places = np.unique(labels, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return np.argsort(order)[places], first[order]
+
+
+# To go once no caller is left: with the property `turns` above.
+Turns = Dependencies.chains
+_init = Workload.__init__
+Workload.__init__ = lambda self, *given, turns=None, **named: _init(  # type: ignore[method-assign]
+    self, *given, **named | ({"dependencies": turns} if turns else {})
+)

@@ -9,8 +9,8 @@ import numpy as np
 from servesim.errors import InputError
 from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.arrivals import at_rate
-from servesim.workload.prefixes import numbered, take_prefixes
-from servesim.workload.requests import Floats, Ints, Turns, Workload
+from servesim.workload.requests import Floats, Ints, Workload
+from servesim.workload.rows import looped, taken
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,16 +60,7 @@ class Trace:
 
     def take(self, rows: Ints) -> "Trace":
         """These requests, in this order, with the first of them at time 0."""
-        whole, measured = self.workload, self.measured
-        workload = replace(
-            whole,
-            arrival_s=whole.arrival_s[rows] - whole.arrival_s[rows[0]],
-            input_tokens=whole.input_tokens[rows],
-            output_tokens=whole.output_tokens[rows],
-            prefixes=whole.prefixes and take_prefixes(whole.prefixes, rows),
-            turns=whole.turns and _take_turns(whole.turns, rows),
-            images=whole.images and whole.images.take(rows),
-        )
+        workload, measured = taken(self.workload, rows), self.measured
         if measured:
             measured = Measured(measured.ttft_s[rows], measured.tpot_s[rows], measured.e2e_s[rows])
         return replace(self, workload=workload, measured=measured)
@@ -98,7 +89,7 @@ def reshape(trace: Trace, traffic: Traffic) -> Trace:
         warm_requests = min(traffic.distinct_prompts or len(workload), len(workload))
         workload = replace(workload, warm_requests=warm_requests)
     if traffic.steady_state:
-        if len(workload.openers) <= (workload.concurrency or 0):
+        if len(workload.session_starts) <= (workload.concurrency or 0):
             raise InputError("--steady-state needs more requests than clients.")
         workload = replace(workload, steady_state=True)
     if workload.span_s > MAX_SPAN_S:
@@ -139,30 +130,6 @@ def head(trace: Trace, count: int | None) -> Trace:
     return trace.take(np.arange(count)) if count and count < len(trace.workload) else trace
 
 
-def looped(workload: Workload, repeats: int) -> Workload:
-    """Repeats share no prefix, since sending the same prompts again would give only cache hits."""
-    if repeats == 1:
-        return workload
-    rate = workload.request_rate or np.inf  # Requests that have no times get none.
-    count, prefixes, turns = len(workload), workload.prefixes, workload.turns
-    repeat = np.arange(repeats)[:, None]
-    if prefixes:
-        ids, counts = prefixes.ids + repeat * len(prefixes.ids), np.diff(prefixes.offsets)
-        prefixes = numbered(ids.ravel(), np.tile(counts, repeats), prefixes.tokens_per_id)
-    if turns:
-        previous = np.where(turns.previous < 0, -1, turns.previous + repeat * count)
-        turns = Turns(previous.ravel(), np.tile(turns.think_s, repeats))
-    return Workload(
-        (workload.arrival_s + repeat * count / rate).ravel(),
-        np.tile(workload.input_tokens, repeats),
-        np.tile(workload.output_tokens, repeats),
-        concurrency=workload.concurrency,
-        prefixes=prefixes,
-        turns=turns,
-        images=workload.images and workload.images.take(np.tile(np.arange(count), repeats)),
-    )
-
-
 def _with_workload(trace: Trace, workload: Workload) -> Trace:
     """What was measured under one load says nothing of another."""
     return trace if workload is trace.workload else replace(trace, workload=workload, measured=None)
@@ -175,13 +142,3 @@ def _refuse_unused_flags(workload: Workload, traffic: Traffic) -> None:
     traffic.refuse("start_s", "end_s", because="to a trace without arrival times")
     if not traffic.is_paced:
         traffic.refuse("seed", because="to a trace without a finite --request-rate")
-
-
-def _take_turns(turns: Turns, rows: Ints) -> Turns | None:
-    """A turn whose previous turn is left out becomes its chat's first."""
-    # One spare place at the end maps -1 to itself.
-    new_place = np.full(len(turns.previous) + 1, -1)
-    new_place[rows] = np.arange(len(rows))
-    previous = new_place[turns.previous[rows]]
-    follows = previous >= 0
-    return Turns(previous, turns.think_s[rows] * follows) if follows.any() else None

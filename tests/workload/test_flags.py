@@ -130,12 +130,12 @@ def test_num_prefixes():
 def test_turns():
     workload = generated(turns=3, num_requests=5)
     assert workload.input_tokens.tolist() == [100, 228, 356, 100, 228]
-    assert workload.turns.previous.tolist() == [-1, 0, 1, -1, 3]
+    assert workload.dependencies.parents.tolist() == [0, 1, 3]
     assert reusable_tokens(workload).tolist() == [0, 128, 256, 0, 128]
 
 
 def test_think_time_s():
-    think_s = generated(turns=2, think_time_s=7, num_requests=20_000).turns.think_s
+    think_s = generated(turns=2, think_time_s=7, num_requests=20_000).dependencies.think_s
     assert think_s[1::2].mean() == pytest.approx(7, rel=0.05)
     assert not think_s[::2].any()
 

@@ -179,8 +179,8 @@ def test_unsorted_rows_take_their_prefixes_with_them(read, plain):
 def test_chats_are_linked_in_time_order(read):
     header = "arrival_s,input_tokens,output_tokens,chat,think_s\n"
     workload = read(header + "9,30,1,a,4\n0,10,1,a,\n1,5,1,,\n2,20,1,a,3\n3,5,1,,\n").workload
-    assert workload.turns.previous.tolist() == [-1, -1, 0, -1, 2]
-    assert workload.turns.think_s.tolist() == [0, 0, 3, 0, 4]
+    assert workload.dependencies.parents.tolist() == [0, 2]
+    assert workload.dependencies.think_s.tolist() == [0, 0, 3, 0, 4]
 
 
 def test_a_closed_loop_result_replays_as_a_closed_loop(read):

@@ -44,10 +44,10 @@ def check_contract(workload):
         for ids in np.split(prefixes.ids, prefixes.offsets[1:-1]):
             for earlier, block in zip([None, *ids], ids, strict=False):
                 assert before.setdefault(block, earlier) == earlier
-    if workload.turns:
-        previous = workload.turns.previous
-        assert (previous < np.arange(len(workload))).all()
-        assert len(set(previous[previous >= 0])) == (previous >= 0).sum()
+    if waits := workload.dependencies:
+        assert (waits.parents < waits.children).all()
+        sessions = workload.sessions.codes
+        assert (sessions[waits.parents] == sessions[waits.children]).all()
 
 
 def test_lengths_follow_the_inferencex_protocol():
@@ -76,11 +76,10 @@ def test_only_times_change_with_the_rate(plain, traffic):
 def test_a_turn_can_reuse_the_whole_chat_before_it(traffic):
     workload = build_workload(traffic)
     reusable = reusable_tokens(workload)
-    for turn, previous in enumerate(workload.turns.previous if workload.turns else ()):
-        if previous >= 0:
-            history = workload.input_tokens[previous] + workload.output_tokens[previous]
-            hidden = history % (workload.prefixes.tokens_per_id if workload.prefixes else 16)
-            assert reusable[turn] == history - hidden
+    if waits := workload.dependencies:
+        history = (workload.input_tokens + workload.output_tokens)[waits.parents]
+        hidden = history % (workload.prefixes.tokens_per_id if workload.prefixes else 16)
+        assert (reusable[waits.children] == history - hidden).all()
 
 
 @settings(max_examples=150)
