@@ -3,11 +3,14 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from servesim.errors import InputError
 from servesim.units import Progress
+
+LOG_EVERY_S = 5
 
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF, errno.EPIPE)
 
@@ -38,16 +41,33 @@ def exit_on_errors() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar(description: str) -> Iterator[Progress]:
-    """Yield a function of (done, total). The bar shows on a terminal only, and then vanishes."""
+def progress_bar(description: str, logged: bool = False) -> Iterator[Progress]:
+    """Yield a function of (done, total). The bar shows on a terminal only, and then vanishes.
+
+    Elsewhere, work that is `logged` prints a line on standard error now and then.
+    """
     from rich.console import Console
 
     errors = Console(stderr=True)
     if not errors.is_terminal:
-        yield lambda _done, _total: None
+        yield _progress_log(description) if logged else lambda _done, _total: None
         return
     from rich import progress
 
     with progress.Progress(console=errors, transient=True) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _progress_log(description: str) -> Progress:
+    started_s = logged_s = time.monotonic()
+    logged_percent = None
+
+    def log(done: int, total: int) -> None:
+        nonlocal logged_s, logged_percent
+        now_s, percent = time.monotonic(), 100 * done // total
+        if now_s - logged_s >= LOG_EVERY_S and percent != logged_percent:
+            logged_s, logged_percent = now_s, percent
+            print(f"{description}: {percent}% after {now_s - started_s:,.0f} s", file=sys.stderr)
+
+    return log

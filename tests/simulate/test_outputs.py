@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ import pytest
 
 import servesim
 from servesim import Server, Traffic, simulate
+from servesim.cli import terminal
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
 from servesim.reports.text import figure
 from servesim.results import batches
@@ -183,6 +185,16 @@ def test_piped_output_is_plain_text():
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"9,000 completed" in done.stdout
     assert not re.search(rb"[\x1b\r]", done.stdout)
+
+
+def test_long_work_logs_its_progress_when_piped(monkeypatch, capsys):
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    clock = SimpleNamespace(monotonic=iter([0, 1, 6, 7, 20, 30]).__next__)
+    monkeypatch.setattr(terminal, "time", clock)
+    with terminal.progress_bar("Searching", logged=True) as progress:
+        for done in (1, 2, 3, 2, 8):
+            progress(done, 8)
+    assert capsys.readouterr() == ("", "Searching: 25% after 6 s\nSearching: 100% after 30 s\n")
 
 
 def test_ctrl_c_leaves_no_traceback_and_no_file(folder):
