@@ -59,6 +59,8 @@ def write_request(rows: memoryview, request: RequestState, end_ps: int) -> None:
         end_ps,
         request.hit_tokens,
         request.offload_hit_tokens,
+        request.disk_hit_tokens,
+        request.shared_hit_tokens,
         request.preemptions,
         request.replica,
         request.prefill_replica,

@@ -4,7 +4,7 @@ Read a column as `records.requests["finish_ps"]`. Columns are views, and as narr
 be: widen them before multiplying.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -53,8 +53,10 @@ REQUEST = np.dtype(
         ("transferred_ps", "i8"),  # equals prefilled_ps without a prefill pool
         ("first_token_ps", "i8"),
         ("finish_ps", "i8"),
-        ("hit_tokens", "i4"),  # from either tier, at first admission only
-        ("offload_hit_tokens", "i4"),  # the part of them loaded from CPU memory
+        ("hit_tokens", "i4"),  # from every tier, at first admission only
+        ("offload_hit_tokens", "i4"),  # the part of them that CPU memory had
+        ("disk_hit_tokens", "i4"),
+        ("shared_hit_tokens", "i4"),
         ("preemptions", "i4"),
         ("replica", "i2"),
         ("prefill_replica", "i2"),  # -1 without a prefill pool
@@ -130,7 +132,7 @@ class PoolRecords:
     """[batch, span]: what those sums gain per step."""
     odd_gaps: Rows
     encodes: Rows
-    lifetimes: Rows = field(default_factory=lambda: np.zeros(0, LIFETIME))
+    lifetimes: Rows
 
     def held_ps(self, until_ps: int) -> Ints:
         """For how long each replica had its GPUs, up to a time."""

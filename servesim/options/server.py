@@ -108,6 +108,9 @@ class _CommonOptions(Options):
     max_model_len: int | None = _engine(
         help="Longest prompt plus output. Default: the model's limit.", ge=2, le=MAX_TOKENS
     )
+    allow_long_context: bool | None = _engine(
+        help="Accept a --max-model-len over the model's limit, as with rotary scaling added."
+    )
     gpu_memory_utilization: float | None = _engine(
         help="The memory fraction, in each engine's own meaning.", gt=0, le=1
     )

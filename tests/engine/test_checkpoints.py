@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from servesim.engine import Offload, Window
-from servesim.workload.requests import Turns
+from servesim.workload.requests import Dependencies
 from tests.engine.toys import cluster, ms, serve, workload
 
 WINDOWED = {"full_groups": 0, "windows": (Window(32),)}
@@ -56,8 +56,8 @@ def test_without_states_at_forks_only_the_end_of_a_chunk_is_a_hit():
 
 @pytest.mark.parametrize("at_forks", [False, True])
 def test_a_turn_resumes_from_the_state_at_the_end_of_the_reply(at_forks):
-    turns = Turns(previous=np.array([-1, 0]), think_s=np.zeros(2))
-    load = workload((20, 30), (60, 1), ids=[[1, 2, 3], [1, 2, 3]], turns=turns)
+    turns = Dependencies.chains(previous=np.array([-1, 0]), think_s=np.zeros(2))
+    load = workload((20, 30), (60, 1), ids=[[1, 2, 3], [1, 2, 3]], dependencies=turns)
     hybrid = cluster(state_blocks=5, states_at_forks=at_forks)
     assert serve(hybrid, load).requests["hit_tokens"].tolist() == [0, 48]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from servesim.engine import Offload
-from servesim.workload.requests import Turns
+from servesim.workload.requests import Dependencies
 from tests.engine.toys import ENGINES, MS, chunks, cluster, ms, serve, workload
 
 
@@ -50,8 +50,8 @@ def test_running_requests_share_their_blocks():
 
 
 def test_a_turn_reuses_the_previous_reply():
-    turns = Turns(previous=np.array([-1, 0]), think_s=np.zeros(2))
-    load = workload((20, 30), (60, 1), ids=[[1, 2, 3], [1, 2, 3]], turns=turns)
+    turns = Dependencies.chains(previous=np.array([-1, 0]), think_s=np.zeros(2))
+    load = workload((20, 30), (60, 1), ids=[[1, 2, 3], [1, 2, 3]], dependencies=turns)
     assert serve(cluster(), load).requests["hit_tokens"].tolist() == [0, 48]
 
 

@@ -20,7 +20,7 @@ from servesim.engine import (
 )
 from servesim.engine.rank import RankState
 from servesim.engine.routers import RoundRobin
-from servesim.workload.requests import Turns, Workload
+from servesim.workload.requests import Dependencies, Workload
 from tests.engine.toys import ENGINES, MS, SCHEDULERS, disaggregated, pool, serve, workload
 
 SEEDS = 250
@@ -92,7 +92,7 @@ def random_workload(rng):
     if rng.random() < 0.3:
         previous = [i - 2 if i > 1 and rng.random() < 0.5 else -1 for i in range(count)]
         think_s = [rng.choice([0, 0.004, 0.05]) for _ in range(count)]
-        options["turns"] = Turns(np.array(previous), np.array(think_s))
+        options["dependencies"] = Dependencies.chains(np.array(previous), np.array(think_s))
     return workload(*requests, **options)
 
 
@@ -234,7 +234,7 @@ def test_held_and_cached_blocks_never_exceed_the_pool(engine, monkeypatch):
 def test_a_rejected_request_changes_no_other(engine):
     for seed in range(60):
         cluster, load = random_case(engine, seed)
-        load = replace(load, turns=None, prefixes=None)
+        load = replace(load, dependencies=None, sessions=None, prefixes=None)
         at = Random(seed).randrange(len(load))
         added = zip(
             (load.arrival_s, load.input_tokens, load.output_tokens),

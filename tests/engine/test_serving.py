@@ -7,7 +7,7 @@ import pytest
 
 from servesim.engine import FrontEnd, Limit, Rejection, Span, run
 from servesim.errors import InputError
-from servesim.workload.requests import Turns
+from servesim.workload.requests import Dependencies
 from tests.engine.toys import ENGINES, MS, chunks, cluster, ms, serve, workload
 
 engines = pytest.mark.parametrize("engine", ENGINES)
@@ -121,8 +121,10 @@ def test_the_front_end_is_serial():
 
 
 def test_a_turn_waits_for_the_reply_and_the_think_time_even_after_a_rejection():
-    turns = Turns(previous=np.array([-1, -1, 0, 2]), think_s=np.array([0, 0, 0.5, 0.25]))
-    load = workload((8, 3), (8, 1), (8, 0), (8, 1), turns=turns, concurrency=1)
+    turns = Dependencies.chains(
+        previous=np.array([-1, -1, 0, 2]), think_s=np.array([0, 0, 0.5, 0.25])
+    )
+    load = workload((8, 3), (8, 1), (8, 0), (8, 1), dependencies=turns, concurrency=1)
     assert ms(serve(cluster(), load), "sent") == [0, 790, 530, 780]
 
 
