@@ -27,13 +27,16 @@ from servesim.search.trials import Trials
 SIZES = tuple(vars(Layout()))
 _PREFILL = tuple(f"prefill_{name}" for name in (*SIZES, "replicas", "max_num_batched_tokens"))
 _COUNTS = (*_PREFILL, "max_num_batched_tokens", "max_num_seqs", "completed", "failed")
+_WITH_INTERVALS = ("goodput", "gpus", "cost_per_hour", "cost_per_million_tokens")
 _COLUMNS = (
     *("name", "strategy", "gpu", "quant", "engine", "gpus", *SIZES, "replicas", *_PREFILL),
     *("max_num_batched_tokens", "max_num_seqs", "meets_slo", "request_rate"),
     *("output_tokens_per_gpu_s", "output_throughput", "tokens_per_user_s", "ttft_ms", "tpot_ms"),
     *("mean_ttft_ms", "mean_tpot_ms", "completed", "failed", "cost_per_million_tokens", "binds"),
     *(f"mean_{name}_ms_{end}" for name in ("ttft", "tpot") for end in ("low", "high")),
-    *("status", "reason", "command"),
+    *("status", "reason", "command", "settings", "note", "kv_cache_dtype", "concurrency"),
+    *("goodput", "cost_per_hour"),
+    *(f"{name}_{end}" for name in _WITH_INTERVALS for end in ("low", "high")),
 )
 
 
@@ -70,6 +73,39 @@ class SearchResult:
         runs = sorted([*leaders, *self.other_loads], key=lambda run: run.rate)
         order = [run for top in leaders for run in runs if run.candidate == top.candidate]
         return _frame([self._row(run) for run in order])
+
+    unit = "requests/s"
+
+    @property
+    def prices(self) -> dict[str, float]:
+        return self.search.prices()
+
+    @property
+    def recommendation(self) -> "pd.Series[Any] | None":
+        return self._first("meets_slo")
+
+    @property
+    def runner_up(self) -> "pd.Series[Any] | None":
+        return self._first("meets_slo and index > 0")
+
+    @property
+    def riskier(self) -> "pd.Series[Any] | None":
+        return self._first(f"meets_slo and goodput_high > {self.measured['goodput_high'][0]}")
+
+    @property
+    def plain(self) -> "pd.Series[Any] | None":
+        return self._first("meets_slo and pp == 1 and strategy != 'disaggregated'")
+
+    @property
+    def without_drafts(self) -> "pd.Series[Any] | None":
+        return None if self.search.draft_tokens else self.recommendation
+
+    def _first(self, query: str) -> "pd.Series[Any] | None":
+        rows = self.measured.query(query)
+        return rows.iloc[0] if len(rows) else None
+
+    def assumptions(self) -> Iterator[str]:
+        yield self.trials.load.describe()
 
     @property
     def winner(self) -> tuple[Server, Traffic] | None:
@@ -177,6 +213,12 @@ class SearchResult:
         if (prices := self.trials.sizing.prices) and throughput:
             hourly = sum(prices[p.spec.gpu_source] * p.spec.gpus for p in run.candidate.pools)
             row["cost_per_million_tokens"] = hourly / (throughput * 3600) * 1e6
+            row["cost_per_hour"] = hourly
+        row["goodput"] = run.rate
+        if meets and "mean_ttft_ms_high" in run.figures:
+            for name in row.keys() & set(_WITH_INTERVALS):
+                row[f"{name}_low"] = row[name] / _error_factor(run)
+                row[f"{name}_high"] = row[name] * _error_factor(run)
         return row
 
     def _dropped_row(self, drop: Dropped) -> dict[str, Any]:
@@ -192,6 +234,9 @@ class SearchResult:
         row = vars(server) | {"name": self.label(candidate), "strategy": candidate.strategy}
         for pool in candidate.pools[:-1]:
             row |= {f"prefill_{name}": size for name, size in vars(pool.spec.layout).items()}
+        chosen = {k: v for k, v in server.given().items() if "max_num" in k}
+        row["settings"] = ", ".join(f"{k} {v}" for k, v in chosen.items()) or "default"
+        row["note"] = ""
         quant = candidate.last.spec.quant.value
         return row | {"quant": quant, "gpus": candidate.gpus, "command": shlex.join(words)}
 
