@@ -23,11 +23,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     Other parameters are left to typer. The suffix of `plot` is checked before any long work.
     """
     parameters = inspect.signature(function).parameters
-    groups = {
-        name: parameter.annotation
-        for name, parameter in parameters.items()
-        if inspect.isclass(parameter.annotation) and issubclass(parameter.annotation, Options)
-    }
+    groups = {name: group for name, p in parameters.items() if (group := _group_of(p.annotation))}
     plain = [p for name, p in parameters.items() if name not in groups]
 
     def run(**flags: Any) -> None:
@@ -35,7 +31,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         _refuse_overwriting(flags.get("config"), arguments)
         if arguments.get("plot"):
             check_figure_path(arguments["plot"])
-        function(**arguments, **{name: _gather(group, flags) for name, group in groups.items()})
+        for name, group in groups.items():
+            given = _given(group, flags)
+            arguments[name] = group(**given) if parameters[name].annotation is group else given
+        function(**arguments)
 
     spread = [parameter for group in groups.values() for parameter in _flags_of(group)]
     if parameters:
@@ -59,9 +58,15 @@ def refuse_repeats(subcommand: Any, words: list[str]) -> None:
             raise InputError(f"{names} is given twice, and takes one value. Keep one.")
 
 
-def _gather(group: type[Options], flags: Mapping[str, Any]) -> Options:
+def _group_of(annotation: Any) -> type[Options] | None:
+    """`Annotated[dict, Group]` takes the group's flags as they were given, unchecked."""
+    group = getattr(annotation, "__metadata__", [annotation])[0]
+    return group if inspect.isclass(group) and issubclass(group, Options) else None
+
+
+def _given(group: type[Options], flags: Mapping[str, Any]) -> dict[str, Any]:
     values = {spec.name: flags[spec.name] for spec in fields(group)}
-    return group(**{name: v for name, v in values.items() if v not in (None, [])})
+    return {name: value for name, value in values.items() if value not in (None, [])}
 
 
 def _refuse_overwriting(config: Path | None, arguments: Mapping[str, Any]) -> None:

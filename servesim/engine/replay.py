@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from servesim.engine.clock import LAST_PS, NEVER_PS, SEND, too_long
 from servesim.engine.cluster import Cluster
 from servesim.engine.cost import PS_PER_S
 from servesim.engine.log import write_request
-from servesim.engine.records import REQUEST, Records
+from servesim.engine.records import REQUEST, Records, Rows
 from servesim.engine.request import RequestState
 from servesim.engine.simulator import Simulator
 from servesim.workload.requests import Floats, Ints, Workload
@@ -18,6 +19,7 @@ from servesim.workload.warm_up import warm_up
 
 SEND_AHEAD = 1024  # open-loop requests readied at a time
 PROGRESS_EVERY = 4096
+STOP_CHECKS = 24
 
 
 def run(
@@ -27,6 +29,7 @@ def run(
     skip_steps: bool = True,
     progress: Callable[[int], None] | None = None,
     computed_tokens: Ints | None = None,
+    stop: Callable[[Rows], bool] | None = None,
 ) -> Records:
     """Send every request. Each ends once: completed, rejected, shed or timed out.
 
@@ -34,11 +37,13 @@ def run(
     `progress` is called now and then, and at the end, with the number of requests that have
     ended. `computed_tokens` declares each request's leading prompt tokens as already computed,
     as in a recorded run: they take KV blocks but no time, and count as prefix hits.
+    `stop` is shown the requests' rows now and then, and ends the run early by returning True.
+    The row of a request that has not ended is all zeros.
     """
     collecting = gc.isenabled()
     gc.disable()  # it would scan a long queue again and again, and find nothing
     try:
-        replay = Replay(cluster, workload, skip_steps, progress, computed_tokens)
+        replay = Replay(cluster, workload, skip_steps, progress, computed_tokens, stop)
         if beforehand := warm_up(workload):
             earlier = Replay(cluster, beforehand, skip_steps)
             earlier.run()
@@ -47,6 +52,10 @@ def run(
     finally:
         if collecting:
             gc.enable()
+
+
+class Stopped(Exception):
+    """Ends the clock's run from within an event."""
 
 
 class Clients:
@@ -88,6 +97,7 @@ class Replay:
         skip_steps: bool = True,
         progress: Callable[[int], None] | None = None,
         computed_tokens: Ints | None = None,
+        stop: Callable[[Rows], bool] | None = None,
     ) -> None:
         self._prefixes = prefixes = workload.prefixes
         tokens_per_id = prefixes.tokens_per_id if prefixes else None
@@ -95,6 +105,7 @@ class Replay:
         self._rows = np.zeros(len(workload), REQUEST)
         self._bytes = self._rows.view(np.uint8).data
         self._ended, self._progress = 0, progress
+        self._stop, self._stop_every = stop, max(32, len(workload) // STOP_CHECKS)
         self._arrival_ps = _picoseconds(workload.arrival_s)
         self._prompts = _column(workload.input_tokens)
         self._outputs = _column(workload.output_tokens)
@@ -110,6 +121,7 @@ class Replay:
         if timeout_s is not None:
             self._timeout_ps = _picoseconds(np.where(timeout_s < LAST_PS / PS_PER_S, timeout_s, 0))
         self._sessions = Sessions(workload, workload.sessions.codes) if workload.sessions else None
+        self._ramp_ps = round(workload.ramp_s * PS_PER_S)
         self._assign_clients(workload)
         # Requests may be submitted ahead of their time, as long as they stay in order of time.
         # Think times would break that order, and so would a rejection that frees its client.
@@ -117,6 +129,7 @@ class Replay:
             all(pool.routes_blindly for pool in self.simulator.pools)
             and not workload.dependencies
             and timeout_s is None
+            and not workload.ramp_s
             and not (
                 self._clients
                 and (workload.sessions or workload.classes or self._rejects_any(workload))
@@ -157,9 +170,14 @@ class Replay:
         )
 
     def run(self) -> Records:
+        with suppress(Stopped):
+            self._send_all()
+        return Records(self._rows, self.simulator.records())
+
+    def _send_all(self) -> None:
         for clients in self._clients:
-            for _, start in zip(range(clients.count), clients.starts, strict=False):
-                self._start_session(start, 0)
+            for client, start in zip(range(clients.count), clients.starts, strict=False):
+                self._start_session(start, self._ramp_ps * client // clients.count)
         if (first := next(self._open, None)) is not None:
             self._open_some(first)
         self.simulator.run_until_idle()
@@ -167,7 +185,6 @@ class Replay:
             raise RuntimeError(f"The scheduler left {stuck} requests unserved on idle replicas.")
         if self._progress:
             self._progress(self._ended)
-        return Records(self._rows, self.simulator.records())
 
     def _open_some(self, index: int | None, _alarm: object = None) -> None:
         for _ in range(SEND_AHEAD):
@@ -222,6 +239,8 @@ class Replay:
         self._ended += 1
         if self._progress and self._ended % PROGRESS_EVERY == 0:
             self._progress(self._ended)
+        if self._stop and self._ended % self._stop_every == 0 and self._stop(self._rows):
+            raise Stopped
         index = request.index
         if sessions := self._sessions:
             for place in range(sessions.offsets[index], sessions.offsets[index + 1]):

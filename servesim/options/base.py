@@ -41,6 +41,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+class DoesNotApply(InputError):
+    """A flag that would have no effect. Its `args` are the option's name and the reason."""
+
+    def __str__(self) -> str:
+        return f"{flag(self.args[0])} does not apply {self.args[1]}."
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def options(group: type[Group]) -> type[Group]:
     dataclass(group, frozen=True, kw_only=True, config=_CONFIG)
@@ -50,7 +57,7 @@ def options(group: type[Group]) -> type[Group]:
 class _NamesFlagsInErrors(type):
     def __call__(cls: Any, **values: Any) -> Any:
         specs = cls.__dataclass_fields__
-        for other, name in _other_names(cls).items():
+        for other, name in other_names(cls).items():
             if other in values:
                 if name in values:
                     raise InputError(f"{flag(other)} is {flag(name)}. Give one of them.")
@@ -103,7 +110,7 @@ class Options(metaclass=_NamesFlagsInErrors):
         """Fail if any of these fields is set, since it would have no effect."""
         for name in self.given():
             if name in names:
-                raise InputError(f"{flag(name)} does not apply {because}.")
+                raise DoesNotApply(name, because)
 
     def arguments(self) -> Iterator[str]:
         """The command-line words that give these options."""
@@ -116,7 +123,7 @@ class Options(metaclass=_NamesFlagsInErrors):
 
 
 @cache
-def _other_names(group: Any) -> dict[str, str]:
+def other_names(group: Any) -> dict[str, str]:
     return {
         other[2:].replace("-", "_"): spec.name
         for spec in fields(group)

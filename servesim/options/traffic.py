@@ -73,6 +73,13 @@ class Traffic(Options):
         ge=1,
         le=MAX_REQUESTS,
     )
+    ramp_s: float | None = option(
+        None,
+        panel=_LOAD,
+        help="Seconds over which the clients start, evenly. Default: all at once.",
+        ge=0,
+        le=MAX_SPAN_S,
+    )
     seed: int = option(
         0, panel=_LOAD, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32
     )

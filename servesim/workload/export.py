@@ -55,6 +55,8 @@ def optional_columns(workload: Workload) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     if workload.concurrency is not None:
         columns["concurrency"] = np.full(len(workload), workload.concurrency)
+    if workload.ramp_s:
+        columns["ramp_s"] = np.full(len(workload), workload.ramp_s)
     if workload.sessions and workload.dependencies:
         columns |= {"chat": workload.sessions.codes, "think_s": workload.dependencies.think_s}
     if images := workload.images:

@@ -84,7 +84,10 @@ def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
     has_clients = "concurrency" in table and "arrival_s" in table
     clients = constant(table, "concurrency", MAX_REQUESTS) if has_clients else None
     turns, images = _read_turns(table, arrival_s), read_images(table, traffic, inputs)
-    workload = Workload(arrival_s, inputs, outputs, clients, prefixes, turns, images=images)
+    ramp_s = float(table.floats("ramp_s", blank=0, low=0, high=MAX_SPAN_S).max())
+    workload = Workload(
+        arrival_s, inputs, outputs, clients, prefixes, turns, images=images, ramp_s=ramp_s
+    )
     return Trace(workload, name, times=reading)
 
 

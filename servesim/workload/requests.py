@@ -148,6 +148,8 @@ class Workload:
     """How long after sending each request its client gives up. It may be infinite."""
     warm_tokens: Ints | None = None
     """The leading tokens of each prompt that are sent beforehand, for a session under way."""
+    ramp_s: float = 0.0
+    """The time over which the clients start, evenly."""
 
     def __post_init__(self) -> None:
         if (waits := self.dependencies) and not self.sessions:

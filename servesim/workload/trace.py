@@ -83,6 +83,10 @@ def reshape(trace: Trace, traffic: Traffic) -> Trace:
         workload = at_rate(workload, traffic.request_rate, traffic.burstiness, traffic.seed)
     if traffic.concurrency not in (None, workload.concurrency):
         workload = replace(workload, concurrency=traffic.concurrency)
+    if traffic.ramp_s is not None:
+        if not workload.has_clients:
+            traffic.refuse("ramp_s", because="without --concurrency")
+        workload = replace(workload, ramp_s=traffic.ramp_s)
     if traffic.warm_cache:
         if workload.prefixes is None:
             traffic.refuse("warm_cache", because="to requests that share no prefix")

@@ -101,6 +101,12 @@ def test_concurrency(read):
     assert (workload.concurrency, workload.span_s) == (2, 6)
 
 
+def test_ramp_s():
+    assert generated(concurrency=4, ramp_s=8).ramp_s == 8
+    with pytest.raises(InputError, match="--ramp-s does not apply"):
+        generated(ramp_s=8)
+
+
 def test_seed(plain, read):
     first, again, other = (generated(input_len="1:999", request_rate=1, seed=s) for s in (1, 1, 2))
     assert plain(first) == plain(again)
