@@ -12,6 +12,9 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--shared", type=Path, help="folder of real files that are not ours to ship")
     parser.addoption("--engines", type=Path, help="Python of a venv with vLLM and SGLang")
+    parser.addoption(
+        "--clients", type=Path, action="append", help="folder with vllm, aiperf or guidellm"
+    )
     parser.addoption("--wheel", type=Path, help="the wheel that the bundled tables come from")
 
 
