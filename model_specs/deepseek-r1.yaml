@@ -6,6 +6,7 @@ hidden: 7168
 vocabulary: 129280
 context: 163840
 quant: fp8_block
+mtp: true
 bf16_draft: [nvfp4]
 blocks:
   - type: mla

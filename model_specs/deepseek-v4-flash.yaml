@@ -9,6 +9,7 @@ rotary:
   - {positions: 1048576, width: 64, value_bytes: 4}
   - {positions: 1048576, width: 64, value_bytes: 4}
 quant: mxfp4
+mtp: true
 bf16_draft: [nvfp4]
 blocks:
   - type: compressed

@@ -6,6 +6,7 @@ hidden: 4096
 vocabulary: 154880
 context: 1048576
 quant: fp8_block
+mtp: true
 bf16_draft: [nvfp4]
 blocks:
   - type: kimi_delta

@@ -6,6 +6,7 @@ hidden: 6144
 vocabulary: 154880
 context: 1048576
 quant: bf16
+mtp: true
 bf16_draft: [nvfp4]
 blocks:
   - type: mla

@@ -5,6 +5,7 @@ layers: 78
 hidden: 6144
 vocabulary: 154880
 context: 202752
+mtp: true
 bf16_draft: [nvfp4]
 quant: bf16
 blocks:

@@ -9,6 +9,7 @@ rotary:
   - {positions: 262144, width: 64}
   - {positions: 262144, width: 64}
 quant: fp8_block
+mtp: true
 blocks:
   - type: gqa
     count: 9

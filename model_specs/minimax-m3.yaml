@@ -8,6 +8,7 @@ context: 1048576
 rotary:
   - {positions: 1048576, width: 64}
 quant: bf16
+mtp: true
 bf16_draft: [nvfp4]
 blocks:
   - type: gqa

@@ -8,6 +8,7 @@ context: 262144
 rotary: []
 quant: fp8
 kv: fp8
+mtp: true
 blocks:
   - type: mamba2
     count: 40

@@ -7,6 +7,7 @@ vocabulary: 131072
 context: 262144
 rotary: []
 quant: bf16
+mtp: true
 blocks:
   - type: mamba2
     count: 48

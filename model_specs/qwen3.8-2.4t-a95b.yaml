@@ -8,6 +8,7 @@ context: 262144
 rotary:
   - {positions: 262144, width: 64}
 quant: bf16
+mtp: true
 blocks:
   - type: gated_delta
     count: 69

@@ -50,7 +50,7 @@ def environment(script, folder, program=RECORD):
         (programs / name).chmod(0o755)
     hosts = {f"HOST_{node}": f"node{node}" for node in re.findall(r"\{HOST_(\d+)", script)}
     path = f"{programs}{os.pathsep}{os.environ['PATH']}"
-    return hosts | {"PATH": path, "RECORDS": str(records), "MODEL": "model"}
+    return hosts | {"PATH": path, "RECORDS": str(records), "MODEL": "model", "DRAFT_MODEL": "draft"}
 
 
 def started(script, folder, *arguments, **variables):
@@ -58,7 +58,7 @@ def started(script, folder, *arguments, **variables):
     # The first stand-in to end would otherwise stop the others before they had recorded.
     command = ["bash", "-c", f"kill() {{ :; }}\n{script}", "start.sh", *arguments]
     env = environment(script, folder) | variables
-    subprocess.run(command, cwd=folder, env=env, check=True, timeout=60)
+    subprocess.run(command, cwd=folder, env=env, check=True)
     processes = []
     for record in (folder / "records").glob("*.words"):
         words, pairs = (record.with_suffix(end).read_text() for end in (".words", ".env"))

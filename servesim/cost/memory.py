@@ -11,7 +11,8 @@ from typing import Any
 from servesim.cost.stage import Stage
 from servesim.engine import StatePool, Window
 from servesim.errors import DoesNotFit
-from servesim.frameworks.base import FixedPools, KvNeeds, KvRoom, PoolSpec
+from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.memory import FixedPools, KvNeeds, KvRoom
 from servesim.model.feedforward import RoutedExperts
 from servesim.model.recurrent import Stateful
 from servesim.units import GIB

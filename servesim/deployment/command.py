@@ -116,7 +116,7 @@ class _PoolReading:
         offered = {
             name: values
             for name, values in self.own.items()
-            if name in ("gpu", *_ONE_GPU) and isinstance(values, tuple)
+            if name in ("gpu", "kv_cache_dtype", *_ONE_GPU) and isinstance(values, tuple)
         }
         merged: Values = {}
         for choice in product(*offered.values()):

@@ -51,6 +51,8 @@ def launch_script(spec: DeploymentSpec) -> str:
         for pool, places in zip(spec.pools, placement.replicas, strict=True)
     ]
     notes = dict.fromkeys(note for command in commands for note in command.notes)
+    if spec.pools[-1].is_over_context:
+        notes["The context is over the model's, so pass rotary scaling that covers it."] = None
     heading = [spec.title, *spec.notes, "This script's arguments go to each server.", *notes]
     sections = [
         "\n".join(["#!/usr/bin/env bash", *map(comment, heading)]),
@@ -84,6 +86,9 @@ def _inputs(spec: DeploymentSpec, placement: Placement, needs_model: bool) -> It
         quant = spec.model.quant if pool.quantizes_at_load else pool.quant
         yield comment(f"MODEL is the folder or hub id of {spec.model.name} in {quant}.")
         yield f': "${{MODEL:?Set it to a checkpoint in {quant}.}}"'
+    if spec.pools[-1].draft_tokens and not spec.model.mtp:
+        yield "# The checkpoint has no MTP layer, so DRAFT_MODEL is an EAGLE-3 model for it."
+        yield ': "${DRAFT_MODEL:?Set it to a folder or hub id.}"'
     if len(placement.nodes) > 1:
         yield "# Each HOST is a node's address, by which both ssh and the other nodes reach it."
         for gpu, nodes in groupby(enumerate(placement.nodes), key=lambda node: node[1]):

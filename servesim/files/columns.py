@@ -46,6 +46,11 @@ class InputTable:
         """The column's name as the file has it."""
         return self.names[self._place(name)]
 
+    def take(self, rows: NDArray[np.int64]) -> "InputTable":
+        """These rows alone. Errors still name their lines in the file."""
+        cells, locate = self._cells.take(rows), self._locate
+        return InputTable(self.path, cells, lambda row: locate(int(rows[row])), self._separator)
+
     def integers(self, name: str, **rules: Any) -> NDArray[np.int64]:
         return self.numbers(name, **rules, whole=True).astype(np.int64, copy=False)
 

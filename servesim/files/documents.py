@@ -114,6 +114,11 @@ def parse_settings(text: str, name: str) -> dict[str, Any]:
     return _parsed(name, lambda: yaml.load(text, _EngineLoader) or {})
 
 
+def parse_documents(text: str, name: str) -> list[Any]:
+    """All those of a YAML stream, read as an engine's settings are."""
+    return list(_parsed(name, lambda: dict(enumerate(yaml.load_all(text, _EngineLoader)))).values())
+
+
 def _parsed(path: Path | str, parse: Callable[[], Any]) -> dict[str, Any]:
     try:
         document = parse()

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _STANDARD_OUTPUT = 1
-_FORMULA_START = r"^([=+\-@\t\r])"
+FORMULA_START = r"^([=+\-@\t\r])"
 
 
 def check_figure_path(path: Path) -> None:
@@ -91,7 +91,7 @@ def write_text(path: Path, text: str) -> None:
 def write_csv(path: Path, frame: "pd.DataFrame") -> None:
     """Write `frame`, marking as text any cell that a spreadsheet would run as a formula."""
     texts = frame.select_dtypes(include=["object", "string"])
-    escaped = {str(name): texts[name].replace(_FORMULA_START, r"'\1", regex=True) for name in texts}
+    escaped = {str(name): texts[name].replace(FORMULA_START, r"'\1", regex=True) for name in texts}
     with replacing(path) as draft:
         frame.assign(**escaped).to_csv(draft, index=False)
 

@@ -1,11 +1,13 @@
 """Opening an input file, gzipped or not and in any usual encoding, within limits on its size."""
 
+import codecs
 import io
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from isal import igzip, isal_zlib  # Several times as fast as gzip, so a limit is met in time.
 
@@ -16,7 +18,6 @@ MAX_LINE_BYTES = 2**29
 MAX_ROWS = 50_000_000
 
 _START_BYTES = 2**16
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "windows-1252")
 
 
 @contextmanager
@@ -92,10 +93,12 @@ def _start(path: Path) -> bytes:
 
 
 def _decoded(stream: IO[bytes], start: bytes) -> IO[str]:
-    """A byte that fits no character is kept as an escape, so that unlike names stay unlike."""
-    encoding = None
-    if (b"\0" in start or not start.isascii()) and not start.startswith(b"PAR1"):
-        import chardet  # It takes 0.1 s to load, which a plain file need not wait for.
+    return io.TextIOWrapper(stream, json.detect_encoding(start), errors="windows-1252")
 
-        encoding = chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
-    return io.TextIOWrapper(stream, encoding or "utf-8", errors="backslashreplace")
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    """Excel saves text in it, and nothing marks such a file but a byte that is not UTF-8."""
+    return error.object[error.start : error.end].decode("cp1252", "backslashreplace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)

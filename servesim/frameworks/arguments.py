@@ -83,7 +83,8 @@ class Arguments:
             values = [attached, *values] if equals else values
             flag, is_negated = self.find(typed)
             value: Any
-            if flag.is_switch and not equals:
+            # Older releases of vLLM let True or False follow a switch.
+            if flag.is_switch and not (equals or "".join(values).lower() in ("true", "false")):
                 value, rest = not is_negated, values
             elif flag.takes_several:
                 value, rest = values or True, []

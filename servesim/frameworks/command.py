@@ -14,29 +14,23 @@ from typing import Any, ClassVar, Self, get_args
 from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.files.documents import MAX_YAML_BYTES, parse_settings
-from servesim.files.shell import Call
+from servesim.files.shell.statements import Call
 from servesim.files.streams import read_text
 from servesim.frameworks import frameworks
 from servesim.frameworks.arguments import Arguments, Flag, is_unknown, known_flags, plain_name
 from servesim.frameworks.base import PoolSpec
+from servesim.model.names import QUANT_NAMES
 from servesim.ops import Quant
 from servesim.options.server import KV_DTYPE_SYNONYMS, Server
 
 _KINDS = {spec.name: get_args(spec.type) for spec in fields(Server)}
 _KV_DTYPES = {"auto": None, "bf16": "bf16", "float16": "bf16", "fp8": "fp8", **KV_DTYPE_SYNONYMS}
-_QUANTS = {
-    "none": None,
-    **{"fp8_per_block": "fp8_block", "mxfp8": "mxfp8", "w8a8_int8": "int8"},
-    **dict.fromkeys(("fp8", "modelopt_fp8", "w8a8_fp8", "fbgemm_fp8"), "fp8"),
-    **dict.fromkeys(("modelopt_fp4", "nvfp4_online", "petit_nvfp4"), "nvfp4"),
-    **dict.fromkeys(("mxfp4", "gpt_oss_mxfp4", "quark_mxfp4"), "mxfp4"),
-    **dict.fromkeys(("awq", "awq_marlin", "gptq", "gptq_marlin", "moe_wna16"), "int4"),
-}
 _FORMAT_FROM_CHECKPOINT = dict.fromkeys(("compressed-tensors", "modelopt", "quark"))
 _SILENT_VARIABLES = re.compile(
     "LOG|HOST|PORT|_IP$|_KEY|TIMEOUT|USAGE|TRACK|_DIR$|_ROOT$|_PATH$|_URL$|VERSION|IMAGE|MODELSCOPE"
     "|MULTIPROC_METHOD|ALLOW_|_ARGS$|_MODEL$|_PID$|NUM_MAX_DISPATCH"
 )
+_SCALING_KEY = re.compile(r"rope-(scaling|parameters)|max-position-embeddings")
 _VERSION = re.compile(r"(?:^v?|[-_]v?)(\d\.\d+\.\d+)")
 
 _COMMANDS: list[type["Command"]] = []
@@ -84,10 +78,10 @@ class Command:
                     start = at + len(entry)
                     is_router = "".join(words[start : start + 1]).startswith("disaggregated")
                     return None if is_router else cls(call, start, folder)
-        if cls.image_starts_server and "run" in words:
+        is_replaced = re.search("--entrypoint[= ](?!(\\S*/)?vllm )", " ".join(words))
+        if cls.image_starts_server and "run" in words and not is_replaced:
             for at, word in enumerate(words):
-                is_shell = {"bash", "sh"} & {name.rpartition("=")[2] for name in names}
-                if "/" in word and re.fullmatch(f"{cls.image}(:.*)?", word) and not is_shell:
+                if "/" in word and re.fullmatch(f"{cls.image}([:@].*)?", word):
                     return cls(call, at + 1, folder)
         return None
 
@@ -224,8 +218,16 @@ class Command:
         return self.pool.framework
 
     def quant(self) -> str | None:
-        quant: str | None = self.args.choice("quantization", _QUANTS)
-        return quant
+        formats = self.args.choice("quantization", QUANT_NAMES | {"none": None})
+        return formats[0] if formats else None
+
+    def allow_long_context(self) -> bool | None:
+        """Rotary scaling changes no step's cost, so a context that is given says all of it."""
+        scaling = [name for name in self.args.values if _SCALING_KEY.search(name)]
+        if self.args.peek(self.pool.flags["max_model_len"]).isalnum():
+            self.args.read.update(scaling)
+        variable = self.environment.get(str(self.pool.long_context_variable), "")
+        return bool(scaling) or variable.lower() in ("1", "true") or None
 
     def kv_cache_dtype(self) -> str | None:
         dtype: str | None = self.args.choice("kv-cache-dtype", _KV_DTYPES)

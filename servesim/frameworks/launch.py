@@ -17,6 +17,8 @@ HEAD = variable("HEAD")
 """The address of the replica's first node."""
 MPI_HOSTS = variable("MPI_HOSTS")
 """The replica's nodes, each with its count of GPUs."""
+DRAFT_MODEL = variable("DRAFT_MODEL")
+"""The user sets it, to an EAGLE-3 model, if the checkpoint has no MTP layer."""
 
 ROUTER_WAIT_S = 3600
 """Loading a large model and capturing its graphs takes longer than routers wait by default."""

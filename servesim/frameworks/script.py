@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 from servesim.engine import Role
 from servesim.errors import InputError
-from servesim.files.shell import MAX_SCRIPT_BYTES, calls
+from servesim.files.shell.statements import calls
 from servesim.files.streams import read_text
 from servesim.frameworks.command import Command, command_kinds
 from servesim.options.base import flag
+
+MAX_SCRIPT_BYTES = 2**20
 
 # The first comment of a script from --launch. The command alone may not tell these.
 _TITLE = re.compile(r"#!.*\n# (?P<model>.+?) \((?P<quant>\w+)\), \w+ (?P<release>[\d.]+),")
@@ -47,7 +49,7 @@ class Script:
         commands = [command for command in found if command]
         if not commands:
             starts = ", ".join(f"'{kind.entry_points[0]}'" for kind in kinds)
-            raise InputError(f"it starts no server. Give a line with one of {starts}.")
+            raise InputError(f"it starts no server. Put one of {starts} before its flags.")
         self.files += dict.fromkeys(file for command in commands for file in command.files)
         self.commands = [c for c in commands if not c.joins_another()] or commands[:1]
         words = (word for call in reversed(made) for word in call.words)

@@ -1,4 +1,4 @@
-"""Recognises a bundled model in the name of a checkpoint."""
+"""Recognises bundled models and formats in the names that checkpoints and engines use."""
 
 import re
 from pathlib import PurePosixPath
@@ -6,14 +6,24 @@ from pathlib import PurePosixPath
 from servesim.files.bundled import MODEL_SPECS, bundled
 from servesim.model.load import load_model
 
-_QUANTS = {
-    **dict.fromkeys(("fp4", "nvfp4"), "nvfp4"),
-    **dict.fromkeys(("awq", "gptq", "int4", "w4a16"), "int4"),
-    **dict.fromkeys(("int8", "w8a8"), "int8"),
-    **{name: name for name in ("fp8", "mxfp8", "mxfp4", "bf16")},
+_NAMES_BY_FORMATS = {
+    ("bf16",): "bf16",
+    ("fp8", "fp8_block"): "fp8",
+    ("fp8",): "modelopt_fp8 w8a8_fp8 fbgemm_fp8",
+    ("fp8_block",): "fp8_per_block",
+    ("mxfp8",): "mxfp8",
+    ("int8",): "int8 w8a8 w8a8_int8",
+    ("nvfp4", "nvfp4_a16"): "fp4 nvfp4 modelopt_fp4 nvfp4_online petit_nvfp4",
+    ("mxfp4",): "mxfp4 gpt_oss_mxfp4 quark_mxfp4",
+    ("int4",): "int4 w4a16 awq awq_marlin",
+    ("int4", "int8_a16"): "gptq gptq_marlin moe_wna16",
 }
+QUANT_NAMES: dict[str, tuple[str, ...]] = {
+    name: formats for formats, names in _NAMES_BY_FORMATS.items() for name in names.split()
+}
+"""The formats that an engine's method or a checkpoint's tag may mean, with the likeliest first."""
 _SAME_SHAPES = r"instruct|chat|hf|base|it|v0\.1|v2|\d{4}|dynamic|block|quantized|kv|\d+b-\d+e|8k"
-_NAME = re.compile(rf"(?:meta-)?(.*?)((?:[-.](?:{_SAME_SHAPES}|{'|'.join(_QUANTS)}))*)")
+_NAME = re.compile(rf"(?:meta-)?(.*?)((?:[-.](?:{_SAME_SHAPES}|{'|'.join(QUANT_NAMES)}))*)")
 
 
 def spec_of_hub_id(hub_id: str) -> str | None:
@@ -32,7 +42,7 @@ def named_in(checkpoint: str) -> tuple[str | None, str | None]:
     parts = _NAME.fullmatch(" ".join(path.name.split()))
     assert parts
     tags = re.split("[-.]", parts[2])
-    quant = next((_QUANTS[tag] for tag in reversed(tags) if tag in _QUANTS), None)
+    quant = next((QUANT_NAMES[tag][0] for tag in reversed(tags) if tag in QUANT_NAMES), None)
     # Qwen releases its FP8 checkpoints with a scale for each block.
     if quant == "fp8" and ("block" in tags or path.parent.name == "qwen"):
         quant = "fp8_block"

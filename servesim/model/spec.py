@@ -52,6 +52,8 @@ class ModelSpec(SpecFile):
     """The format of this checkpoint's output head."""
     dynamic_scales: bool = False
     """Whether `fp8` layers find their input scales as they run."""
+    mtp: bool = False
+    """Whether the checkpoint has a layer for multi-token prediction that engines can load."""
     bf16_draft: tuple[Quant, ...] = ()
     """The formats whose checkpoints leave the draft layer in bf16."""
     blocks: tuple[AnyBlock, ...] = Field(min_length=1, max_length=8 * MAX_LAYERS)

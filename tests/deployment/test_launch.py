@@ -226,3 +226,14 @@ def test_no_winner_gives_no_script(tmp_path):
     assert result.exit_code == 2
     assert "was not written" in result.output
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm"])
+def test_only_a_checkpoint_without_an_mtp_layer_needs_a_draft_model(engine, tmp_path):
+    options = {"gpu": "h200", "engine": engine, "tp": 8, "draft_tokens": 2}
+    assert "DRAFT_MODEL" not in script_of(model="deepseek-r1", **options)
+    script = script_of(model="qwen3-32b", **options)
+    (server,) = started(script, tmp_path, DRAFT_MODEL="my/eagle")
+    passed = " ".join([*server.words, *(file.read_text() for file in tmp_path.glob("*.yaml"))])
+    assert "my/eagle" in passed
+    assert "mtp" not in passed.lower()

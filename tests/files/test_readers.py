@@ -89,9 +89,11 @@ def test_every_reader_takes_every_encoding(name, encoding):
     assert NAME.lower() in found.lower()
 
 
-def test_names_stay_apart_where_a_long_file_leaves_ascii_late():
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_long_file_may_leave_ascii_late(encoding):
     text = "n,note\n" + "1,plain\n" * 20_000 + "2,Zürich\n3,Zörich\n"
-    assert len(set(read_table(saved("a.csv", text.encode("cp1252"))).texts("note"))) == 3
+    names = read_table(saved("a.csv", text.encode(encoding))).texts("note")
+    assert set(names) == {"plain", "Zürich", "Zörich"}
 
 
 @pytest.mark.parametrize("filling", [b"x", b"\n", b" " * 99 + b"\n"])

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from servesim.errors import InputError
-from servesim.files.shell import calls
+from servesim.files.shell.statements import calls
 
 VALID = [
     "show a \\\n  --b 1 \\\n--c=2\\\n3 # d",

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from servesim import Deployment, InputError, Measuring, Search, Server, plan_measurements
 from servesim.cli.main import app
 from servesim.deployment.expansion import expand
+from servesim.deployment.launch import launch_script
 from servesim.deployment.spec import resolve
 from servesim.model import names
 from servesim.model.load import load_model
@@ -17,6 +18,35 @@ from servesim.model.load import load_model
 DENSE, MOE = "Qwen/Qwen3-8B", "Qwen/Qwen3-30B-A3B"
 VLLM, SGLANG, TRTLLM = f"vllm serve {DENSE}", f"sglang serve {DENSE}", f"trtllm-serve {DENSE}"
 LOAD = ["--input-len", "100", "--output-len", "4", "--num-requests", "4", "--concurrency", "2"]
+COMPOSE = f"""\
+# compose.yaml
+services:
+  proxy: {{image: nginx, command: [nginx, -g, "daemon off;"]}}
+  llm:
+    image: vllm/vllm-openai:v0.19.0
+    environment: [HF_TOKEN, "HOME=${{HOME}}"]
+    deploy: {{replicas: 2}}
+    command: >
+      --model {DENSE} -tp ${{TP:-2}}
+        --max-num-seqs 48 -cc '{{"cudagraph_capture_sizes": [8]}}'
+"""
+KUBERNETES = f"""\
+kind: Service
+---
+kind: Deployment
+spec:
+  replicas: 3
+  template:
+    spec:
+      initContainers:
+      - {{name: fetch, image: vllm/vllm-openai, command: [hf, download, {DENSE}]}}
+      containers:
+      - name: llm
+        image: vllm/vllm-openai
+        env: [{{name: SLOTS, value: "48"}}, {{name: HF_TOKEN, valueFrom: {{}}}}]
+        args: [{DENSE}, -tp, 2, --max-num-seqs=$(SLOTS), -cc, '{{"cudagraph_capture_sizes": [8]}}']
+"""
+YARN = """'{"rope_scaling": {"rope_type": "yarn", "factor": 4}}'"""
 
 
 @pytest.fixture(autouse=True)
@@ -65,6 +95,16 @@ def test_the_sample_commands_give_their_settings(shared):
         f"echo 'tensor_parallel_size: 2' > a.yml\n{VLLM} --config a.yml --max-num-seqs 48",
         f"cat >a.yaml <<E\nmodel: {DENSE}\nmax-num-seqs: 1\nmax-num-seqs: 48\nE\n"
         "docker run -v $PWD:/etc/v:ro vllm/vllm-openai --config /etc/v/a.yaml -tp 2",
+        f"docker run vllm/vllm-openai@sha256:ab {DENSE} -tp 2 --max-num-seqs 48",
+        f"(env) me@box:~$ {VLLM} -tp 2 \N{EN DASH}max-num-seqs “48”",
+        f"!{VLLM} -tp 2 --max-num-seqs 48",
+        f"[Service]\nEnvironment=N=48\nExecStart=/bin/{VLLM} -tp 2 --max-num-seqs $N",
+        f'FROM vllm/vllm-openai\nCMD ["{DENSE}", "-tp", "2", \\\n "--max-num-seqs", "48"]',
+        f"FROM python\nENV N=48\nENTRYPOINT {VLLM} -tp 2 --max-num-seqs $N",
+        COMPOSE,
+        KUBERNETES,
+        f"command: [sh, -c]\nargs:\n- |\n  N=2\n  {VLLM} -tp $N \\\n  --max-num-seqs 48",
+        f"- command: [sglang, serve, {DENSE}]\n  args: [--tp, 2, --max-running-requests=48]",
         f"{SGLANG} --tp 2 --max-running-req 48",
         f"echo 'tp-size: 2' >s.yaml; {SGLANG} --config s.yaml --max-running-requests=48",
         f"{TRTLLM} --tensor_parallel_size 2 --set max_batch_size=48",
@@ -98,6 +138,19 @@ def _yaml(text):
         (f"{VLLM} --disable-chunked-pre", {"enable_chunked_prefill": False}),
         (f"{VLLM} --no-enable-prefix-c", {"enable_prefix_caching": False}),
         (f"{VLLM} --no-enable-prefix-caching --enable-prefix-c", {"enable_prefix_caching": True}),
+        (f"{VLLM} --enable-chunked-prefill False", {"enable_chunked_prefill": False}),
+        (COMPOSE, {"replicas": 2, "engine_version": "0.19.0", "graph_max_batch": 8}),
+        (KUBERNETES, {"replicas": 3, "graph_max_batch": 8}),
+        (
+            f"VLLM_ALL2ALL_BACKEND=deepep_low_latency vllm serve {MOE} -dp 16 -ep",
+            {"all2all_backend": "deepep_low_latency"},
+        ),
+        (
+            f"sglang serve {MOE} --tp 8 --dp 8 --enable-dp-attention --enable-deepep-moe",
+            {"all2all_backend": "deepep", "ep": 8},
+        ),
+        (f"{SGLANG} --attention-backend flashmla", {"block_size": 64}),
+        (f"{VLLM} --compilation-config 3", {"graph_max_batch": None}),
         (f"{VLLM} -O0", {"graph_max_batch": 0}),
         (f"{VLLM} -cc.cudagraph_mode=NONE", {"graph_max_batch": 0}),
         (f"{VLLM} --enforce-eager --no-enforce-eager", {"graph_max_batch": None}),
@@ -163,6 +216,25 @@ def _yaml(text):
 def test_what_a_flag_means(command, expected):
     options = read(command)
     assert {name: options[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "permission"),
+    [
+        (f"{VLLM} --max-model-len 128k", "VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 {}"),
+        (f"{VLLM} --max-model-len 128k", "{} --hf-overrides YARN"),
+        (f"{SGLANG} --context-length 128k", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1 {}"),
+        (f"{SGLANG} --context-length 128k", "{} --json-model-override-args YARN"),
+        (f"{TRTLLM} --max_seq_len 128000", "TLLM_ALLOW_LONG_MAX_MODEL_LEN=1 {}"),
+    ],
+)
+def test_a_context_over_the_models_needs_scaling_or_the_engines_variable(command, permission):
+    with pytest.raises(InputError, match="over the model's 40,960"):
+        Deployment(Server(command=command, gpu="h200"))
+    permitted = permission.format(command).replace("YARN", YARN)
+    spec = Deployment(Server(command=permitted, gpu="h200")).spec
+    assert (spec.pools[0].max_model_len, spec.unmodelled) == (128_000, ())
+    assert f"{spec.pools[0].long_context_variable}=1" in launch_script(spec)
 
 
 def test_a_hub_id_that_a_spec_lists_gives_that_spec(monkeypatch):
@@ -248,6 +320,7 @@ def test_reports_name_what_is_not_modelled_and_hold_no_secret():
     [
         ("python train.py", "starts no server"),
         (f"echo {VLLM}; pkill -f 'vllm serve'; docker pull vllm/vllm-openai", "starts no server"),
+        ("services:\n  a: [", "its YAML, line"),
         ("missing.sh", "missing.sh"),
         (f"{VLLM} -tp", "-tp has no value"),
         (f"{VLLM} -tp two", "-tp is 'two', but should be a number"),

@@ -95,6 +95,38 @@ def test_a_hybrid_models_default_slots_are_lowered_to_its_state_blocks():
     assert f"lowered to {spec.max_seqs:,}" in spec.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("options", "on_h200", "on_b200"),
+    [
+        ({"model": "qwen3-32b"}, 1, 64),
+        ({"model": "deepseek-r1"}, 1, 64),
+        ({"model": "mimo-v2-flash", "tp": 4}, 1, 128),
+        ({"model": "deepseek-v3.2"}, 64, 64),
+        ({"model": "deepseek-v4-flash"}, 256, 256),
+        ({"model": "qwen3.5-397b-a17b"}, 1, 64),
+        ({"model": "qwen3.5-397b-a17b", "async_scheduling": False}, 1, 1),
+    ],
+)
+def test_sglang_takes_the_pages_of_its_attention_kernel(options, on_h200, on_b200):
+    """As SGLang 1.0.1 resolves them."""
+    for gpu, page in (("h200", on_h200), ("b200", on_b200)):
+        assert pool(**{"tp": 8} | options, gpu=gpu, engine="sglang").spec.block_size == page
+
+
+def test_sglang_leaves_room_to_encode_images():
+    fraction = pool(model="qwen3-vl-8b", gpu="h200", tp=8, engine="sglang").spec.memory_fraction
+    assert fraction == pytest.approx(0.812, abs=0.002)  # As SGLang 1.0.1 resolves it.
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_collectives_take_their_large_buffers_only_on_nvswitch(engine):
+    def added_gib(gpu):
+        one, two = (pool(gpu=gpu, engine=engine, tp=tp).memory.runtime for tp in (1, 2))
+        return (two - one) / GIB
+
+    assert (added_gib("h100"), added_gib("l40s")) == pytest.approx((1.85, 0.4))
+
+
 def test_kv_pools_match_real_start_ups(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(shared / "validation" / "startup")
     with open("cases.csv") as file:  # noqa: PTH123

@@ -56,7 +56,7 @@ def test_bundled_specs_are_the_checkpoints_that_they_stand_for(configs):
     def sizes(model):
         shard = Shard(model.hidden, model.quant)
         blocks = [(b.count, b.weight_bytes(shard), b.kv_bytes(shard)) for b in model.blocks]
-        return model.quant, model.kv, model.context, model.text_parameters, blocks
+        return model.quant, model.kv, model.context, model.mtp, model.text_parameters, blocks
 
     claimed = {hub_id: model for model in bundled_models().values() for hub_id in model.hub_ids}
     known = claimed.keys() & configs.keys()

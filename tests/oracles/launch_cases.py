@@ -39,6 +39,19 @@ CONFIGS = {
         "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
     },
 }
+CONFIGS["sparse"] = CONFIGS["latent"] | {
+    **{"model_type": "deepseek_v32", "architectures": ["DeepseekV32ForCausalLM"]},
+    **{"index_topk": 2048, "index_n_heads": 64, "index_head_dim": 128},
+}
+CONFIGS["hybrid"] = {
+    **{"model_type": "qwen3_5_moe", "architectures": ["Qwen3_5MoeForConditionalGeneration"]},
+    "text_config": {
+        **_SHARED,
+        **{"model_type": "qwen3_5_moe_text", "hidden_size": 2048, "num_hidden_layers": 40},
+        **{"num_attention_heads": 16, "num_key_value_heads": 2, "mtp_num_hidden_layers": 1},
+    },
+}
+_DRAFT = CONFIGS["dense"] | {"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1}
 _SETTINGS = {
     "kv_cache_dtype": ["fp8"],
     "max_num_seqs": [64, 256],
@@ -57,24 +70,24 @@ _SETTINGS = {
 
 def deployment_of(options, folder):
     """Its model is one of `CONFIGS`, which is saved in `folder`."""
-    model = folder / options["model"]
-    model.mkdir(exist_ok=True)
-    (model / "config.json").write_text(json.dumps(_SHARED | CONFIGS[options["model"]]))
-    return Deployment(Server(**options | {"model": str(model)}))
+    for name, config in ((options["model"], CONFIGS[options["model"]]), ("draft", _DRAFT)):
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / "config.json").write_text(json.dumps(_SHARED | config))
+    return Deployment(Server(**options | {"model": str(folder / options["model"])}))
 
 
 def random_options(engine, gpu, count, folder):
     """Of deployments that servesim accepts."""
     draw, found = random.Random(f"{engine} {gpu}"), []
     while len(found) < count:
-        model = draw.choice([*CONFIGS, "latent"])
+        model = [*CONFIGS][len(found) % len(CONFIGS)]
         options = {"engine": engine, "gpu": gpu, "model": model}
         options |= {name: draw.choice([1, 1, 2]) for name in ("pp", "replicas")}
         options["tp"] = tp = draw.choice([1, 1, 2, 4, 16])
         if model != "dense":
             options["attention_dp"] = ranks = draw.choice([1, 16 // tp, 16 // tp, 4])
             options["ep"] = draw.choice([1, 2, tp * ranks, tp * ranks])
-        options["draft_tokens"] = draw.choice([0, 1, 3]) if model == "latent" else None
+        options["draft_tokens"] = draw.choice([0, 0, 1, 3])
         options["prefill_replicas"] = draw.choice([None, None, 1])
         options |= {name: draw.choice(v) for name, v in _SETTINGS.items() if draw.random() < 0.15}
         with suppress(InputError):

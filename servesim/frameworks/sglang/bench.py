@@ -10,6 +10,7 @@ from servesim.errors import InputError
 from servesim.files.documents import Excerpt, found_at, validated
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.shell import above_one
+from servesim.model.names import QUANT_NAMES
 from servesim.options.server import KV_DTYPE_SYNONYMS, RELEASE, PrefillOptions
 
 _ENGINE_OF_BACKEND = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
@@ -17,16 +18,6 @@ _PREFILL_OPTIONS = [spec.name for spec in fields(PrefillOptions)]
 _KV_DTYPES = {"auto": "auto", "bf16": "bf16", **KV_DTYPE_SYNONYMS}
 _ROUTERS = {"round_robin": "round-robin"}
 _ROUTERS |= dict.fromkeys(("total_requests", "total_tokens"), "least-loaded")
-_FORMATS = {
-    "fp8": ("fp8", "fp8_block"),
-    "mxfp8": ("mxfp8",),
-    "mxfp4": ("mxfp4",),
-    "w8a8_int8": ("int8",),
-    **dict.fromkeys(("modelopt_fp8", "w8a8_fp8"), ("fp8",)),
-    **dict.fromkeys(("modelopt_fp4", "nvfp4_online", "petit_nvfp4"), ("nvfp4", "nvfp4_a16")),
-    **dict.fromkeys(("awq", "awq_marlin"), ("int4",)),
-    **dict.fromkeys(("gptq", "gptq_marlin", "moe_wna16"), ("int4", "int8_a16")),
-}
 _CHAIN_DRAFTERS = (None, "EAGLE", "EAGLE3", "NEXTN")
 
 
@@ -109,7 +100,7 @@ class Worker(Excerpt):
         """As `BenchRun.formats`, with the likeliest first."""
         if self.quantization is None:
             return () if "quantization" in self.model_fields_set else None
-        return _FORMATS.get(self.quantization)
+        return QUANT_NAMES.get(self.quantization)
 
     def check(self, where: str) -> None:
         """Refuse what would otherwise be taken for another server."""

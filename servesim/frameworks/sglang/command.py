@@ -7,6 +7,7 @@ from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command, turned_off
+from servesim.frameworks.sglang.pages import BACKEND_PAGES, model_page
 from servesim.frameworks.sglang.pool import Sglang
 from servesim.frameworks.shell import above_one
 from servesim.units import GIB
@@ -132,7 +133,10 @@ class SglangCommand(Command, pool=Sglang):
         return self.args.integer("max-total-tokens")
 
     def implied(self, pool: PoolSpec) -> dict[str, Any]:
-        options = super().implied(pool) | self.backend_of(pool, "moe-a2a-backend", "none")
+        backend = "deepep" if self.args.switch("enable-deepep-moe") else "none"
+        options = super().implied(pool) | self.backend_of(pool, "moe-a2a-backend", backend)
+        if not model_page(pool.model):
+            options["block_size"] = BACKEND_PAGES.get(self.args.peek("attention-backend"))
         keeps_mlps = self.args.choice("moe-dense-tp-size", {"1": True})
         if not keeps_mlps and pool.model.has_dense_mlps:
             options["dp_dense_layers"] = False

@@ -8,6 +8,7 @@ from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import (
     ADDRESS,
+    DRAFT_MODEL,
     HEAD,
     NODE_RANK,
     PORT,
@@ -84,16 +85,17 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         **_settings(pool, spelling),
         **_prefix_cache(pool, spelling),
     }
-    variables, notes = dict(backend.variables), list(backend.notes)
+    variables = pool.variables | backend.variables
     if drafts:
-        flags |= {"--speculative-algorithm": "EAGLE", "--speculative-num-steps": drafts}
-        flags |= {"--speculative-eagle-topk": 1, "--speculative-num-draft-tokens": drafts + 1}
+        flags |= {
+            "--speculative-algorithm": "EAGLE" if pool.model.mtp else "EAGLE3",
+            "--speculative-draft-model-path": not pool.model.mtp and DRAFT_MODEL,
+            "--speculative-num-steps": drafts,
+            "--speculative-eagle-topk": 1,
+            "--speculative-num-draft-tokens": drafts + 1,
+        }
         if pool.overlap and spelling.draft_overlap_variable:
             variables["SGLANG_ENABLE_SPEC_V2"] = 1
-        notes.append(
-            "If the checkpoint has no MTP layer, pass "
-            "--speculative-algorithm EAGLE3 --speculative-draft-model-path DRAFT_MODEL."
-        )
     if pool.role is not Role.SERVER:
         flags["--disaggregation-mode"] = pool.role.value
         flags["--disaggregation-bootstrap-port"] = pool.role is Role.PREFILL and TRANSFER_PORT
@@ -101,7 +103,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         flags |= {"--nnodes": setup.nodes, "--node-rank": NODE_RANK}
         flags["--dist-init-addr"] = Shell(f"{HEAD}:{_RENDEZVOUS_PORT}")
     program = f"python3 -m sglang.launch_server --model-path {setup.checkpoint}"
-    return Command(program, flags, variables, other_nodes={}, notes=notes)
+    return Command(program, flags, variables, other_nodes={}, notes=backend.notes)
 
 
 def router(endpoints: Endpoints, policy: str) -> Command:

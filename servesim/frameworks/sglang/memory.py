@@ -1,6 +1,7 @@
 """How SGLang divides its KV memory, at start-up, into pools that never lend to each other."""
 
-from servesim.frameworks.base import FixedPools, KvNeeds, PoolSpec
+from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.memory import FixedPools, KvNeeds
 
 WINDOW_RATIO = 0.8
 """`swa_full_tokens_ratio`: the windowed layers' tokens for each token of the full layers."""

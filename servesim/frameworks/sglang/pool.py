@@ -5,23 +5,22 @@ from typing import Self
 
 from servesim.engine import Role, Scheduler, Settings
 from servesim.errors import DoesNotFit, InputError
-from servesim.frameworks.base import Defaults, FixedPools, KvNeeds, KvRoom, PoolSpec
+from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
-from servesim.frameworks.sglang import launch, memory
+from servesim.frameworks.memory import CUDA_CONTEXT_BYTES, FixedPools, KvNeeds, KvRoom
+from servesim.frameworks.sglang import launch, memory, pages
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
 from servesim.frameworks.sglang.scheduler import MAX_PREFILL_TOKENS, SglangScheduler
 from servesim.model.feedforward import Mlp
 from servesim.model.latent import Mla
 from servesim.ops import Quant
-from servesim.units import GIB, MIB
+from servesim.units import MIB
 
 _MLA_PREFILL_GRAPH_TOKENS = 8192
 _DEEPEP_RESERVE_MIB = 2048
 _FP8_BLOCK = 128
-# As vLLM's start-up logs show them. SGLang uses the same collectives.
-_CUDA_CONTEXT_GIB, _COLLECTIVES_GIB = 0.5, 1.85
 _FEWEST_SLOTS, _MOST_SLOTS, _SLOTS_WITH_DRAFTS = 2048, 4096, 48
 
 
@@ -32,6 +31,7 @@ class Sglang(PoolSpec, name="sglang"):
 
     default_version = RELEASES.newest
     scheduler = SglangScheduler
+    long_context_variable = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
     flags = {
         "max_num_batched_tokens": "--chunked-prefill-size",
         "max_num_seqs": "--max-running-requests",
@@ -54,17 +54,29 @@ class Sglang(PoolSpec, name="sglang"):
 
     @property
     def defaults(self) -> Defaults:
-        tokens = self._gpu_class.chunk
+        tokens, ranks, drafts = self._gpu_class.chunk, self.layout.attention_dp, self.draft_tokens
         if self.role is Role.PREFILL:  # Dividing the chunk among its ranks would starve it.
-            tokens *= self.layout.attention_dp
+            tokens *= ranks
         no_buffer = self.model.has_state and not self.release.extra_buffer
-        if self.draft_tokens:
-            overlap = self.release.overlaps_drafts
-            return Defaults(
-                tokens, _SLOTS_WITH_DRAFTS, 1, overlap=overlap, prefix_caching=not no_buffer
-            )
         overlap = not no_buffer or self.given.enable_prefix_caching is False
-        return Defaults(tokens, _MOST_SLOTS * self.layout.attention_dp, 1, overlap=overlap)
+        # Each rank's chunk must be whole pages.
+        tokens += ranks * (-(tokens // ranks) % (self.given.block_size or self._page))
+        return Defaults(
+            token_budget=tokens,
+            max_seqs=_SLOTS_WITH_DRAFTS if drafts else _MOST_SLOTS * ranks,
+            block_size=self._page,
+            overlap=self.release.overlaps_drafts if drafts else overlap,
+            prefix_caching=not (drafts and no_buffer),
+        )
+
+    @property
+    def _page(self) -> int:
+        """A hybrid model's cache takes larger pages only with `extra_buffer`, and so overlap."""
+        given, model = self.given, self.model
+        overlaps = self.layout.pp == 1 and given.async_scheduling is not False
+        has_no_cache = given.enable_prefix_caching is False or self.role is Role.DECODE
+        may_page = not model.has_state or (self.release.extra_buffer and (overlaps or has_no_cache))
+        return pages.model_page(model) or (pages.gpu_page(model, self.gpu) if may_page else 1)
 
     @property
     def max_num_seqs(self) -> int:
@@ -128,11 +140,6 @@ class Sglang(PoolSpec, name="sglang"):
 
     def check(self) -> None:
         super().check()
-        if self.max_model_len > self.context_limit:
-            raise InputError(
-                f"SGLang does not start with --max-model-len {self.max_model_len} over the model's "
-                f"{self.context_limit:,}. Lower it, or give --model a config that extends it."
-            )
         chunk, page = self.token_budget, self.block_size
         if self.chunked_prefill and self.role is not Role.DECODE and chunk % page:
             raise InputError(
@@ -207,8 +214,13 @@ class Sglang(PoolSpec, name="sglang"):
 
     @property
     def engine_memory_fraction(self) -> float:
-        """What SGLang chooses when it is given none."""
-        return round(1 - self._reserve_mib * MIB / self.gpu.memory_bytes, 3)
+        """What SGLang chooses when it is given none. It leaves room to encode images."""
+        fraction, tower = 1 - self._reserve_mib * MIB / self.gpu.memory_bytes, self.model.vision
+        # It does not run the towers of Gemma 3 and Llama 4, which take views of a fixed size.
+        if tower and not tower.tiling and self.role is not Role.DECODE:
+            size = tower.layers * tower.hidden**2 / (24 * 1024**2)
+            fraction *= 0.95 * min(1.05, max(0.8, 1.1 - 0.1 * size))
+        return round(fraction, 3)
 
     @property
     def _reserve_mib(self) -> float:
@@ -236,7 +248,7 @@ class Sglang(PoolSpec, name="sglang"):
     @property
     def runtime_bytes(self) -> float:
         """It sizes the pool from what is free before any step has run."""
-        return (_CUDA_CONTEXT_GIB + (_COLLECTIVES_GIB if self.layout.stage_gpus > 1 else 0)) * GIB
+        return CUDA_CONTEXT_BYTES + self.collectives_bytes()
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         # It leaves room for AITER's workspace, even within a fraction that was given.

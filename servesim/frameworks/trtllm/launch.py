@@ -46,10 +46,8 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         mpirun = f"mpirun --allow-run-as-root -n {layout.gpus} --host {MPI_HOSTS}"
         program = f"{mpirun} trtllm-llmapi-launch {program}"
         flags["--gpus_per_node"] = layout.gpus // setup.nodes
-    drafts = f"If the checkpoint has no MTP layer, name a draft model in {file} below."
-    notes = [drafts] if pool.draft_tokens else []
     files = {file: _file_options(pool, setup)}
-    return Command(program, flags, pool.experts.environment(), files, notes=notes)
+    return Command(program, flags, pool.variables | pool.experts.environment(), files)
 
 
 def router(endpoints: Endpoints, policy: str) -> Command:
@@ -89,11 +87,14 @@ def _file_options(pool: PoolSpec, setup: Setup) -> dict[str, Any]:
         "kv_cache_config.dtype": pool.kv_dtype is Quant.FP8 and "fp8",
         "kv_cache_config.host_cache_size": caches and int((given.kv_offload_gib or 0) * GIB),
         "kv_cache_config.event_buffer_max_size": reports_blocks and _KV_EVENTS,
-        "speculative_config.decoding_type": pool.draft_tokens and "MTP",
-        "speculative_config.num_nextn_predict_layers": pool.draft_tokens,
         "cache_transceiver_config.backend": pool.role is not Role.SERVER and "DEFAULT",
     }
     keys |= {key: value for key, value in switches.items() if value} | pool.experts.file_keys()
+    if drafts := pool.draft_tokens:
+        mtp = {"decoding_type": "MTP", "num_nextn_predict_layers": drafts}
+        eagle = {"decoding_type": "Eagle", "max_draft_len": drafts}
+        eagle["speculative_model_dir"] = "$DRAFT_MODEL"
+        keys["speculative_config"] = mtp if pool.model.mtp else eagle
     if (cap := given.graph_max_batch) is not None:
         keys["cuda_graph_config"] = {"max_batch_size": cap, "enable_padding": True} if cap else None
     nested: dict[str, Any] = {}

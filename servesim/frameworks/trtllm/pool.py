@@ -19,6 +19,7 @@ class TrtLlm(PoolSpec, name="trtllm"):
     frees_windows = False
     mixes_tp_and_dp = False
     serves_weight_only = False
+    long_context_variable = "TLLM_ALLOW_LONG_MAX_MODEL_LEN"
     # A name without dashes is a key of its YAML file.
     flags = {
         "max_num_batched_tokens": "--max_num_tokens",

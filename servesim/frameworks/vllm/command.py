@@ -9,6 +9,7 @@ from servesim.frameworks.command import Command
 from servesim.frameworks.shell import above_one
 from servesim.frameworks.vllm.pool import Vllm
 
+_LEVEL = "(?:-O|--compilation[-_]config)"
 _ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE}
 
 
@@ -23,15 +24,16 @@ class VllmCommand(Command, pool=Vllm):
     suffixes = {"k": 10**3, "m": 10**6, "g": 10**9, "K": 2**10, "M": 2**20, "G": 2**30}
 
     def tidied(self, words: list[str]) -> list[str]:
-        """-O gives the optimization level. Older releases also took it for --compilation-config."""
-        shorthands = {r"^-O=?(\d)$": r"--optimization-level=\1", r"^-O(?=[.=]|$)": "-cc"}
+        """-O gives the optimization level. In older releases it was --compilation-config too."""
+        shorthands = {rf"^{_LEVEL}=?(\d)$": r"--optimization-level=\1", r"^-O(?=[.=]|$)": "-cc"}
         for at, word in enumerate(words):
-            if word == "-O" and "".join(words[at + 1 : at + 2]).isdigit():
+            if re.fullmatch(_LEVEL, word) and "".join(words[at + 1 : at + 2]).isdigit():
                 word = "--optimization-level"
             for pattern, longhand in shorthands.items():
                 word = re.sub(pattern, longhand, word)
             words[at] = word
-        return words
+        backend = self.environment.pop("VLLM_ALL2ALL_BACKEND", None)  # Before there was a flag.
+        return [f"--all2all-backend={backend}", *words] if backend else words
 
     def role(self) -> Role:
         return self.args.choice("kv-transfer-config.kv-role", _ROLES) or Role.SERVER

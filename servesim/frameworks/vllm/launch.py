@@ -7,6 +7,7 @@ from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import (
     ADDRESS,
+    DRAFT_MODEL,
     HEAD,
     NODE_RANK,
     PORT,
@@ -15,7 +16,7 @@ from servesim.frameworks.launch import (
     Setup,
 )
 from servesim.frameworks.releases import Releases
-from servesim.frameworks.shell import above_one, word
+from servesim.frameworks.shell import above_one
 from servesim.ops import Quant
 from servesim.units import GIB
 
@@ -60,20 +61,19 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         **_graphs(pool, spelling),
         **_connectors(pool, spelling),
     }
-    notes = []
-    if pool.draft_tokens:
-        count = {"num_speculative_tokens": pool.draft_tokens}
-        flags["--speculative-config"] = {"method": "mtp", **count}
-        eagle = word({"method": "eagle3", "model": "DRAFT_MODEL", **count})
-        notes.append(f"If the checkpoint has no MTP layer, pass --speculative-config {eagle}.")
+    if (drafts := pool.draft_tokens) and pool.model.mtp:
+        flags["--speculative-config"] = {"method": "mtp", "num_speculative_tokens": drafts}
+    elif drafts:
+        keys = {"method": "eagle3", "model": DRAFT_MODEL, "num_speculative_tokens": drafts}
+        flags |= {f"--speculative-config.{key}": value for key, value in keys.items()}
     if setup.nodes > 1:
         flags |= {"--nnodes": setup.nodes, "--node-rank": NODE_RANK, "--master-addr": HEAD}
-    variables = {}
+    variables = pool.variables
     if pool.role is not Role.SERVER:
         variables["VLLM_NIXL_SIDE_CHANNEL_HOST"] = ADDRESS
         variables["VLLM_NIXL_SIDE_CHANNEL_PORT"] = TRANSFER_PORT
     program = f"vllm serve {setup.checkpoint}"
-    return Command(program, flags, variables, other_nodes={"--headless": True}, notes=notes)
+    return Command(program, flags, variables, other_nodes={"--headless": True})
 
 
 def _settings(pool: PoolSpec) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from typing import Self
 
 from servesim.engine import Role, Scheduler, Settings
 from servesim.errors import DoesNotFit, InputError
-from servesim.frameworks.base import Defaults, KvRoom, PoolSpec
+from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Setup
+from servesim.frameworks.memory import CUDA_CONTEXT_BYTES, LIBRARY_BYTES, KvRoom
 from servesim.frameworks.vllm import launch
 from servesim.frameworks.vllm.experts import VllmExperts
 from servesim.frameworks.vllm.releases import RELEASES, Release
@@ -20,7 +21,6 @@ _SAME_NAME = (
     *("block_size", "num_gpu_blocks_override", "stream_interval"),
     *("enable_prefix_caching", "enable_chunked_prefill", "async_scheduling"),
 )
-_CUDA_CONTEXT_BYTES = 0.5 * GIB
 
 _SM100_PREFILL_SIZES = [
     *(1, 2, 4, *range(8, 64, 8)),
@@ -37,6 +37,7 @@ _SM100_DECODE_SIZES = [
 class Vllm(PoolSpec, name="vllm"):
     default_version = RELEASES.newest
     flags = {name: flag(name) for name in _SAME_NAME}
+    long_context_variable = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
 
     @property
     def release(self) -> Release:
@@ -139,11 +140,8 @@ class Vllm(PoolSpec, name="vllm"):
 
     @property
     def runtime_bytes(self) -> float:
-        context = _CUDA_CONTEXT_BYTES if self._measures_memory else 0
-        gpus = self.layout.stage_gpus
-        if gpus > 1 and self.gpu.link_among(gpus).reduces:
-            return (0.25 + self.release.collectives_gib) * GIB + context
-        return super().runtime_bytes + context
+        context = CUDA_CONTEXT_BYTES if self._measures_memory else 0
+        return context + LIBRARY_BYTES + self.collectives_bytes(self.release.collectives_gib)
 
     @property
     def sampler_bytes(self) -> float:

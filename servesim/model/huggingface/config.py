@@ -43,6 +43,7 @@ def spec_from_config(name: str, whole: Mapping[str, Any], quantization: Fields) 
         "kv": checkpoint.kv,
         "head_quant": checkpoint.scheme_of(HEAD).quant,
         "dynamic_scales": Quant.FP8 in used and checkpoint.dynamic_scales,
+        "mtp": bool(keys.get("num_nextn_predict_layers")),
         "bf16_draft": [Quant.NVFP4, Quant.NVFP4_A16],
         "blocks": [json.loads(block) | {"count": count} for block, count in counts.items()],
         "vision": read_vision(tower, whole, hidden) if tower and vision else None,

@@ -48,6 +48,7 @@ _spellings:
   swa_num_attention_heads: [num_sliding_attention_heads, attention_other_setting.num_attention_heads]
   global_num_key_value_heads: [num_global_key_value_heads]
   swa_rope_theta: [rope_local_base_freq]
+  num_nextn_predict_layers: [mtp_num_hidden_layers]
 
 # What the entries are built from.
 
@@ -58,7 +59,8 @@ _decoder:
      intermediate_size, vocab_size, tie_word_embeddings, layer_types, per_layer_config,
      sliding_window, use_sliding_window: true, max_window_layers: 0,
      max_position_embeddings, model_max_length, original_max_position_embeddings,
-     rope_theta, rope_scaling, rope_parameters, partial_rotary_factor, rotary_dim}
+     rope_theta, rope_scaling, rope_parameters, partial_rotary_factor, rotary_dim,
+     num_nextn_predict_layers}
   always: {qk_norm: none, gated_mlp: true, rotary: true}
   modules:
     {attention: self_attn, q: q_proj, k: k_proj, v: v_proj, output: o_proj,
@@ -303,7 +305,8 @@ glm_moe_dsa:
   keys: {q_lora_rank: 2048, qk_nope_head_dim: 192, v_head_dim: 256}
 longcat_flash:
   like: [_decoder, _mla, _experts]
-  keys: {num_experts: 512, num_experts_per_tok: 12, moe_intermediate_size: 2048, zero_expert_num: 256}
+  keys: {num_experts: 512, num_experts_per_tok: 12, moe_intermediate_size: 2048, zero_expert_num: 256,
+         num_nextn_predict_layers: 1}
   always: {sublayers: 2, mlp_beside_experts: true}
   modules: {attention: self_attn.0, mlp: mlps.0}
 
@@ -322,6 +325,7 @@ qwen3_5_moe:
 qwen3_next:
   like: qwen3_5_moe
   keys: {num_experts: 512, num_experts_per_tok: 10, decoder_sparse_step: 1, mlp_only_layers}
+  always: {num_nextn_predict_layers: 1}
   tower: null
 nemotron_h:
   like: [_decoder, _mamba2]
@@ -399,6 +403,7 @@ mimo_v2_flash:
      moe_intermediate_size: 2048, moe_layer_freq, first_k_dense_replace: 1}
   always:
     windowed_kv_heads_factor: 2
+    num_nextn_predict_layers: 1
     first_layers: [full_attention, sliding_attention, sliding_attention, sliding_attention,
                    sliding_attention, full_attention]
     layer_cycle: [sliding_attention]
@@ -426,6 +431,7 @@ minimax_m3:
      sparse_attention_freq, index_n_heads: 4, index_head_dim: 128, index_block_size: 128,
      index_topk_blocks: 16, num_experts: 128, num_experts_per_tok: 4, intermediate_size: 3072,
      dense_intermediate_size: 12288, shared_intermediate_size: 3072, moe_layer_freq}
+  spelt: {num_nextn_predict_layers: [num_mtp_modules]}
   modules: {shared: block_sparse_moe.shared_experts|mlp.shared_experts}
 minimax_m3_vl:
   like: minimax_m3

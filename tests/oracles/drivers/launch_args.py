@@ -126,6 +126,9 @@ def sglang_reader(sm, gib):
     blackwell = dict.fromkeys(("is_sm100", "is_sm100_or_sm110", "is_blackwell"), sm == 100)
     device = {"device_sm": sm, "device_capability": (sm // 10, sm % 10), "has_amx": False}
     override_platform(is_cuda=True, has_flashinfer=True, **device, **hopper, **blackwell).install()
+    # For hybrid and sparse models, it asks Triton and PyTorch what the GPU is.
+    sys.modules["sglang.kernels.ops.attention.fla.chunk_delta_h"] = MagicMock(CHUNK_SIZE=64)
+    torch.cuda.get_device_capability = lambda *_: device["device_capability"]
     from sglang.srt.arg_groups import memory_hook
     from sglang.srt.arg_groups.model_override_base import model_config_of
     from sglang.srt.model_executor import cuda_graph_config
@@ -158,6 +161,7 @@ def sglang_reader(sm, gib):
             "async_scheduling": not values["disable_overlap_schedule"],
             "fp8_kv": values["kv_cache_dtype"].startswith("fp8"),
             "gpu_memory_utilization": values["mem_fraction_static"],
+            "block_size": values["page_size"],
             "kv_tokens": values["max_total_tokens"] or 0,
             "graph_max_batch": 0 if graphs["backend"] == "disabled" else graphs["max_bs"],
         }
