@@ -39,7 +39,7 @@ EXAMPLES: list[ops.Op] = [
     *(ops.RecurrentPrefill(70, 4, 128, dim, rule) for rule, dim in RULES.items()),
     *(ops.Moe(13, 512, 256, 16, 2, 2, quant, Routing.POWER_LAW) for quant in Quant),
     *(ops.Moe(13, 512, 192, 16, 2, 1, q, Routing.BALANCED, 2) for q in (BF16, Quant.NVFP4)),
-    ops.GroupedMoe(13, 512, 256, 4, FP8_BLOCK, ops.Packing.MASKED),
+    *(ops.GroupedMoe(13, 512, 256, 4, q, ops.Packing.MASKED) for q in (BF16, FP8, FP8_BLOCK)),
     *(
         op(2**14, 2, 8, ops.Phase.DISPATCH)
         for op in (ops.NvlinkAllToAll, ops.DeepEpNormal, ops.DeepEpLowLatency)

@@ -22,7 +22,7 @@ from servesim.kernels.timing import UPPER_BOUND
 from servesim.measure import formats, tensors, timing
 from servesim.measure.harness import Harness
 from servesim.measure.runner import PROBLEMS, runners_for
-from servesim.measure.torch_runners import gemm, mixing, moe, pointwise, sparse
+from servesim.measure.torch_runners import gemm, mixing, moe, pointwise, recurrent, sparse
 from servesim.ops import Quant, Routing
 
 torch.set_num_threads(1)  # On a busy machine, threads spend their time waiting for each other.
@@ -139,10 +139,28 @@ def test_scaled_products_have_the_layouts_that_cuda_wants(kernel):
     assert call.decode(call.run()).shape == (13, 256)
 
 
-@pytest.mark.parametrize("product", [moe._bf16_product, moe._fp8_product])
+@pytest.mark.parametrize("product", [moe.bf16_product, moe.fp8_product])
 def test_grouped_products_have_the_layouts_that_cuda_wants(product):
     w, rows = (tensors.noise(torch.device("meta"), *shape) for shape in ((4, 256, 512), (13, 512)))
     assert product(w)(rows, torch.empty(4, dtype=torch.int32, device="meta")).shape == (13, 256)
+
+
+@pytest.mark.parametrize("op", [op for op in ALONE if type(op) is ops.RecurrentDecode], ids=str)
+def test_the_fused_update_is_one_graph_and_matches_its_reference(op):
+    problem = PROBLEMS[type(op)]
+    ours = problem.inputs(op, CPU)
+    theirs = [x.clone() for x in ours]
+    update = torch.compile(recurrent.update, dynamic=True, fullgraph=True, backend="eager")
+    output = update(op.rule != "mamba2", *ours)
+    assert torch.allclose(output, problem.reference(op, *theirs)[..., 0], atol=1e-4)
+    assert torch.allclose(ours[-1], theirs[-1], atol=1e-4)
+
+
+def test_the_flash_window_has_the_layout_that_cuda_wants():
+    op = ops.PrefillAttention(3, 70, Quant.BF16, 8, 2, 64, 64, window=32)
+    inputs = PROBLEMS[type(op)].inputs(op, torch.device("meta"))
+    call = runners_for(op, arch=90)["torch flash window"].prepare(op, *inputs)
+    assert call.decode(call.run()).shape == (3, 8, 70, 64)
 
 
 def test_what_cuda_compiles_is_one_graph_at_any_load():

@@ -1,6 +1,7 @@
 """Attention. Inputs and answers are `[batch, heads, tokens, dim]`."""
 
 from collections.abc import Callable
+from functools import partial
 from math import sqrt
 
 import torch
@@ -96,6 +97,23 @@ def _prefill(op: PrefillAttention, q: Tensor, k: Tensor, v: Tensor) -> Call:
     k, v = (F.pad(x, (0, op.head_dim - x.shape[-1])).to(KV_TYPES[op.kv]) for x in (k, v))
     run = _windowed(op, q, k, v) if 0 < op.window < op.length else lambda: [_sdpa(q, k, v, True)]
     return Call(run, lambda parts: torch.cat(parts, 2)[..., : op.value_dim])
+
+
+def _is_windowed_flash(op: PrefillAttention) -> bool:
+    return op.window > 0 and op.head_dim == op.value_dim <= FLASH_DIM
+
+
+@runner(PrefillAttention, "torch flash window", on=CUDA, when=_is_windowed_flash)
+def _flash_window(op: PrefillAttention, *inputs: Tensor) -> Call:
+    """SDPA's own flash kernel, whose window SDPA does not expose. It counts the earlier keys."""
+    q, k, v = (x.transpose(1, 2) for x in inputs)
+    flash = partial(
+        torch.ops.aten._flash_attention_forward, window_size_left=op.window - 1, window_size_right=0
+    )
+    return Call(
+        lambda: flash(q, k, v, None, None, op.length, op.length, 0.0, True, False),
+        lambda outputs: outputs[0].transpose(1, 2),
+    )
 
 
 @runner(EncoderAttention, "torch sdpa")

@@ -33,6 +33,8 @@ from servesim.measure.tensors import (
 )
 from servesim.ops import Moe, Quant, Routing
 
+GROUPED_MM = (*CPU, *HOPPER, *SM100)
+"""On other GPUs, torch's grouped product is a loop that waits for the device."""
 GroupedProduct = Callable[[Tensor, Tensor], Tensor]
 """Multiplies rows sorted by expert, given where each expert's rows end."""
 
@@ -103,11 +105,11 @@ def _expert_by_expert(op: Moe, x: Tensor, logits: Tensor, w1: Tensor, w2: Tensor
     return total
 
 
-def _bf16_product(w: Tensor, *_unused: object) -> GroupedProduct:
+def bf16_product(w: Tensor, *_unused: object) -> GroupedProduct:
     return lambda rows, ends: torch._grouped_mm(rows, w.mT, ends)
 
 
-def _fp8_product(w: Tensor, *_unused: object) -> GroupedProduct:
+def fp8_product(w: Tensor, *_unused: object) -> GroupedProduct:
     b, b_scale = fp8_tensor(w)
     b_scales = b_scale.expand(w.shape[:2]).contiguous()
 
@@ -153,9 +155,8 @@ def widening_loop(w: Tensor, quant: Quant, counts: list[int]) -> GroupedProduct:
 _loop_runner = partial(runner, Moe, bound=True)
 
 
-# On other GPUs, torch's grouped product is a loop that waits for the device.
-@runner(Moe, "torch grouped_mm", on=[*CPU, *HOPPER, *SM100], product=_bf16_product)
-@runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], HOPPER, product=_fp8_product)
+@runner(Moe, "torch grouped_mm", on=GROUPED_MM, product=bf16_product)
+@runner(Moe, "torch scaled_grouped_mm", [Quant.FP8], HOPPER, product=fp8_product)
 @_loop_runner("torch linear", on=GPU, product=bf16_loop)
 @_loop_runner("torch scaled_mm", [Quant.FP8], [*CPU, *FP8_CUDA, *FP8_ROCM], product=_fp8_loop)
 @_loop_runner("torch linear, widened", {*NARROW} - {Quant.FP8}, product=widening_loop)

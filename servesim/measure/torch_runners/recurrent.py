@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from servesim.measure.runner import Call, problem, runner
-from servesim.measure.tensors import noise, padded
+from servesim.measure.runner import CPU, GPU, Call, problem, runner
+from servesim.measure.tensors import fused, noise, padded
 from servesim.ops import RecurrentDecode, RecurrentPrefill
 
 Recurrent = RecurrentDecode | RecurrentPrefill
@@ -57,7 +57,25 @@ def _token_by_token(op: RecurrentPrefill, *inputs: Tensor) -> Tensor:
     return torch.stack([_step(op, *token, state) for token in zip(*inputs, strict=True)])  # type: ignore[call-arg]
 
 
-@runner(RecurrentDecode, "torch baddbmm", bound=True)
+def update(
+    is_delta: bool, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, strength: Tensor, state: Tensor
+) -> Tensor:
+    """With sums in place of matrix products, which the compiler would leave as separate kernels."""
+    new, key, value = state * decay[..., None, :], k[..., None, :], v.float()
+    if is_delta:
+        value = value - (new * key).sum(-1)
+    new = new + (strength[..., None] * value)[..., None] * key
+    state.copy_(new)
+    return (new * q[..., None, :]).sum(-1)
+
+
+@runner(RecurrentDecode, "torch fused update", on=GPU)
+def _fused_update(op: RecurrentDecode, *inputs: Tensor) -> Call:
+    step = fused(update, inputs[0])
+    return Call(lambda: step(op.rule != "mamba2", *inputs))
+
+
+@runner(RecurrentDecode, "torch baddbmm", on=CPU)
 def _update(op: RecurrentDecode, *inputs: Tensor) -> Call:
     q, k, v, decay, strength, state = (x.flatten(0, 1) for x in inputs)
 

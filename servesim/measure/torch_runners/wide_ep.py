@@ -1,14 +1,24 @@
-"""Wide expert parallelism. torch's kernels only bound the times of DeepEP's and DeepGEMM's."""
+"""Wide expert parallelism. torch's all-to-all only bounds the time of DeepEP's."""
+
+from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from servesim.measure.formats import NARROW
-from servesim.measure.runner import Call, problem, runner
+from servesim.measure.runner import GPU, HOPPER, Call, problem, runner
 from servesim.measure.tensors import fused, noise, weights
 from servesim.measure.torch_runners.collective import KERNEL, all_to_all
-from servesim.measure.torch_runners.moe import activate, bf16_loop, widening_loop
+from servesim.measure.torch_runners.moe import (
+    GROUPED_MM,
+    GroupedProduct,
+    activate,
+    bf16_loop,
+    bf16_product,
+    fp8_product,
+    widening_loop,
+)
 from servesim.ops import (
     DeepEpLowLatency,
     DeepEpNormal,
@@ -45,11 +55,15 @@ def _grouped_products(op: GroupedMoe, rows: Tensor, up: Tensor, down: Tensor) ->
     return torch.cat([activate(x @ w1.mT, op.matrices == 3) @ w2.mT for x, w1, w2 in groups])
 
 
-@runner(GroupedMoe, "torch linear", bound=True)
-@runner(GroupedMoe, "torch linear, widened", NARROW, bound=True)
-def _expert_by_expert(op: GroupedMoe, rows: Tensor, up: Tensor, down: Tensor) -> Call:
-    counts = torch.tensor([len(own) for own in rows.tensor_split(op.experts)])
-    product = bf16_loop if op.quant == Quant.BF16 else widening_loop
-    first, second = (product(w, op.quant, counts.tolist()) for w in (up, down))
-    activation, ends = fused(activate, rows), counts.cumsum(0)
+@runner(GroupedMoe, "torch grouped_mm", on=GROUPED_MM, product=bf16_product)
+@runner(GroupedMoe, "torch linear", on=GPU, bound=True, product=bf16_loop)
+@runner(GroupedMoe, "torch scaled_grouped_mm", [Quant.FP8], HOPPER, product=fp8_product)
+@runner(GroupedMoe, "torch linear, widened", NARROW, bound=True, product=widening_loop)
+def _grouped(
+    op: GroupedMoe, rows: Tensor, up: Tensor, down: Tensor, product: Callable[..., GroupedProduct]
+) -> Call:
+    counts = [len(own) for own in rows.tensor_split(op.experts)]
+    first, second = (product(w, op.quant, counts) for w in (up, down))
+    ends = torch.tensor(counts, device=rows.device).cumsum(0, dtype=torch.int32)
+    activation = fused(activate, rows)
     return Call(lambda: second(activation(first(rows, ends), op.matrices == 3), ends))
