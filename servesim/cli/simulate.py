@@ -13,7 +13,7 @@ from servesim.options.server import Server
 from servesim.options.targets import Targets
 from servesim.options.traffic import Traffic
 
-_MEASURE = typer.Option(
+MEASURE = typer.Option(
     "--measure",
     help="First time the kernels that the run needs on this machine's GPU. They are cached.",
     rich_help_panel="Timings",
@@ -28,6 +28,7 @@ def simulate(
         Path | None, output("--json", "Write the results, with vllm bench serve's keys.")
     ] = None,
     requests: Annotated[Path | None, output("--requests", "Write a CSV row per request.")] = None,
+    sessions: Annotated[Path | None, output("--sessions", "Write a CSV row per session.")] = None,
     plot: Annotated[Path | None, output("--plot", "Draw the run, as PNG, SVG or PDF.")] = None,
     timeline: Annotated[
         Path | None, output("--timeline", "Write steps and requests as JSON for Perfetto.")
@@ -35,7 +36,7 @@ def simulate(
     launch: Annotated[
         Path | None, output("--launch", "Write a shell script that starts this deployment.")
     ] = None,
-    measure: Annotated[bool, _MEASURE] = False,
+    measure: Annotated[bool, MEASURE] = False,
 ) -> None:
     from servesim.deployment.spec import input_files
     from servesim.reports.run_report import print_report
@@ -43,7 +44,8 @@ def simulate(
     from servesim.results.simulation import simulate
 
     check_outputs(
-        [json_path, requests, plot, timeline, launch], [*input_files(server), traffic.trace_path]
+        [json_path, requests, sessions, plot, timeline, launch],
+        [*input_files(server), traffic.trace_path],
     )
     with progress_bar("Measuring, then simulating" if measure else "Simulating") as progress:
         run = simulate(server, traffic, **vars(targets), measure=measure, progress=progress)
@@ -52,6 +54,8 @@ def simulate(
         write_text(json_path, json.dumps(run.to_dict(), indent=2) + "\n")
     if requests:
         write_csv(requests, run.requests)
+    if sessions:
+        write_csv(sessions, run.sessions)
     if launch:
         run.write_launch(launch)
     if plot:

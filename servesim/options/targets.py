@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from functools import partial
 from math import inf
+from typing import Self
 
 from servesim.errors import InputError, unknown
 from servesim.options.base import Options, option, options
+
+Price = float | str | Sequence[str] | None
+"""`--price` as a Python argument."""
 
 _target = partial(option, panel="Limits and price")
 
@@ -17,12 +21,21 @@ class Slo(Options):
     ttft_ms: float | None = _target(None, help="The limit on time to first token.", gt=0)
     tpot_ms: float | None = _target(None, help="The limit on time per output token.", gt=0)
 
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.ttft_ms or self.tpot_ms)
+
 
 @options
 class Targets(Slo):
     price: tuple[str, ...] = _target(
         (), help="Per GPU-hour: 3.5, or h200=3.5 for each kind of GPU. Adds the cost per token."
     )
+
+    @classmethod
+    def of(cls, ttft_ms: float | None, tpot_ms: float | None, price: Price) -> Self:
+        given = {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "price": () if price is None else price}
+        return cls.taken_from(given)
 
     def prices_of(self, gpus: Sequence[str]) -> dict[str, float]:
         """Per GPU-hour, for each of `gpus` as it was typed. Empty if no price is given."""

@@ -1,18 +1,19 @@
 """The plot of one run."""
 
+from collections.abc import Callable, Iterator
+from itertools import cycle
 from pathlib import Path
 from textwrap import fill
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from servesim.engine import PS_PER_S, Pool, PoolRecords
-from servesim.engine.records import duration_ps
 from servesim.files import figures
-from servesim.results.batches import in_slices, slices
-from servesim.results.replicas import kv_share
+from servesim.results.outcomes import Mask
+from servesim.results.over_time import OverTime
 from servesim.results.simulation import RunResult
 from servesim.workload.requests import Floats
 
@@ -20,19 +21,45 @@ BINS = 120
 MOST_LINES = 16
 """The replicas of a pool that are drawn one by one, as well as their mean."""
 
+Panel = Callable[[Axes, RunResult, OverTime], None]
+
 
 def plot_run(run: RunResult, path: Path) -> None:
     completed = run.metrics["completed"]
-    with figures.saved_figure(path, 12, 8 if completed else 2.5) as figure:
+    panels = _time_panels(run) if completed else []
+    heights_in = (2 * len(panels), 8 if completed else 2.5)
+    with figures.saved_figure(path, 12, sum(heights_in)) as figure:
         figure.suptitle(fill(run.deployment.spec.title, 120))
-        if completed:
-            _panels(figure, run)
-        else:
+        if not completed:
             reasons = list(run.rejections)
             _bars(figure.subplots(), "No request completed", reasons, [*run.rejections.values()])
+        elif panels:
+            rows = figure.add_gridspec(2, 1, height_ratios=heights_in)
+            _draw_over_time(figure.add_subfigure(rows[0]), run, panels)
+            _draw_summary(figure.add_subfigure(rows[1]), run)
+        else:
+            _draw_summary(figure, run)
 
 
-def _panels(figure: Figure, run: RunResult) -> None:
+def _time_panels(run: RunResult) -> list[Panel]:
+    """Load, replicas and attainment, for a run in which the last two may change."""
+    if run.is_autoscaled:
+        return [_load, _fleet, _attainment]
+    return [_load, _attainment] if run.meets_slo is not None or run.outcomes.lost.any() else []
+
+
+def _draw_over_time(figure: FigureBase, run: RunResult, panels: list[Panel]) -> None:
+    """A bin needs some dozens of requests for its share to mean anything."""
+    over_time = OverTime(run, min(max(len(run.workload) // 40, 20), 2 * BINS))
+    for axes, draw in zip(figure.subplots(len(panels), sharex=True), panels, strict=True):
+        draw(axes, run, over_time)
+        axes.label_outer()
+        if len(axes.patches) > 1:
+            labels = [str(patch.get_label()) for patch in axes.patches]
+            axes.legend(axes.patches, labels, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _draw_summary(figure: FigureBase, run: RunResult) -> None:
     axes = figure.subplot_mosaic("abc;abd;efg", height_ratios=(0.8, 1.2, 2.4))
     measured, split, by_op = run.measured, run.ttft_split_ms, run.breakdown.by_op
     _distribution(axes["a"], "TTFT", run.latencies.ttft_ms, measured.ttft_s if measured else None)
@@ -40,9 +67,9 @@ def _panels(figure: Figure, run: RunResult) -> None:
     parts = [name.replace("_", " ") for name in split]
     _bars(axes["c"], "Mean TTFT, in ms", parts, [*split.values()])
     _bars(axes["d"], "Kernel time", list(by_op), [*by_op.values()], "{:.0%}")
-    edges = np.linspace(0, run.duration_s, BINS + 1)
-    _throughput(axes["e"], run, edges)
-    _replicas(axes["f"], axes["g"], run, edges)
+    over_time = OverTime(run, BINS)
+    _throughput(axes["e"], over_time)
+    _queues(axes["f"], axes["g"], run, over_time)
 
 
 def _bars(
@@ -76,62 +103,80 @@ def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Float
         figures.show_no_data(axes, "No reply had a second token")
 
 
-def _throughput(axes: Axes, run: RunResult, edges: Floats) -> None:
-    firsts, later = np.zeros((2, BINS))
-    for some in slices(len(run.workload)):
-        first_ps = run.records.requests[some]["first_token_ps"][run.served[some]]
-        firsts += np.histogram(first_ps / PS_PER_S, BINS, (0, edges[-1]))[0]
-    for some in slices(len(run.records.pools[-1].batches)):
-        rows = run.records.pools[-1].batches[some]
-        decodes = rows["decodes"] * rows["steps"].astype(float)
-        later += _spread(rows["start_ps"] / PS_PER_S, duration_ps(rows) / PS_PER_S, decodes, edges)
-    # A decode may give several tokens, so the steps give the shape and the requests the total.
-    later *= (run.metrics["total_output_tokens"] - firsts.sum()) / (later.sum() or 1)
-    rate = (firsts + later) / np.diff(edges)
-    axes.stairs(rate, edges, baseline=None, linewidth=1.6)
-    axes.set(title="Output throughput", xlabel="Time (s)", ylabel="Tokens/s", ylim=(0, None))
+def _throughput(axes: Axes, over_time: OverTime) -> None:
+    _steps(axes, over_time, over_time.output_tokens_per_s())
+    axes.set(title="Output throughput", ylabel="Tokens/s", ylim=(0, None))
     axes.yaxis.set_major_formatter("{x:,.10g}")
 
 
-def _replicas(queue: Axes, kv: Axes, run: RunResult, edges: Floats) -> None:
-    styles = zip(figures.COLORS, figures.DASHES, strict=False)
-    for (name, (_, pool, ran)), (color, dashes) in zip(run.pools.items(), styles, strict=False):
-        label = f"{name}, mean of {pool.replicas}" if pool.replicas > 1 else name
-        for axes, (mean, *each) in zip((queue, kv), _levels(pool, ran, edges), strict=True):
+def _queues(queue: Axes, kv: Axes, run: RunResult, over_time: OverTime) -> None:
+    for (name, (*_, ran)), style in zip(run.pools.items(), _styles(), strict=False):
+        count = len(ran.lifetimes)
+        drawn = min(count, MOST_LINES) if count > 1 else 0
+        label = f"{name}, mean of replicas" if count > 1 else name
+        levels = over_time.queue_and_kv_use(name, drawn)
+        for axes, (mean, *each) in zip((queue, kv), levels, strict=True):
             for line in each:
-                axes.stairs(line, edges, baseline=None, color=color, alpha=0.25, linewidth=0.6)
-            axes.stairs(mean, edges, baseline=None, color=color, ls=dashes, lw=1.6, label=label)
+                _steps(axes, over_time, line, color=style["color"], alpha=0.25, linewidth=0.6)
+            _steps(axes, over_time, mean, label=label, **style)
     top = max(queue.get_ylim()[1], 1)
-    queue.set(title="Queue per replica", xlabel="Time (s)", ylabel="Requests")
-    queue.set_ylim(-0.01 * top, top)
-    kv.set(title="KV pool in use", xlabel="Time (s)", ylim=(-0.01, 1.02))
-    kv.yaxis.set_major_formatter(PercentFormatter(1))
+    queue.set(title="Queue per replica", ylabel="Requests", ylim=(-0.01 * top, top))
+    _in_percent(kv, "KV pool in use")
     if len(run.replicas) > 1:
         queue.legend()
 
 
-def _levels(pool: Pool, ran: PoolRecords, edges: Floats) -> Floats:
-    """[queue or KV use, the pool's mean and then some of its replicas, bin]."""
-    drawn = min(pool.replicas, MOST_LINES) if pool.replicas > 1 else 0
-    levels = np.zeros((2, 1 + drawn, BINS))
-    for rows, _, held_ps in in_slices(ran):
-        start_s, held_s = rows["start_ps"] / PS_PER_S, held_ps / PS_PER_S
-        for lines, level in zip(levels, (rows["waiting"], kv_share(pool, rows)), strict=True):
-            amounts = level * held_s
-            lines[0] += _spread(start_s, held_s, amounts, edges) / pool.replicas
-            for replica in range(drawn):
-                own = rows["replica"] == replica
-                lines[1 + replica] += _spread(start_s[own], held_s[own], amounts[own], edges)
-    return levels
+def _load(axes: Axes, run: RunResult, over_time: OverTime) -> None:
+    for (label, among), style in zip(_groups(run).items(), _styles(), strict=False):
+        _steps(axes, over_time, over_time.sent_per_s(among), label=label, **style)
+    if (lost := run.outcomes.lost).any():
+        style = {"label": "shed or timed out", "color": figures.GREY, "alpha": 0.4, "linewidth": 0}
+        _steps(axes, over_time, over_time.sent_per_s(lost), fill=True, baseline=0, **style)
+    axes.set(title="Load", ylabel="Requests/s", ylim=(0, None))
 
 
-def _spread(start_s: Floats, length_s: Floats, amounts: Floats, edges: Floats) -> Floats:
-    """The mean rate in each bin, when each amount accrues evenly over its interval."""
-    length_s = length_s.clip(1e-3)
-    rates, accrued = amounts / length_s, np.zeros(len(edges))
-    for at_s, sign in ((start_s, 1), (start_s + length_s, -1)):
-        bins = np.searchsorted(edges, at_s)
-        slope, offset = (np.bincount(bins, w, len(edges) + 1)[:-1] for w in (rates, rates * at_s))
-        accrued += sign * (slope.cumsum() * edges - offset.cumsum())
-    rate: Floats = (np.diff(accrued) / np.diff(edges)).clip(0)
-    return rate
+def _fleet(axes: Axes, run: RunResult, over_time: OverTime) -> None:
+    for name, style in zip(run.pools, _styles(), strict=False):
+        pool = f"{name}: " if len(run.pools) > 1 else ""
+        ready = over_time.replicas(name, "ready_s", "draining_s")
+        _steps(axes, over_time, ready, label=f"{pool}ready", **style)
+        held = over_time.replicas(name, "started_s", "stopped_s")
+        shade = {"color": style["color"], "alpha": 0.3, "linewidth": 0, "fill": True}
+        _steps(axes, over_time, held, baseline=ready, label=f"{pool}starting or draining", **shade)
+    axes.set(title="Replicas", ylim=(0, 1.08 * axes.dataLim.ymax))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def _attainment(axes: Axes, run: RunResult, over_time: OverTime) -> None:
+    met = run.served if run.meets_slo is None else run.meets_slo
+    for (label, among), style in zip(_groups(run).items(), _styles(), strict=False):
+        _steps(axes, over_time, over_time.share(met, among), label=label, **style)
+    what = "complete" if run.meets_slo is None else "meet their limits"
+    _in_percent(axes, f"Requests that {what}, by when they were sent")
+
+
+def _groups(run: RunResult) -> dict[str, Mask | slice]:
+    """The requests that get a line of their own."""
+    classes = run.workload.classes
+    if not classes or len(classes.names) > len(figures.COLORS):
+        return {"all requests": slice(None)}
+    return {name: classes.codes == code for code, name in enumerate(classes.names)}
+
+
+def _styles() -> Iterator[dict[str, Any]]:
+    pairs = zip(figures.COLORS, cycle(figures.DASHES))
+    return ({"color": color, "linestyle": dashes} for color, dashes in pairs)
+
+
+def _steps(axes: Axes, over_time: OverTime, values: Floats, **style: Any) -> None:
+    """Draw a value for each bin of time."""
+    end_s = over_time.edges_s[-1]
+    unit, unit_s = ("h", 3600) if end_s > 10_000 else ("min", 60) if end_s > 600 else ("s", 1)
+    style = {"baseline": None, "linewidth": 1.6} | style
+    axes.stairs(values, over_time.edges_s / unit_s, **style)
+    axes.set_xlabel(f"Time ({unit})")
+
+
+def _in_percent(axes: Axes, title: str) -> None:
+    axes.set(title=title, ylim=(-0.01, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

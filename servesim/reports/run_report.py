@@ -1,12 +1,14 @@
 """The terminal report of one run."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 from rich.table import Table
 
+from servesim.reports import run_tables
 from servesim.reports.text import (
+    LABEL_WIDTH,
     attainment,
     facts,
     figure,
@@ -17,23 +19,23 @@ from servesim.reports.text import (
     show,
     table,
 )
-from servesim.results.latency import PERCENTILES
+from servesim.results.latency import STATISTICS
+from servesim.results.sessions import session_figures
 from servesim.results.simulation import RunResult
 from servesim.units import GIB
 
-MOST_REPLICAS = 16
-_STATISTICS = ("mean", *PERCENTILES)
 _LATENCIES = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "E2E": "e2el"}
 _LIMITS = {
     "token_budget": "the token budget",
     "compute": "GPU compute",
     "request_slots": "request slots",
     "kv_pool": "KV memory",
+    "adapter_slots": "adapter slots",
     "link": "the KV link",
     "batch_wait": "batching of prefills",
     "front_end": "the front end",
 }
-_LABEL_WIDTH = 11
+_TIERS = {"gpu": "the GPU", "cpu": "CPU memory", "disk": "disk", "shared": "the shared tier"}
 _STREAMING_RISK = 9000
 """Chunks a second at which the slowest measured API servers top out."""
 
@@ -42,20 +44,32 @@ Facts = Iterator[tuple[str, str]]
 
 def print_report(run: RunResult, left_out_of_timeline: Sequence[str] = ()) -> None:
     show(run.deployment.spec.title, style="bold")
-    show("", facts(_load(run), _LABEL_WIDTH))
-    if judged := [*_attainment(run), *_cost(run)]:
-        show("", facts(judged, _LABEL_WIDTH))
-    if run.metrics["completed"]:
-        show("", _latencies(run))
-        show("", facts(_tails(run), _LABEL_WIDTH))
-        show("", facts(_waiting(run), _LABEL_WIDTH))
-    show("", facts(_resources(run), _LABEL_WIDTH))
-    if run.metrics["completed"] and len(run.replicas) > 1:
-        show("", _replicas(run))
-    if notes := run.notes:
-        show("", facts([("Note", note) for note in notes], _LABEL_WIDTH))
-    if left_out_of_timeline:
-        show("", facts([("Timeline", " ".join(left_out_of_timeline))], _LABEL_WIDTH))
+    timeline = [("Timeline", " ".join(left_out_of_timeline))] if left_out_of_timeline else []
+    for section in (*_sections(run), [("Note", note) for note in run.notes], timeline):
+        shown = section if isinstance(section, Table) else facts(section, LABEL_WIDTH)
+        if shown.rows:
+            show("", shown)
+
+
+def _sections(run: RunResult) -> Iterator[Table | Facts]:
+    completed = run.metrics["completed"]
+    yield _load(run)
+    yield _attainment_and_cost(run)
+    if completed:
+        yield _latencies(run)
+        yield _tails(run)
+    if run.classes:
+        yield run_tables.class_table(run.classes)
+        if run.meets_slo is not None:
+            yield run_tables.class_limits_table(run.classes)
+    if run.workload.sessions:
+        yield _sessions(run)
+        if len(run.sessions) <= run_tables.MOST_ROWS:
+            yield run_tables.session_table(run.sessions)
+    yield _waiting(run)
+    yield _resources(run)
+    if completed and len(run.replicas) > 1:
+        yield run_tables.replica_table(run)
 
 
 def _load(run: RunResult) -> Facts:
@@ -72,38 +86,58 @@ def _load(run: RunResult) -> Facts:
     if completed:
         inputs, outputs = metrics["total_input_tokens"], metrics["total_output_tokens"]
         yield "Tokens", f"{inputs:,} in, {outputs:,} out"
-        gpus = run.deployment.spec.gpus
-        per_gpu = f", {figure(rate / gpus)} on each of {gpus:,} GPUs" if gpus > 1 else ""
+        gpus = round(run.mean_gpus, 1)
+        per_gpu = f", {figure(rate / run.mean_gpus)} on each of {gpus:,g} GPUs" if gpus != 1 else ""
         yield "Throughput", f"{figure(rate)} output tokens/s{per_gpu}"
         yield "", f"80% interval: {_interval(run, 'output_throughput')}"
         last = run.cluster.pools[-1]
-        if rate / last.replicas / last.ranks / last.settings.stream_interval > _STREAMING_RISK:
-            yield (
-                "",
-                "Some API servers cannot stream this fast. Raise --stream-interval.",
-            )
+        servers = run.mean_serving(last.role) * last.ranks
+        if rate / servers / last.settings.stream_interval > _STREAMING_RISK:
+            yield "", "Some API servers cannot stream this fast. Raise --stream-interval."
 
 
-def _attainment(run: RunResult) -> Facts:
+def _attainment_and_cost(run: RunResult) -> Facts:
     metrics = run.metrics
     if (met := metrics["slo_attainment"]) is not None:
-        yield "Attainment", f"{attainment(met)} of all requests meet {limits(run.slo)}"
+        within = "the limits of their class" if run.classes else limits(run.slo)
+        yield "Attainment", f"{attainment(met)} of all requests meet {within}"
         yield "Goodput", f"{figure(metrics['request_goodput'])} requests/s"
-
-
-def _cost(run: RunResult) -> Facts:
-    metrics = run.metrics
     if (per_million := metrics["cost_per_million_output_tokens"]) is not None:
         hourly = (run.cost or 0) / run.duration_s * 3600
         yield "Cost", f"{money(per_million)} per million output tokens, {money(hourly)} an hour"
     if metrics["gpu_hours"]:
         yield "GPU-hours", figure(metrics["gpu_hours"])
+    if run.is_autoscaled:
+        for name, replicas in run.replicas.groupby("pool", sort=False):
+            yield "Autoscaling", (f"{name}: " if run.cluster.link else "") + _scaling(replicas)
+
+
+def _scaling(replicas: pd.DataFrame) -> str:
+    started_s, stopped_s = (np.sort(replicas[name]) for name in ("started_s", "stopped_s"))
+    times_s = np.union1d(started_s, stopped_s)
+    held = np.searchsorted(started_s, times_s, "right") - np.searchsorted(
+        stopped_s, times_s, "right"
+    )
+    mean = np.average(held[:-1], weights=np.diff(times_s))
+    starting = (replicas["ready_s"] - replicas["started_s"]).sum() / (stopped_s - started_s).sum()
+    return (
+        f"{held[:-1].min():,} to {held.max():,} replicas, {figure(mean)} on average; "
+        f"{(started_s > 0).sum():,} starts took {percent(starting)} of their time"
+    )
+
+
+def _sessions(run: RunResult) -> Facts:
+    found = session_figures(run.sessions)
+    yield "Sessions", f"{found['count']:,}, of which {found['completed']:,} completed every request"
+    if found["completed"]:
+        times = (f"{name} {figure(found[f'{name}_duration_s'])}" for name in STATISTICS)
+        yield "", f"duration, with pauses: {', '.join(times)} s"
 
 
 def _latencies(run: RunResult) -> Table:
-    rows, versus = table("Latency, ms", *_STATISTICS, "80% interval of mean"), run.versus_measured
+    rows, versus = table("Latency, ms", *STATISTICS, "80% interval of mean"), run.versus_measured
     for label, name in _LATENCIES.items():
-        keys = [f"{statistic}_{name}_ms" for statistic in _STATISTICS]
+        keys = [f"{statistic}_{name}_ms" for statistic in STATISTICS]
         if versus is None or keys[0] not in versus.index:
             rows.add_row(
                 label, *(figure(run.metrics[key]) for key in keys), _interval(run, keys[0])
@@ -129,16 +163,16 @@ def _interval(run: RunResult, key: str) -> str:
 
 
 def _waiting(run: RunResult) -> Facts:
-    parts = {name.replace("_", " "): ms for name, ms in run.ttft_split_ms.items()}
-    if not run.cluster.link:
-        del parts["transfer"]
-    yield "Mean TTFT", " + ".join(f"{name} {figure(ms)}" for name, ms in parts.items()) + " ms"
+    if parts := {name.replace("_", " "): ms for name, ms in run.ttft_split_ms.items()}:
+        if not run.cluster.link:
+            del parts["transfer"]
+        yield "Mean TTFT", " + ".join(f"{name} {figure(ms)}" for name, ms in parts.items()) + " ms"
     if found := run.bottleneck:
         where = f" of the {found.pool} pool" if run.cluster.link and found.limit != "link" else ""
         wait = f"{figure(found.mean_wait_ms)} ms"
         yield "Limit", f"{_LIMITS[found.limit]}{where}: requests waited {wait} on average"
         yield "", found.remedy
-    else:
+    elif run.duration_s:
         yield "Limit", "none held requests back for long"
 
 
@@ -158,35 +192,9 @@ def _resources(run: RunResult) -> Facts:
     if metrics["preemptions"]:
         yield "Preemptions", f"{metrics['preemptions']:,}"
     if hits := metrics["prefix_hit_tokens"]:
-        text = f"{hits:,} tokens, {hits / metrics['total_input_tokens']:.1%} of input"
-        if loaded := run.records.requests["offload_hit_tokens"].sum():
-            text += f"; {percent(loaded / hits)} of them from CPU memory"
-        yield "Prefix hits", text
+        yield "Prefix hits", f"{hits:,} tokens, {hits / metrics['total_input_tokens']:.1%} of input"
+        if (tiers := run.outcomes.hits_by_tier())["gpu"] < hits:
+            yield "", "from " + shares({_TIERS[tier]: own / hits for tier, own in tiers.items()})
     yield "Kernel time", shares(run.breakdown.by_op)
     yield "Timings", shares(run.breakdown.by_source)
     yield "Host time", f"{percent(run.breakdown.host_share)} of step time, with the GPU waiting"
-
-
-def _replicas(run: RunResult) -> Table:
-    columns: dict[str, Callable[[Any], str]] = {
-        "requests": lambda row: f"{row['requests']:,.0f}",
-        "busy": lambda row: percent(row["busy"]),
-        "queue": lambda row: f"{row['mean_queue']:,.1f}",
-        "KV use": lambda row: percent(row["mean_kv_use"]),
-    }
-    if run.metrics["prefix_hit_tokens"]:
-        columns["hit rate"] = lambda row: percent(row["hit_rate"]) if row["hit_rate"] else "-"
-    if run.cluster.link:
-        columns["transfer ms"] = lambda row: figure(row["mean_transfer_ms"])
-    rows = table("Replica".ljust(_LABEL_WIDTH), *columns)
-    for pool, replicas in run.replicas.groupby("pool", sort=False):
-        if len(replicas) > MOST_REPLICAS:
-            named = {
-                f"{pool}, {name} of {len(replicas)}": replicas.agg(name, numeric_only=True)
-                for name in ("min", "mean", "max")
-            }
-        else:
-            named = {f"{pool} {row['replica']}": row for _, row in replicas.iterrows()}
-        for name, row in named.items():
-            rows.add_row(name, *(cell(row) for cell in columns.values()))
-    return rows

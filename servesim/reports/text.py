@@ -13,13 +13,20 @@ from rich.table import Column, Table
 
 from servesim.options.targets import Slo
 
+LABEL_WIDTH = 11
 
-def show(*objects: object, **options: Any) -> None:
-    """Print as rich does. Markup is off, so that names from users' files stay text."""
+
+def show(*objects: object, whole: bool = False, **options: Any) -> None:
+    """Print as rich does. Markup is off, so that names from users' files stay text.
+
+    A table that must be `whole` runs past a narrow terminal's edge, where rich would cut its cells.
+    """
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Not every locale can print "×".
     console = Console(markup=False, highlight=False, emoji=False)
-    if not (console.is_terminal or "COLUMNS" in os.environ):
+    if whole:
+        console.width = 1000
+    elif not (console.is_terminal or "COLUMNS" in os.environ):
         console.width = 120
     with console.capture() as rendered:
         console.print(*objects, **options)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from servesim.engine.cost import PS_PER_US
 from servesim.files.output import write_text
 from servesim.results.batches import take, thinned
 from servesim.results.metrics import RunMetrics
+from servesim.results.outcomes import STATUS
 from servesim.results.replicas import kv_share
 from servesim.workload.requests import Ints
 
@@ -30,8 +31,8 @@ _PHASES = ("front end", "queue", "prefill", "transfer", "decode")
 
 def write_timeline(run: RunMetrics, path: Path) -> list[str]:
     """A long run is cut to the time around its slowest first token. Returns what was left out."""
-    rows, served = run.records.requests, run.served
-    slowest = np.nanargmax(run.latencies.ttft_ms) if served.any() else 0
+    rows, shown = run.records.requests, run.served | run.outcomes.lost
+    slowest = np.argmax((rows["first_token_ps"] - rows["sent_ps"]) * shown)
     centre_ps = int(rows["first_token_ps"][slowest])
     start_ps, end_ps = _window(run, centre_ps)
     batches = {}
@@ -39,12 +40,13 @@ def write_timeline(run: RunMetrics, path: Path) -> list[str]:
         starts_ps = ran.batches["start_ps"]
         inside = np.flatnonzero((starts_ps >= start_ps) & (starts_ps <= end_ps))
         batches[name] = _nearest(inside, starts_ps, centre_ps, MOST_BATCHES)
-    inside = np.flatnonzero(served & (rows["finish_ps"] >= start_ps) & (rows["sent_ps"] <= end_ps))
+    inside = np.flatnonzero(shown & (rows["finish_ps"] >= start_ps) & (rows["sent_ps"] <= end_ps))
     requests = _nearest(inside, rows["first_token_ps"], centre_ps, MOST_REQUESTS)
 
     notes = list(_left_out(run, batches, requests, (start_ps, end_ps)))
-    events = [*_headings(run, notes, start_ps), *_request_events(run, requests)]
+    events = [*_headings(notes, start_ps), *_request_events(run, requests)]
     for name, kept in batches.items():
+        events += _replica_events(run, name, start_ps, end_ps)
         events += _step_events(run, name, kept)
     about = {"deployment": run.deployment.spec.title, "left_out": notes}
     document = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": about}
@@ -54,7 +56,7 @@ def write_timeline(run: RunMetrics, path: Path) -> list[str]:
 
 def _window(run: RunMetrics, centre_ps: int) -> tuple[int, int]:
     """The times around `centre_ps` between which no pool has much over `MOST_BATCHES`."""
-    radius_ps = end_ps = round(run.duration_s * PS_PER_S)
+    radius_ps = end_ps = run.outcomes.end_ps
     for *_, ran in run.pools.values():
         if len(ran.batches) > MOST_BATCHES:
             distances_ps = abs(thinned(ran)[0].batches["start_ps"] - centre_ps)
@@ -79,48 +81,68 @@ def _left_out(
             f"Steps are shown from {start_s:,.1f} to {end_s:,.1f} s of {run.duration_s:,.1f} s, "
             "around the slowest first token."
         )
-    if len(requests) < metrics["completed"]:
-        yield f"{len(requests):,} of {metrics['completed']:,} completed requests are shown."
-    if metrics["failed"]:
-        yield f"{metrics['failed']:,} rejected requests are left out."
+    if len(requests) < (count := len(run.workload) - metrics["rejected"]):
+        yield f"{len(requests):,} of {count:,} requests are shown."
+    if metrics["rejected"]:
+        yield f"{metrics['rejected']:,} rejected requests are left out."
 
 
 def _first_pid(run: RunMetrics, name: Role) -> int:
     """The requests are process 1, and each replica is a further one."""
-    return 2 + (run.pools[Role.PREFILL].engine.replicas if name == Role.DECODE else 0)
+    return 2 + (len(run.pools[Role.PREFILL].records.lifetimes) if name == Role.DECODE else 0)
 
 
-def _headings(run: RunMetrics, notes: list[str], start_ps: int) -> Iterator[Event]:
+def _headings(notes: list[str], start_ps: int) -> Iterator[Event]:
     yield {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "requests"}}
     for note in notes:
         yield {"ph": "i", "s": "p", "name": note, "pid": 1, "tid": 1, "ts": start_ps // PS_PER_US}
-    for name, (_, pool, _) in run.pools.items():
-        for replica in range(pool.replicas):
-            pid, args = _first_pid(run, name) + replica, {"name": f"{name} replica {replica}"}
-            yield {"ph": "M", "name": "process_name", "pid": pid, "args": args}
+
+
+def _replica_events(run: RunMetrics, name: Role, start_ps: int, end_ps: int) -> Iterator[Event]:
+    """Those that there were between two times, with spans for starting and draining."""
+    for replica, life_ps in enumerate(run.pools[name].records.lifetimes.tolist()):
+        if life_ps[0] > end_ps or life_ps[-1] < start_ps:
+            continue
+        pid = _first_pid(run, name) + replica
+        args = {"name": f"{name} replica {replica}"}
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": args}
+        times_us = [min(max(at_ps, start_ps), end_ps) // PS_PER_US for at_ps in life_ps]
+        span = {"cat": "replica", "id2": {"local": hex(replica)}, "pid": pid}
+        yield from _spans(span, ("starting", "draining"), (times_us[:2], times_us[2:]))
+
+
+def _spans(span: Event, names: Iterable[str], times_us: Iterable[Sequence[int]]) -> Iterator[Event]:
+    """Those that take no time are left out."""
+    for name, (start_us, end_us) in zip(names, times_us, strict=True):
+        if end_us > start_us:
+            yield span | {"ph": "b", "name": name, "ts": start_us}
+            yield span | {"ph": "e", "name": name, "ts": end_us}
 
 
 def _request_events(run: RunMetrics, kept: Ints) -> Iterator[Event]:
     """Requests overlap, so each is an async span, with its phases inside."""
     rows, workload = run.records.requests[kept], run.workload
     marks_us = np.column_stack([rows[f"{mark}_ps"] // PS_PER_US for mark in _MARKS])
+    ttft_ms = run.latencies.ttft_ms[kept].round(3)
     facts = {
         "request": kept,
         "input_tokens": workload.input_tokens[kept],
         "output_tokens": workload.output_tokens[kept],
-        "ttft_ms": run.latencies.ttft_ms[kept].round(3),
+        "status": np.array([*STATUS.values()])[rows["rejection"]],
+        "ttft_ms": np.where(np.isnan(ttft_ms), np.array(None), ttft_ms),  # JSON has no NaN.
         **{name: rows[name] for name in ("replica", "hit_tokens", "preemptions")},
         **({"prefill_replica": rows["prefill_replica"]} if run.cluster.link else {}),
     }
+    if classes := workload.classes:
+        facts["class"] = np.array(classes.names)[classes.codes[kept]]
+    if sessions := workload.sessions:
+        facts["session"] = sessions.codes[kept]
     for times_us, args in zip(
         marks_us.tolist(), pd.DataFrame(facts).to_dict("records"), strict=True
     ):
         span = {"cat": "request", "id2": {"local": hex(args["request"])}, "pid": 1}
         yield span | {"ph": "b", "name": "request", "ts": times_us[0], "args": args}
-        for phase, (start_us, end_us) in zip(_PHASES, pairwise(times_us), strict=True):
-            if end_us > start_us:
-                yield span | {"ph": "b", "name": phase, "ts": start_us}
-                yield span | {"ph": "e", "name": phase, "ts": end_us}
+        yield from _spans(span, _PHASES, pairwise(times_us))
         yield span | {"ph": "e", "name": "request", "ts": times_us[-1]}
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servesim.engine import PoolRecords
+from servesim.engine.cost import PS_PER_US
 from servesim.engine.records import Rows, duration_ps
 from servesim.workload.prefixes import ranges
 from servesim.workload.requests import Floats, Ints
@@ -28,18 +29,36 @@ class TimedBatches(NamedTuple):
     """How long each one's queue and KV use lasted, which is longer if the replica then stalled."""
 
     @classmethod
-    def of(cls, rows: Rows) -> "TimedBatches":
+    def of(cls, rows: Rows, left: Ints | None = None) -> "TimedBatches":
+        """`left` are the `departures` of requests that gave up, which end a stall if none stays."""
         own_ps = duration_ps(rows).astype(np.float64)
         order = np.lexsort((rows["start_ps"], rows["replica"]))
         followed = np.diff(rows["replica"][order]) == 0
         until_next_ps = own_ps.copy()
         until_next_ps[order[:-1][followed]] = np.diff(rows["start_ps"][order])[followed]
         busy_ps = np.minimum(own_ps, until_next_ps)
-        return cls(rows, busy_ps, np.where(rows["waiting"] > 0, until_next_ps, busy_ps))
+        held_ps = np.where(rows["waiting"] > 0, until_next_ps, busy_ps)
+        if left is not None and len(left):
+            stalls = np.flatnonzero(held_ps > busy_ps)
+            starts = _by_replica(rows["replica"][stalls], rows["start_ps"][stalls])
+            last = np.searchsorted(left, starts) + rows["waiting"][stalls] - 1
+            emptied_us = np.where(last < len(left), left.take(last, mode="clip") - starts, np.inf)
+            held_ps[stalls] = np.clip(emptied_us * PS_PER_US, busy_ps[stalls], held_ps[stalls])
+        return cls(rows, busy_ps, held_ps)
 
 
-def in_slices(ran: PoolRecords) -> Iterator[TimedBatches]:
-    return (TimedBatches.of(ran.batches[some]) for some in slices(len(ran.batches)))
+def departures(replicas: Ints, times_ps: Ints) -> Ints:
+    """When requests left their replicas, in order of replica and then time."""
+    return np.sort(_by_replica(replicas, times_ps))
+
+
+def _by_replica(replicas: Ints, times_ps: Ints) -> Ints:
+    """Microseconds, with each replica's after all those of the one before."""
+    return replicas.astype(np.int64) * 2**46 + times_ps // PS_PER_US
+
+
+def in_slices(ran: PoolRecords, left: Ints | None = None) -> Iterator[TimedBatches]:
+    return (TimedBatches.of(ran.batches[some], left) for some in slices(len(ran.batches)))
 
 
 def thinned(ran: PoolRecords) -> tuple[PoolRecords, float]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from servesim.engine import Limit, Pool, Role
 from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
 from servesim.options.base import flag
-from servesim.results.batches import TimedBatches, in_slices, thinned
+from servesim.results.batches import TimedBatches, thinned
+from servesim.results.latency import ttft_split_ms
 from servesim.results.metrics import RunMetrics
+from servesim.results.outcomes import Mask
 from servesim.results.steps import sample_steps
 from servesim.workload.requests import Ints
 
@@ -28,19 +31,32 @@ Waits = defaultdict[tuple[Role, str], float]
 @dataclass(frozen=True)
 class Bottleneck:
     limit: str
-    """token_budget, compute, request_slots, kv_pool, link, batch_wait or front_end."""
+    """Such as `token_budget`, `compute` or `kv_pool`."""
     pool: str
     mean_wait_ms: float
     flag: str
     remedy: str
 
 
+class _Admitted(NamedTuple):
+    """The requests that a server took in. Those that later gave up have waited too."""
+
+    among: Mask
+    requests: int
+    mean_input: float
+    split_ms: dict[str, float]
+
+
 def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
-    if not run.metrics["completed"]:
+    rows = run.records.requests
+    among = run.served | (run.outcomes.lost & (rows["finish_ps"] > rows["sent_ps"]))
+    if not among.any():
         return None
-    waits = _waits(run)
+    mean_input = float(run.workload.input_tokens.mean(where=among))
+    admitted = _Admitted(among, int(among.sum()), mean_input, ttft_split_ms(rows, among))
+    waits = _waits(run, admitted)
     (pool, limit), wait_ms = max(waits.items(), key=lambda pair: pair[1])
-    if wait_ms < NOTABLE_SHARE * run.metrics["mean_ttft_ms"]:
+    if wait_ms < NOTABLE_SHARE * sum(admitted.split_ms.values()):
         return None
     engine = run.pools[pool].engine
     # In a pool that only prefills, slots and KV also do no more than cap the size of a step.
@@ -54,26 +70,25 @@ def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
     return Bottleneck(limit, pool.value, wait_ms, *_remedy(run, pool, limit))
 
 
-def _waits(run: RunMetrics) -> Waits:
+def _waits(run: RunMetrics, admitted: _Admitted) -> Waits:
     waits: Waits = defaultdict(float)
-    completed, front_end = run.metrics["completed"], run.cluster.front_end
-    busy_ms = {}
-    for name, (_, pool, ran) in run.pools.items():
+    front_end, busy_ms = run.cluster.front_end, {}
+    for name, (_, pool, _) in run.pools.items():
         waited_ps, busy_ps = np.zeros(len(Limit)), 0.0
-        for rows, own_busy_ps, held_ps in in_slices(ran):
+        for rows, own_busy_ps, held_ps in run.batches(name):
             limits = _limits(pool, rows)
             if name == Role.PREFILL:  # It stalls only while finished prompts cannot leave.
                 limits[held_ps > own_busy_ps] = Limit.LINK
             waited_ps += np.bincount(limits, held_ps * rows["waiting"], len(Limit))
             busy_ps += own_busy_ps.sum()
-        busy_ms[name] = busy_ps / PS_PER_MS / pool.replicas
+        busy_ms[name] = busy_ps / PS_PER_MS / run.mean_serving(name)
+        waited_ms = waited_ps / PS_PER_MS / admitted.requests
         for limit in filter(None, Limit):
-            waits[name, limit.name.lower()] = float(waited_ps[limit]) / PS_PER_MS / completed
+            waits[name, limit.name.lower()] = float(waited_ms[limit])
     if Role.PREFILL in busy_ms:
-        _trace_back_pressure(run, waits, busy_ms[Role.PREFILL])
-    own_ps = front_end.delay_ps + front_end.request_ps
-    own_ps += front_end.token_ps * run.metrics["total_input_tokens"] / completed
-    waits[next(iter(run.pools)), "front_end"] = run.ttft_split_ms["front_end"] - own_ps / PS_PER_MS
+        _trace_back_pressure(run, admitted, waits, busy_ms[Role.PREFILL])
+    own_ps = front_end.delay_ps + front_end.request_ps + front_end.token_ps * admitted.mean_input
+    waits[next(iter(run.pools)), "front_end"] = admitted.split_ms["front_end"] - own_ps / PS_PER_MS
     return waits
 
 
@@ -84,18 +99,23 @@ def _limits(pool: Pool, batches: Rows) -> Ints:
     return np.where(slots_full & (limits == Limit.KV_POOL), Limit.REQUEST_SLOTS, limits)
 
 
-def _trace_back_pressure(run: RunMetrics, waits: Waits, prefill_busy_ms: float) -> None:
+def _trace_back_pressure(
+    run: RunMetrics, admitted: _Admitted, waits: Waits, prefill_busy_ms: float
+) -> None:
     """Requests in transit hold KV blocks in both pools, so a full pool may not be the cause."""
+    rows = run.records.requests
     stalled_ms = waits.pop((Role.PREFILL, "link"))
     own_ms = sum(ms for (pool, _), ms in waits.items() if pool == Role.PREFILL)
-    queue_ms, transfer_ms = run.ttft_split_ms["queue"] - own_ms, run.ttft_split_ms["transfer"]
+    queue_ms, transfer_ms = admitted.split_ms["queue"] - own_ms, admitted.split_ms["transfer"]
     full = max(("request_slots", "kv_pool"), key=lambda limit: waits[Role.DECODE, limit])
     full_ms = waits.pop((Role.DECODE, "request_slots")) + waits.pop((Role.DECODE, "kv_pool"))
-    wire_ms, link_busy_ms = _link_ms(run)
+    wire_ms, link_busy_ms = _link_ms(run, admitted)
     waits[Role.DECODE, "link"] = min(max(waits[Role.DECODE, "link"], wire_ms), transfer_ms)
-    if link_busy_ms > SATURATED * _span_ms(run, "prefilled_ps", "transferred_ps"):
+    if link_busy_ms > SATURATED * _span_ms(rows, admitted.among, "prefilled_ps", "transferred_ps"):
         waits[Role.DECODE, "link"] = transfer_ms + max(queue_ms, 0)
-    elif prefill_busy_ms > SATURATED * _span_ms(run, "scheduled_ps", "prefilled_ps"):
+    elif prefill_busy_ms > SATURATED * _span_ms(
+        rows, admitted.among, "scheduled_ps", "prefilled_ps"
+    ):
         # Some engines reserve decode blocks before the prefill, and keep them while it queues.
         waits[Role.PREFILL, "compute"] = min(full_ms + stalled_ms, queue_ms)
         waits[Role.DECODE, full] = min(full_ms, transfer_ms)
@@ -105,24 +125,24 @@ def _trace_back_pressure(run: RunMetrics, waits: Waits, prefill_busy_ms: float) 
         waits[Role.PREFILL, "kv_pool"] += stalled_ms
 
 
-def _link_ms(run: RunMetrics) -> tuple[float, float]:
+def _link_ms(run: RunMetrics, admitted: _Admitted) -> tuple[float, float]:
     """The mean time of a transfer that does not queue, and the busy time of the busier ports."""
-    link, metrics = run.cluster.link, run.metrics
+    link, rows = run.cluster.link, run.records.requests
     assert link
-    size_bytes = link.bytes_per_token * metrics["total_input_tokens"]
-    size_bytes += link.bytes_per_request * metrics["completed"]
+    sent = admitted.among & (rows["prefilled_ps"] < rows["finish_ps"])
+    size_bytes = link.bytes_per_token * float(run.workload.input_tokens.sum(where=sent))
+    size_bytes += link.bytes_per_request * int(sent.sum())
     rates = {Role.PREFILL: link.send_bytes_per_s, Role.DECODE: link.receive_bytes_per_s}
-    pools = {name: run.pools[name].engine for name in rates}
-    joint_rate = min(rates[name] * pool.replicas * pool.ranks for name, pool in pools.items())
-    wire_s = size_bytes / min(rates.values()) / metrics["completed"]
+    ports = {name: run.mean_serving(name) * run.pools[name].engine.ranks for name in rates}
+    joint_rate = min(rates[name] * ports[name] for name in rates)
+    wire_s = size_bytes / min(rates.values()) / admitted.requests
     return wire_s * 1e3, size_bytes / joint_rate * 1e3
 
 
-def _span_ms(run: RunMetrics, start: str, end: str) -> float:
+def _span_ms(rows: Rows, among: Mask, start: str, end: str) -> float:
     """From the first request's `start` to the last one's `end`."""
-    rows = run.records.requests
-    last_ps = rows[end].max(where=run.served, initial=0)
-    return float(last_ps - rows[start].min(where=run.served, initial=last_ps)) / PS_PER_MS
+    last_ps = rows[end].max(where=among, initial=0)
+    return float(last_ps - rows[start].min(where=among, initial=last_ps)) / PS_PER_MS
 
 
 def _gain_from_larger_steps(run: RunMetrics, name: Role) -> float:

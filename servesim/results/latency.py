@@ -14,11 +14,12 @@ from servesim.workload.requests import Floats, Ints
 from servesim.workload.trace import Measured
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
+STATISTICS = ("mean", *PERCENTILES)
 
 
 @dataclass(frozen=True, eq=False)
 class Latencies:
-    """One value for each request. NaN for a rejected one, and for the TPOT of a single token."""
+    """One value for each request. NaN unless it completed, and for the TPOT of a single token."""
 
     ttft_ms: Floats
     tpot_ms: Floats
@@ -59,20 +60,26 @@ def statistics(values: Floats, weights: Floats | Ints | None = None) -> dict[str
     return {"mean": float(mean)} | dict(zip(PERCENTILES, quantiles.tolist(), strict=True))
 
 
-def ttft_split_ms(requests: Rows) -> dict[str, float]:
-    """The parts of the mean TTFT. Empty if no request completed.
+def latency_figures(name: str, found: dict[str, float]) -> dict[str, float | None]:
+    """`statistics` under keys such as `p99_ttft_ms`. None where there are none."""
+    return {f"{statistic}_{name}": found.get(statistic) for statistic in STATISTICS}
+
+
+def ttft_split_ms(requests: Rows, among: NDArray[np.bool_]) -> dict[str, float]:
+    """The parts of some requests' mean time until a first token or a failure. Empty for none.
 
     `transfer` lasts from the end of the prefill until the decode pool gives the first token.
     """
     marks = ("sent_ps", "seen_ps", "scheduled_ps", "prefilled_ps", "first_token_ps")
-    total_ps, completed = np.zeros(4), 0
+    if not among.any():
+        return {}
+    total_ps = np.zeros(4)
     for some in slices(len(requests)):
         rows = requests[some]
-        total_ps += [(rows[end] - rows[start]).sum(dtype=float) for start, end in pairwise(marks)]
-        completed += int((rows["rejection"] == 0).sum())
-    if not completed:
-        return {}
-    mean_ps = total_ps / completed
+        total_ps += [
+            (rows[end] - rows[start]) * 1.0 @ among[some] for start, end in pairwise(marks)
+        ]
+    mean_ps = total_ps / among.sum()
     parts = ("front_end", "queue", "prefill", "transfer")
     return dict(zip(parts, (mean_ps / PS_PER_MS).tolist(), strict=True))
 

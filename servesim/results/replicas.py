@@ -1,44 +1,51 @@
-"""How hard each replica worked."""
+"""When each replica was in service, and how hard it worked."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from servesim.engine import PS_PER_S, Cluster, Pool, PoolRecords, Records, Role
+from servesim.engine import PS_PER_S, Pool, Role
 from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
-from servesim.results.batches import in_slices, slices
-from servesim.workload.requests import Floats, Workload
+from servesim.results.batches import TimedBatches, slices
+from servesim.results.outcomes import Outcomes
+from servesim.workload.requests import Floats
+
+
+def replica_column(pool: Role) -> str:
+    """Where a request's record names its replica in a pool."""
+    return "prefill_replica" if pool == Role.PREFILL else "replica"
 
 
 def replica_frame(
-    cluster: Cluster, workload: Workload, records: Records, duration_s: float
+    pool: Pool, lifetimes: Rows, batches: Iterable[TimedBatches], outcomes: Outcomes
 ) -> pd.DataFrame:
-    """Means are over the whole run. The hit rate and transfer time are those of its requests."""
-    columns = {Role.PREFILL: "prefill_replica"}
-    frames = (
-        pd.DataFrame(
-            {"pool": pool.role.value, "replica": np.arange(pool.replicas)}
-            | _of_requests(workload, records, columns.get(pool.role, "replica"), pool.replicas)
-            | _of_batches(pool, ran, duration_s)
-        )
-        for pool, ran in zip(cluster.pools, records.pools, strict=True)
+    """Means are over a replica's time in service. No time is later than the run's end."""
+    times_ps = {
+        name: np.minimum(lifetimes[f"{name}_ps"], outcomes.end_ps)
+        for name in ("started", "ready", "draining", "stopped")
+    }
+    return pd.DataFrame(
+        {"pool": pool.role.value, "replica": np.arange(len(lifetimes))}
+        | _of_requests(pool, len(lifetimes), outcomes)
+        | _of_batches(pool, batches, (times_ps["stopped"] - times_ps["ready"]).astype(float))
+        | {f"{name}_s": ps / PS_PER_S for name, ps in times_ps.items()}
     )
-    frame = pd.concat(frames, ignore_index=True)
-    frame.loc[frame["pool"] == Role.DECODE, "hit_rate"] = 0.0  # It keeps no prefix cache.
-    return frame
 
 
-def _of_requests(
-    workload: Workload, records: Records, column: str, replicas: int
-) -> dict[str, np.ndarray]:
+def _of_requests(pool: Pool, replicas: int, outcomes: Outcomes) -> dict[str, np.ndarray]:
+    """Of those that it completed."""
     totals = np.zeros((4, replicas + 1))
-    for some in slices(len(workload)):
-        rows = records.requests[some]
-        places = rows[column] + 1  # A rejected request has replica -1.
+    for some in slices(len(outcomes.rows)):
+        rows = outcomes.rows[some]
+        places = np.where(outcomes.completed[some], rows[replica_column(pool.role)] + 1, 0)
         transfer_ms = (rows["transferred_ps"] - rows["prefilled_ps"]) / PS_PER_MS
-        amounts = (None, rows["hit_tokens"], workload.input_tokens[some], transfer_ms)
+        amounts = (None, rows["hit_tokens"], outcomes.workload.input_tokens[some], transfer_ms)
         totals += [np.bincount(places, values, replicas + 1) for values in amounts]
     requests, hits, inputs, transfer_ms = totals[:, 1:]
+    if pool.role == Role.DECODE:  # It keeps no prefix cache.
+        hits[:] = 0
     return {
         "requests": requests.astype(np.int64),
         "hit_rate": hits / inputs.clip(1),
@@ -46,20 +53,21 @@ def _of_requests(
     }
 
 
-def _of_batches(pool: Pool, ran: PoolRecords, duration_s: float) -> dict[str, np.ndarray]:
-    means, peak_kv_use = np.zeros((3, pool.replicas)), np.zeros(pool.replicas)
-    for rows, busy_ps, held_ps in in_slices(ran):
+def _of_batches(
+    pool: Pool, batches: Iterable[TimedBatches], in_service_ps: Floats
+) -> dict[str, np.ndarray]:
+    replicas = len(in_service_ps)
+    totals, peak_kv_use = np.zeros((3, replicas)), np.zeros(replicas)
+    for rows, busy_ps, held_ps in batches:
         kv_use = kv_share(pool, rows)
-        for mean, amounts in zip(
-            means, (busy_ps, held_ps * rows["waiting"], held_ps * kv_use), strict=True
-        ):
-            mean += np.bincount(rows["replica"], amounts, pool.replicas) / (duration_s * PS_PER_S)
+        amounts = (busy_ps, held_ps * rows["waiting"], held_ps * kv_use)
+        totals += [np.bincount(rows["replica"], values, replicas) for values in amounts]
         np.maximum.at(peak_kv_use, rows["replica"], kv_use)
-    busy, queue, mean_kv_use = means
+    busy, queue, mean_kv_use = totals / in_service_ps.clip(1)
     return {
         "busy": busy.clip(max=1),
         "mean_queue": queue,
-        "mean_kv_use": mean_kv_use,
+        "mean_kv_use": np.minimum(mean_kv_use, peak_kv_use),
         "peak_kv_use": peak_kv_use,
     }
 

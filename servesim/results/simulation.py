@@ -1,7 +1,6 @@
 """Runs one deployment under one load."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +13,12 @@ from servesim.engine import run
 from servesim.errors import InputError
 from servesim.model.spec import ModelSpec
 from servesim.options.server import Server
-from servesim.options.targets import Targets
+from servesim.options.targets import Price, Targets
 from servesim.options.traffic import Traffic
 from servesim.results.bottleneck import Bottleneck, find_bottleneck
 from servesim.results.intervals import intervals
 from servesim.results.metrics import RunMetrics
+from servesim.results.sessions import session_figures
 from servesim.units import Progress
 from servesim.workload.images import with_image_tokens
 from servesim.workload.load import build_trace
@@ -61,6 +61,9 @@ class RunResult(RunMetrics):
             "trace": self.trace.to_dict(),
             "intervals": {name: list(ends) for name, ends in self.intervals.items()},
             "rejections": dict(self.rejections),
+            "classes": self.classes,
+            "sessions": self.workload.sessions and session_figures(self.sessions),
+            "prefix_hit_tokens_by_tier": self.outcomes.hits_by_tier(),
             "ttft_split_ms": self.ttft_split_ms,
             "bottleneck": self.bottleneck and vars(self.bottleneck),
             "versus_measured": None
@@ -91,7 +94,7 @@ def simulate(
     *,
     ttft_ms: float | None = None,
     tpot_ms: float | None = None,
-    price: float | str | Sequence[str] | None = None,
+    price: Price = None,
     router: MakeRouter | None = None,
     scheduler: MakeScheduler | None = None,
     measure: bool = False,
@@ -104,9 +107,7 @@ def simulate(
     """
     source = resolve(server) if isinstance(server, Server) else server
     spec = source.spec if isinstance(source, Deployment) else source
-    targets = Targets.taken_from(
-        {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "price": () if price is None else price}
-    )
+    targets = Targets.of(ttft_ms, tpot_ms, price)
     prices = targets.prices_of([pool.gpu_source for pool in reversed(spec.pools)])
     encoder = spec.model.views
     given = build_trace(traffic, encoder) if isinstance(traffic, Traffic) else traffic
