@@ -1,0 +1,72 @@
+"""A sweep's runs as text, for the terminal and the HTML report."""
+
+from collections.abc import Callable, Iterator
+from textwrap import fill
+
+import pandas as pd
+
+from servesim.options.sweep import word_for
+from servesim.reports.text import attainment, figure, limits, money, show, table
+from servesim.search.sweep import SweepResult
+
+MOST_ROWS = 200
+
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "request_throughput": ("req/s", figure),
+    "output_throughput": ("output tok/s", figure),
+    "mean_ttft_ms": ("mean TTFT", figure),
+    "p99_ttft_ms": ("p99 TTFT", figure),
+    "mean_tpot_ms": ("mean TPOT", figure),
+    "p99_tpot_ms": ("p99 TPOT", figure),
+    "slo_attainment": ("limits met", attainment),
+    "cost_per_million_output_tokens": ("per M tokens", money),
+}
+
+
+def print_sweep(result: SweepResult) -> None:
+    rows = run_rows(result)
+    listing = table(*(fill(heading, 7, break_long_words=False) for heading in rows.columns))
+    for row in rows[:MOST_ROWS].itertuples(index=False):
+        listing.add_row(*row)
+    show(result.title, style="bold")
+    show("", listing, "", whole=True)
+    if len(rows) > MOST_ROWS:
+        show(f"And {len(rows) - MOST_ROWS:,} more runs, which --csv lists.")
+    for line in remarks(result):
+        show(line)
+
+
+def varied_words(result: SweepResult) -> pd.DataFrame:
+    """Each run's values as they would be typed, under the names of their flags."""
+    flags = [column.replace("_", "-") for column in result.varied]
+    return pd.DataFrame([[*map(word_for, values)] for values in result.plan.values], columns=flags)
+
+
+def run_names(words: pd.DataFrame) -> list[str]:
+    """As in `tp 2, engine sglang`."""
+    return [
+        ", ".join(map(" ".join, zip(words.columns, row, strict=True))) for row in words.to_numpy()
+    ]
+
+
+def run_rows(result: SweepResult) -> pd.DataFrame:
+    runs, shown = result.runs, varied_words(result)
+    columns = {"failed": ("failed", "{:,.0f}".format)} if runs["failed"].any() else {}
+    if runs["gpus"].nunique() > 1:
+        columns["gpus"] = ("GPUs", "{:,.0f}".format)
+    for name, (heading, text) in (columns | _COLUMNS).items():
+        if runs[name].notna().any():
+            shown[heading] = runs[name].astype(float).map(text, na_action="ignore").fillna("-")
+    return shown
+
+
+def remarks(result: SweepResult) -> Iterator[str]:
+    yield "Latencies are in ms."
+    if len(slos := {limits(point.targets) for point in result.plan.possible}) == 1 and min(slos):
+        yield f"The limits are {min(slos)}."
+    errors = pd.Series(run_names(varied_words(result))).groupby(result.runs["error"], sort=False)
+    for error, names in errors:
+        if error:
+            more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+            yield f"No result for {names.iloc[0]}{more}: {error}"
+    yield from result.notes
