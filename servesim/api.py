@@ -27,6 +27,7 @@ from servesim.options.traffic import Traffic
 from servesim.options.validation import Check
 from servesim.results import explanation, simulation
 from servesim.search import result, search
+from servesim.search import sweep as sweeping
 from servesim.workload.export import export_trace
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "Server",
     "Simulation",
     "Step",
+    "Sweep",
     "Traffic",
     "Validation",
     "compare",
@@ -55,6 +57,7 @@ __all__ = [
     "report_tables",
     "simulate",
     "summarize_trace",
+    "sweep",
     "validate",
 ]
 
@@ -98,6 +101,20 @@ class Comparison(result.SearchResult):
         return render(self)
 
 
+class Sweep(sweeping.SweepResult):
+    def plot(self, path: Path | str) -> None:
+        """Draw the runs, as PNG, SVG or PDF."""
+        from servesim.reports.sweep_charts import plot_sweep
+
+        plot_sweep(self, Path(path))
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from servesim.reports.sweep_html import render
+
+        return render(self)
+
+
 class Validation(validation.ValidationResult):
     def plot(self, path: Path | str) -> None:
         """Draw predicted against measured, as PNG, SVG or PDF."""
@@ -120,4 +137,5 @@ def _returning(
 simulate = _returning(Simulation, simulation.simulate)
 explain = _returning(Explanation, explanation.explain)
 compare = _returning(Comparison, search.compare)
+sweep = _returning(Sweep, sweeping.sweep)
 validate = _returning(Validation, validation.validate)

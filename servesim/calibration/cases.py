@@ -130,7 +130,7 @@ def _servers(table: InputTable, folder: Path) -> Iterator[dict[str, Any]]:
             cells["engine_version"] = stand_in
         elif not RELEASE.match(cells.get("engine_version", "")):  # such as "nightly"
             cells.pop("engine_version", None)
-        yield cells
+        yield cells | {"allow_long_context": True}  # It did start.
 
 
 def _cells(table: InputTable, name: str, kind: Any) -> list[Any]:

@@ -60,6 +60,10 @@ _SERVESIM = {
         "Predict one deployment's throughput and latency under a trace or a generated load.",
         "simulate.simulate",
     ),
+    "sweep": _Entry(
+        "Simulate each combination of the values that you give, for any of simulate's flags.",
+        "sweep.sweep",
+    ),
     "compare": _Entry(
         "Find the layout that carries the most load within your limits, or needs the fewest GPUs.",
         "compare.compare",

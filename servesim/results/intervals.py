@@ -52,7 +52,7 @@ def intervals(run: RunMetrics) -> dict[str, tuple[float, float]]:
         error = None if errors is None else errors.get("ttft" if latency == "ttft" else "tpot", 0)
         scaled[f"{statistic or 'mean'}_{latency}_ms"] = factors(band, own, error)
     # Arrivals set the length of a run that keeps up with them; else the server's speed does.
-    sent_s = 0 if run.workload.concurrency else run.workload.span_s
+    sent_s = 0 if run.workload.has_clients else run.workload.span_s
     durations_s = [
         own["saturation"] * max(sent_s, run.duration_s * factor)
         + (1 - own["saturation"]) * (sent_s + max(0, run.duration_s - sent_s) * factor)
@@ -88,10 +88,10 @@ def _is_validated(pool: PoolSpec) -> bool:
 def _saturation(run: RunMetrics) -> float:
     """The share of time in which requests waited for room, in the pool where that is highest."""
     shares = []
-    for _, pool, records in run.pools.values():
+    for name, (_, _, records) in run.pools.items():
         held_ps = sum(
             busy_ps.sum(where=rows["limit"] > Limit.BATCH_WAIT)
             for rows, busy_ps, _ in in_slices(records)
         )
-        shares.append(held_ps / PS_PER_S / run.duration_s / pool.replicas)
+        shares.append(held_ps / PS_PER_S / run.duration_s / run.mean_serving(name))
     return min(1.0, float(max(shares)))
