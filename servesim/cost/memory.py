@@ -165,7 +165,7 @@ def _kv_needs(stage: Stage, state: float) -> KvNeeds:
 
 
 def _peak_activations(stage: Stage, pool: PoolSpec) -> float:
-    """The larger of a full step's layers and its sampling. The experts' workspace is kept."""
+    """The larger of a full step's layers and its sampling. The kernels' workspace is kept."""
     model, value_bytes = stage.model, 2 * pool.token_budget
     workspace = layer = 0.0
     for block in model.blocks:
@@ -175,7 +175,8 @@ def _peak_activations(stage: Stage, pool: PoolSpec) -> float:
             layer = max(layer, block.working_values(stage.shard))
     logits = min(pool.max_seqs, pool.token_budget, 1024) * model.vocabulary
     sampling = pool.sampler_bytes * logits + value_bytes * model.hidden
-    return value_bytes * workspace + max(value_bytes * (4 * model.hidden + layer), sampling)
+    kept = max(value_bytes * workspace, pool.workspace_bytes)
+    return kept + max(value_bytes * (4 * model.hidden + layer), sampling)
 
 
 def kv_room(memory: Memory, stage: Stage, pool: PoolSpec) -> KvRoom:

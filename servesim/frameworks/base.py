@@ -166,6 +166,11 @@ class PoolSpec(PoolSettings):
         return 8
 
     @property
+    def workspace_bytes(self) -> float:
+        """What attention needs of the workspace that it shares with the experts."""
+        return 0
+
+    @property
     def graph_bytes(self) -> float:
         graphs, layers = self.graphs, self.model.layers / self.layout.pp
         return _GRAPH_BYTES_PER_LAYER * layers * (len(graphs.whole) + len(graphs.piecewise))

@@ -25,7 +25,7 @@ services:
   llm:
     image: vllm/vllm-openai:v0.19.0
     environment: [HF_TOKEN, "HOME=${{HOME}}"]
-    deploy: {{replicas: 2}}
+    deploy: {{replicas: "${{COPIES:-2}}"}}
     command: >
       --model {DENSE} -tp ${{TP:-2}}
         --max-num-seqs 48 -cc '{{"cudagraph_capture_sizes": [8]}}'

@@ -127,6 +127,13 @@ def test_collectives_take_their_large_buffers_only_on_nvswitch(engine):
     assert (added_gib("h100"), added_gib("l40s")) == pytest.approx((1.85, 0.4))
 
 
+def test_vllms_indexer_takes_a_workspace_that_grows_with_the_context():
+    options = {"model": "glm-5.3", "quant": "fp8_block", "gpu": "b300", "tp": 8}
+    short, long = (pool(**options, engine_version="0.19.0", max_model_len=n) for n in (4096, 2**20))
+    assert long.spec.workspace_bytes == 40 * 2**20 * 132  # As get_max_prefill_buffer_size has it.
+    assert long.memory.kv_pool < short.memory.kv_pool - 2 * GIB
+
+
 def test_kv_pools_match_real_start_ups(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(shared / "validation" / "startup")
     with open("cases.csv") as file:  # noqa: PTH123

@@ -61,7 +61,7 @@ def _containers(node: Any, replicas: str = "1") -> Iterator[str]:
         is_replaced = "entrypoint" in node or {"name", "command"} <= node.keys()
         image = f"{'--entrypoint=' if is_replaced else ''} {node.get('image', '')}"
         line = _docker_run(image, variables, *parts)
-        yield f"for _ in $(seq {shlex.quote(replicas)}); do {line}\ndone"
+        yield f"for _ in $(seq {_quoted(replicas)}); do {line}\ndone"
 
 
 def _variables(listed: Any) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from servesim.frameworks.vllm import launch
 from servesim.frameworks.vllm.experts import VllmExperts
 from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
+from servesim.model.compressed import Compressed
+from servesim.model.latent import Indexer
 from servesim.ops import Quant
 from servesim.options.base import flag
 from servesim.units import GIB
@@ -146,6 +148,15 @@ class Vllm(PoolSpec, name="vllm"):
     @property
     def sampler_bytes(self) -> float:
         return self.release.sampler_bytes
+
+    @property
+    def workspace_bytes(self) -> float:
+        """A sparse model's indexer gathers the keys of many whole contexts."""
+        context, blocks = self.max_model_len, self.model.blocks
+        keys = [(b.head_dim, b.pool) for b in blocks if isinstance(b, Indexer)]
+        keys += [(b.index_dim, b.ratio) for b in blocks if isinstance(b, Compressed) and b.top_k]
+        contexts = self.release.long_indexed_contexts if context > 2**18 else 40
+        return contexts * context * max(((dim + 4) / tokens for dim, tokens in keys), default=0)
 
     def kv_bytes(self, weights: float, activations: float, runtime: float) -> float:
         runtime += self.graph_bytes if self.release.deducts_graphs else 0

@@ -28,6 +28,8 @@ class Release:
     """For each logit at the profiled peak. Sorting for top-p takes most of it."""
     collectives_gib: float = 1.1
     """What start-up logs show outside PyTorch, for GPUs joined by a switch that reduces."""
+    long_indexed_contexts: int = 40
+    """How many contexts of over 256K tokens an indexer's workspace holds."""
     deducts_graphs: bool = False
     measures_memory: bool = False
     """Whether the KV pool takes what is free after graph capture."""
@@ -65,6 +67,7 @@ RELEASES = Releases(
             "block_size": 64,
             "kept_small": (80, 121),
             "measures_memory": True,
+            "long_indexed_contexts": 16,
             "sm100_prefill_graph_tokens": 8192,
             "least_pipeline_chunk": 4096,
         },
