@@ -31,6 +31,8 @@ class Constants:
 
     collective_scale: float = _constant("engine", 1, 0.3, 0.5, 3)
     small_kernel_us: float = _constant("engine", 2, 1, 0.3, 6)
+    host_step_us: float = _constant("engine", 1500, 1000, 200, 20000)
+    host_request_us: float = _constant("engine", 10, 10, 0, 200)
     launch_us: float = _constant("engine", 40, 20, 3, 150)
     launch_exposed: float = _constant("engine", 0.3, 0.3, 0, 1)
     draft_request_us: float = _constant("engine", 10, 30, 0, 300)
@@ -44,10 +46,9 @@ class Constants:
     kernel_scale: float = _constant("all", 1, 0.1, 0.6, 2)
     step_gap_us: float = _constant("all", 200, 200, 0, 5000)
     request_gap_us: float = _constant("all", 2, 3, 0, 100)
-    host_step_us: float = _constant("all", 1500, 1000, 200, 20000)
-    host_request_us: float = _constant("all", 10, 10, 0, 200)
     front_end_request_us: float = _constant("all", 300, 300, 0, 10000)
     front_end_token_us: float = _constant("all", 2, 2, 0, 30)
+    chat_template_ms: float = _constant("all", 15, 5, 0, 100)
     handoff_ms: float = _constant("all", 100, 100, 0, 1000)
     acceptance_rate: float = _constant("all", 0.7, 0.1, 0.3, 0.98)
 
@@ -55,6 +56,7 @@ class Constants:
     decode_attention_scale: float = _constant("all", 1, 0.15, 0.7, 1.8)
     mla_launches: float = _constant("all", 5, 8, 0, 60)
     recurrent_launches: float = _constant("all", 5, 8, 0, 60)
+    draft_launches: float = _constant("all", 50, 150, 0, 1000)
     quantize_scale: float = _constant("all", 1, 0.3, 0.2, 1.5)
     block_scale_us: float = _constant("all", 1, 2, 0, 8)
     moe_scale: float = _constant("all", 1, 0.1, 0.6, 1.8)

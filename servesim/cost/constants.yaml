@@ -2,6 +2,8 @@
 format: 1
 values:
   all:
+    draft_launches: 170.0
+    chat_template_ms: 10.0
     acceptance_rate: 0.7232
     all_to_all_scale: 0.9956
     attention_launch_us: 4.275
@@ -11,8 +13,6 @@ values:
     front_end_request_us: 331.3
     front_end_token_us: 3.897
     handoff_ms: 84.33
-    host_request_us: 28.39
-    host_step_us: 3461.0
     kernel_scale: 0.9678
     mixed_attention_scale: 1.28
     mla_launches: 15.56
@@ -51,6 +51,8 @@ values:
     memory_scale: 1.0
     throttle: 1.117
   sglang:
+    host_step_us: 2000.0
+    host_request_us: 16.0
     collective_scale: 1.312
     draft_request_us: 81.62
     front_end_ms: 32.76
@@ -59,6 +61,8 @@ values:
     small_kernel_us: 4.018
     stream_us: 50.0
   trtllm:
+    host_step_us: 1500.0
+    host_request_us: 9.0
     collective_scale: 0.8891
     draft_request_us: 54.47
     front_end_ms: 11.41
@@ -67,6 +71,8 @@ values:
     small_kernel_us: 1.722
     stream_us: 50.0
   vllm:
+    host_step_us: 1300.0
+    host_request_us: 26.0
     collective_scale: 1.286
     draft_request_us: 35.0
     front_end_ms: 1.377

@@ -254,6 +254,7 @@ class StageCost:
         further: float = sum(
             unfused.get(layers.block.type, 0) * layers.count_ for layers in stage.body
         )
+        further += constants.draft_launches * stage.draft_tokens if stage.drafter else 0
         launches = {
             Launch.GRAPH: 0,
             Launch.PIECEWISE: _CALLS_PER_PIECE * attention,

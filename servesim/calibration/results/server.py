@@ -46,7 +46,7 @@ def server_of(result: BenchRun, given: dict[str, Any]) -> Server:
     for name, reason in result.required.items():
         if name not in given:
             raise InputError(f"{reason}. Give {flag(name)}.")
-    options = {**result.likely, **result.settings, **given}
+    options = {"allow_long_context": True, **result.likely, **result.settings, **given}
     if "engine_version" in result.settings:  # A flag may give only its first numbers.
         options["engine_version"] = result.settings["engine_version"]
     if options.get("num_gpu_blocks_override") and "gpu_memory_utilization" not in given:
