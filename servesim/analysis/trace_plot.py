@@ -8,7 +8,9 @@ from matplotlib.ticker import PercentFormatter
 
 from servesim.analysis.trace_statistics import TraceStatistics
 from servesim.files.figures import BLUE, GREY, ORANGE, log_axis, saved_figure, show_no_data
+from servesim.workload.requests import Classes, Floats, Workload
 
+_MOST_CLASSES = 6
 _SHARES = np.linspace(0, 1, 401)
 _TIME_UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
 
@@ -29,12 +31,27 @@ def _draw_rate(axes: Axes, summary: TraceStatistics) -> None:
         return
     unit, unit_s = next((pair for pair in _TIME_UNITS if span_s > 3 * pair[1]), ("seconds", 1))
     rates, edges = timeline["arrivals_per_s"], np.append(timeline["start_s"], span_s) / unit_s
-    axes.stairs(rates, edges, fill=True, color=BLUE, alpha=0.75)
+    if (classes := summary.workload.classes) and len(classes.names) <= _MOST_CLASSES:
+        _stack_classes(axes, summary.workload, classes, edges, unit_s)
+    else:
+        axes.stairs(rates, edges, fill=True, color=BLUE, alpha=0.75)
     axes.axhline(rates.mean(), color="black", linestyle="--", linewidth=1, label="mean")
-    what = "new chats" if summary.workload.dependencies else "requests"
+    what = "new sessions" if summary.workload.dependencies else "requests"
     axes.set(xlabel=f"time ({unit})", ylabel=f"{what} per second")
-    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.15 * rates.max()))
-    axes.legend(loc="upper right")
+    axes.set(xlim=(0, edges[-1]), ylim=(0, 1.25 * rates.max()))
+    axes.legend(loc="upper right", ncols=4)
+
+
+def _stack_classes(
+    axes: Axes, workload: Workload, classes: Classes, edges: Floats, unit_s: float
+) -> None:
+    openers, below = workload.openers, np.zeros(len(edges) - 1)
+    for code, name in enumerate(classes.names):
+        times = workload.arrival_s[openers[classes.codes[openers] == code]] / unit_s
+        above = below + np.histogram(times, edges)[0] / np.diff(edges) / unit_s
+        label = name.replace("$", r"\$")  # Or it would be set as mathematics.
+        axes.stairs(above, edges, baseline=below, fill=True, alpha=0.75, label=label)
+        below = above
 
 
 def _draw_gaps(axes: Axes, summary: TraceStatistics) -> None:

@@ -10,7 +10,7 @@ from servesim.workload.trace import Trace
 
 @dataclass(frozen=True, eq=False)
 class TraceStatistics:
-    """Only the first turn of a chat has a set time, so gaps and peaks are those of chats."""
+    """A request that waits for others has no set time, so gaps and peaks leave it out."""
 
     name: str
     trace: Trace
@@ -26,6 +26,12 @@ class TraceStatistics:
     """For each prompt, its leading tokens that an earlier request computed. None if not known."""
     empty_requests: int
     """Requests without input or without output, such as failed ones. A run rejects them."""
+    sessions: pd.DataFrame | None
+    """Rows `requests` in a session and, where any waits, `pause_s`. Columns as in `lengths`."""
+    classes: pd.DataFrame | None
+    """By name: requests, request_rate, mean input and output, priority, limits and clients."""
+    adapters: "pd.Series[int] | None"
+    """Requests by adapter, the commonest first."""
 
     @property
     def workload(self) -> Workload:

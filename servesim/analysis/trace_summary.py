@@ -9,7 +9,7 @@ from servesim.analysis.trace_statistics import TraceStatistics
 from servesim.options.traffic import Traffic
 from servesim.workload.load import build_trace
 from servesim.workload.prefixes import reusable_tokens
-from servesim.workload.requests import Floats, Ints
+from servesim.workload.requests import Floats, Ints, Workload
 
 _PEAK_WINDOWS_S = (1, 10, 60, 3_600)
 _QUANTILES = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
@@ -40,12 +40,53 @@ def summarize_trace(traffic: Traffic) -> TraceSummary:
         burstiness=_burstiness(np.diff(arrival_s)),
         reusable_tokens=reusable_tokens(workload) if workload.prefixes else None,
         empty_requests=int(((inputs == 0) | (outputs == 0)).sum()),
+        sessions=_sessions(workload),
+        classes=_classes(workload),
+        adapters=_adapters(workload),
     )
 
 
-def _statistics(tokens: Ints) -> dict[str, float]:
-    quantiles = zip(_QUANTILES, np.quantile(tokens, [*_QUANTILES.values()]).tolist(), strict=True)
-    return {"total": int(tokens.sum()), "mean": float(tokens.mean()), **dict(quantiles)}
+def _sessions(workload: Workload) -> pd.DataFrame | None:
+    if not workload.sessions:
+        return None
+    rows = {"requests": _statistics(np.bincount(workload.sessions.codes))}
+    if waits := workload.dependencies:
+        rows["pause_s"] = _statistics(waits.think_s[waits.counts > 0])
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def _classes(workload: Workload) -> pd.DataFrame | None:
+    """A class's rate is over the whole load's span, and its priority is its most urgent."""
+    if not (classes := workload.classes):
+        return None
+    columns = {
+        "input": workload.input_tokens,
+        "output": workload.output_tokens,
+        "priority": 0 if workload.priorities is None else workload.priorities,
+    }
+    groups = pd.DataFrame(columns).groupby(classes.codes)
+    frame = groups.agg(
+        requests=("input", "size"),
+        mean_input=("input", "mean"),
+        mean_output=("output", "mean"),
+        priority=("priority", "min"),
+    ).reindex(range(len(classes.names)))
+    frame["requests"] = frame["requests"].fillna(0).astype(int)
+    rates = frame["requests"] / len(workload) * (workload.request_rate or np.nan)
+    frame.insert(1, "request_rate", rates)
+    return pd.DataFrame(map(vars, classes.members)).join(frame).set_index("name")
+
+
+def _adapters(workload: Workload) -> "pd.Series[int] | None":
+    if not (adapters := workload.adapters):
+        return None
+    counts = np.bincount(adapters.codes[adapters.codes >= 0], minlength=len(adapters.names))
+    return pd.Series(counts, adapters.names).sort_values(ascending=False, kind="stable")
+
+
+def _statistics(values: Ints | Floats) -> dict[str, float]:
+    quantiles = zip(_QUANTILES, np.quantile(values, [*_QUANTILES.values()]).tolist(), strict=True)
+    return {"total": values.sum().item(), "mean": float(values.mean()), **dict(quantiles)}
 
 
 def _timeline(arrival_s: Floats) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """Turns functions that take groups of options into typer commands."""
 
 import inspect
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -117,17 +118,25 @@ def _read_config(context: typer.Context, path: Path) -> dict[str, Any]:
                 raise InputError(f"{path}: {key} is {value}. Give true or false.")
             value = not value
         if value is not None:
-            values[str(option.name)] = _words(value, option.multiple, f"{path}: {key}")
+            values[str(option.name)] = _words(value, option, f"{path}: {key}")
     return values
 
 
-def _words(value: object, repeatable: bool, where: str) -> str | list[str]:
+def _words(value: object, option: Any, where: str) -> str | list[str]:
     """A value as it would be typed, so that it means what it means on the command line."""
-    items = value if repeatable and isinstance(value, list) else [value]
+    several = option.multiple or option.nargs > 1
+    items = value if several and isinstance(value, list) else [value]
+    if option.name == "classes":
+        return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
+    if option.multiple and isinstance(value, dict):  # As in `price: {h100: 2, h200: 3.5}`.
+        lists = {key: each if isinstance(each, list) else [each] for key, each in value.items()}
+        items = [f"{key}={','.join(map(str, each))}" for key, each in lists.items()]
     if any(isinstance(item, list | dict) for item in items):
         raise InputError(f"{where} holds several values. Give one.")
+    if option.nargs not in (1, len(items)):
+        raise InputError(f"{where} takes a list of {option.nargs} values.")
     words = [expanduser(str(item).strip()) for item in items]  # noqa: PTH111 - it may be no path
-    return words if repeatable else words[0]
+    return words if several else words[0]
 
 
 def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
@@ -138,10 +147,10 @@ def _flags_of(group: type[Options]) -> Iterator[inspect.Parameter]:
         if get_origin(kind) in (Union, UnionType):
             kind = get_args(kind)[0]
         notes = [spec.metadata["help"]]
-        if get_origin(kind) is tuple:
+        if get_origin(kind) is tuple and ... in get_args(kind):
             notes.append("Repeatable.")
             item = get_args(kind)[0]
-            kind = GenericAlias(list, item if inspect.isclass(item) else str)
+            kind = GenericAlias(list, item if item in (int, float, Path) else str)
         name = flag(spec.name)
         if kind is bool and spec.default is not False:
             name += "/" + flag(f"no_{spec.name}")

@@ -14,7 +14,7 @@ from servesim.engine.log import write_request
 from servesim.engine.records import REQUEST, Records, Rows
 from servesim.engine.request import RequestState
 from servesim.engine.simulator import Simulator
-from servesim.workload.requests import Floats, Ints, Workload
+from servesim.workload.requests import Floats, Ints, Workload, previous_in_group
 from servesim.workload.warm_up import warm_up
 
 SEND_AHEAD = 1024  # open-loop requests readied at a time
@@ -73,9 +73,9 @@ class Sessions:
         count, openers = len(workload), workload.openers
         self.codes, self.unended = _column(codes), _column(np.bincount(codes))
         # The next request of the same session that waits for no other, or 0.
-        openers = openers[np.argsort(codes[openers], kind="stable")]
+        previous = previous_in_group(codes[openers])
         next_opener: Ints = np.zeros(count, np.int64)
-        next_opener[openers[:-1]] = openers[1:] * (np.diff(codes[openers]) == 0)
+        next_opener[openers[previous[previous >= 0]]] = openers[previous >= 0]
         self.next_opener = _column(next_opener)
         self.offsets = _column(np.zeros(count + 1, np.int64))
         """Request i is waited for by `children[offsets[i]:offsets[i + 1]]`."""
@@ -137,20 +137,14 @@ class Replay:
         )
 
     def _assign_clients(self, workload: Workload) -> None:
-        """A session waits for the clients of its first request's class, or else the workload's."""
         self._clients: list[Clients] = []
         if not workload.has_clients:
             self._open: Iterator[int] = iter(_column(workload.openers))
             return
-        starts, classes = workload.session_starts, workload.classes
-        limits = [workload.concurrency]
-        groups: Ints = np.zeros(len(starts), np.int64)
-        if classes:
-            limits += [member.concurrency for member in classes.members]
-            codes = classes.codes[starts] + 1
-            groups = codes * np.array([bool(limit) for limit in limits])[codes]
+        limits, groups = workload.client_groups()
+        starts = workload.session_starts
         for group, limit in enumerate(limits):
-            self._clients.append(Clients(limit or 0, starts[groups == group]))
+            self._clients.append(Clients(limit, starts[groups == group]))
         if workload.sessions:
             groups = groups[workload.sessions.codes]
         self._groups = _column(groups)

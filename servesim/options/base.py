@@ -1,7 +1,7 @@
 """Groups of options. One field is a Python argument, a flag and a `--config` key."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, field, fields
+from dataclasses import MISSING, Field, field, fields
 from functools import cache
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 
@@ -11,6 +11,7 @@ from pydantic.dataclasses import dataclass
 from servesim.errors import InputError, describe_fault, unknown
 
 MAX_TOKENS = 2**24
+MAX_REQUESTS = 50_000_000
 
 Group = TypeVar("Group", bound="Options")
 
@@ -68,7 +69,7 @@ class _NamesFlagsInErrors(type):
                 raise unknown("setting", name, specs)
             if isinstance(value, str):
                 values[name] = specs[name].metadata["synonyms"].get(value, value)
-            if get_origin(specs[name].type) is tuple:  # A single value will do for several.
+            if _repeats(specs[name]):  # A single value will do for several.
                 items = value if isinstance(value, tuple | list | range) else [value]
                 values[name] = tuple(dict.fromkeys(items))
         try:
@@ -117,9 +118,16 @@ class Options(metaclass=_NamesFlagsInErrors):
         for name, value in self.given().items():
             if isinstance(value, bool):
                 yield flag(name if value else f"no_{name}")
+            elif isinstance(value, tuple) and not _repeats(self.__dataclass_fields__[name]):
+                yield from (flag(name), *map(str, value))
             elif value not in (None, ""):
                 for item in value if isinstance(value, tuple) else (value,):
                     yield from (flag(name), str(item))
+
+
+def _repeats(spec: Field[Any]) -> bool:
+    """Whether its flag is given once for each value. A pair that may be None is given once."""
+    return get_origin(spec.type) is tuple
 
 
 @cache

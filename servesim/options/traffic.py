@@ -1,42 +1,74 @@
 """The load on a deployment: a trace, or generated requests."""
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from math import inf
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from servesim.errors import InputError
 from servesim.files.bundled import TRACES, bundled
+from servesim.options.base import MAX_REQUESTS as MAX_REQUESTS
 from servesim.options.base import MAX_TOKENS, Options, flag, option, options
+from servesim.options.classes import MAX_CLASSES, MIN_TIMEOUT_S, TrafficClass
 
+DAY_S = 86_400
 DEFAULT_REQUESTS = 1_000
-MAX_REQUESTS = 50_000_000
 MAX_TURNS = 10_000
+MAX_ADAPTERS = 100_000
 MAX_IMAGES = 10_000
 MAX_IMAGE_SIDE = 65_536
 IMAGE_SIZE = r"^(\d{1,9})(?:\s*[xX×*]\s*(\d{1,9}))?$"
-MAX_SPAN_S = 100 * 86_400  # The engine counts picoseconds in 64 bits, which hold 106 days.
+MAX_SPAN_S = 100 * DAY_S  # The engine counts picoseconds in 64 bits, which hold 106 days.
 
 _LOAD, _GENERATED, _FILES = "Load", "Generated load", "Trace files"
 
-_GENERATED_ONLY = (
+GENERATED_ONLY = (
     *("input_len", "output_len", "length_distribution", "lengths", "input_mean", "output_mean"),
-    *("output_sd", "prefix_len", "distinct_prompts", "turns"),
+    *("output_sd", "prefix_len", "num_prefixes", "distinct_prompts", "turns", "think_time_s"),
 )
-_TRACE_ONLY = (
+TRACE_ONLY = (
     *("start_s", "end_s", "head", "repeat", "time_column", "input_column", "output_column"),
     *("time_unit", "day_first", "tokens_per_id"),
 )
+_FILE_FIELDS = ("trace", "lengths", "metrics")
 
 
 @options
 class Traffic(Options):
-    """Which requests are sent, and when. Give `trace`, or `input_len` and `output_len`."""
+    """Which requests are sent, and when.
+
+    Give `trace`, `metrics`, `classes`, or `input_len` and `output_len`.
+    """
 
     trace: str | Path | None = option(
         None,
         panel=_LOAD,
-        help="A trace file, a detailed benchmark result, or a bundled trace such as chat.",
+        help="A trace file, a folder of agent sessions, a detailed benchmark result, or a bundled "
+        "trace such as chat.",
+    )
+    metrics: tuple[Path, Path] | None = option(
+        None,
+        panel=_LOAD,
+        help="Two saved scrapes of vLLM's or SGLang's /metrics, BEFORE and AFTER. Generates "
+        "requests with their rate, lengths and cache hit rate.",
+    )
+    scrape_interval_s: float | None = option(
+        None,
+        panel=_LOAD,
+        help="Seconds between the two scrapes, where they have no timestamps.",
+        gt=0,
+        le=MAX_SPAN_S,
+    )
+    classes: tuple[TrafficClass, ...] = option(
+        (),
+        panel=_LOAD,
+        also=("--class",),
+        help="A class of traffic with its own load, priority and limits, such as "
+        "'{name: chat, request-rate: 2, priority: 0, ttft-ms: 500}'. In --config, a list.",
+        max_length=MAX_CLASSES,
     )
     input_len: str | None = option(
         None, panel=_LOAD, help="Tokens in each generated prompt: N or LOW:HIGH."
@@ -59,6 +91,29 @@ class Traffic(Options):
         gt=0,
         allow_inf_nan=True,
     )
+    duration_s: float | None = option(
+        None,
+        panel=_LOAD,
+        help="Seconds for which requests arrive. It sets their number, or else their rate. A trace "
+        "is repeated or cut to it.",
+        gt=0,
+        le=MAX_SPAN_S,
+    )
+    peak_to_trough: float | None = option(
+        None,
+        panel=_LOAD,
+        help="Daily traffic, whose highest rate is this many times its lowest. It lasts a day "
+        "unless set otherwise, and a shorter load is a whole day squeezed.",
+        ge=1,
+        le=1e6,
+    )
+    peak_hour: float = option(
+        12.0,
+        panel=_LOAD,
+        help="When daily traffic is highest. The load starts at hour 0.",
+        ge=0,
+        le=24,
+    )
     burstiness: float = option(
         1.0,
         panel=_LOAD,
@@ -69,7 +124,7 @@ class Traffic(Options):
     concurrency: int | None = option(
         None,
         panel=_LOAD,
-        help="Clients, each with one request or chat in flight.",
+        help="Clients, each with one request or session in flight.",
         ge=1,
         le=MAX_REQUESTS,
     )
@@ -82,6 +137,33 @@ class Traffic(Options):
     )
     seed: int = option(
         0, panel=_LOAD, help="Seed of generated lengths and arrivals.", ge=0, lt=2**32
+    )
+    timeout_s: float | None = option(
+        None,
+        panel=_LOAD,
+        help="A client gives up on a request that has not ended this long after it was sent.",
+        ge=MIN_TIMEOUT_S,
+    )
+    adapters: tuple[str, ...] = option(
+        (),
+        panel=_LOAD,
+        help="LoRA adapters, of which each request or session draws one: their number, or names.",
+    )
+    adapter_skew: float = option(
+        0.0,
+        panel=_LOAD,
+        help="Zipf exponent of the adapters' shares. At 0 they are equal, and at 1 the second has "
+        "half as many requests as the first.",
+        ge=0,
+        le=20,
+    )
+    max_pause_s: float | None = option(
+        None, panel=_LOAD, help="Cut a session's longer pauses to this many seconds.", ge=0
+    )
+    warm_start: bool = option(
+        False,
+        panel=_LOAD,
+        help="Start with sessions under way, and their earlier prompts in the caches.",
     )
     images_per_request: int | None = option(
         None,
@@ -160,7 +242,7 @@ class Traffic(Options):
         panel=_GENERATED,
         help="Mean seconds between a reply's end and the next turn.",
         ge=0,
-        le=86_400,
+        le=DAY_S,
     )
 
     start_s: float | None = option(
@@ -208,18 +290,60 @@ class Traffic(Options):
         le=MAX_TOKENS,
     )
 
+    @classmethod
+    def _prepared(cls, values: dict[str, Any]) -> dict[str, Any]:
+        entries = values.get("classes") or ()
+        entries = entries if isinstance(entries, list | tuple) else [entries]
+        keys = Traffic.__dataclass_fields__.keys() - {"classes", "steady_state", "ramp_s"}
+        classes = tuple(TrafficClass.of(entry, keys) for entry in entries)
+        for name, count in Counter(member.name for member in classes).items():
+            if count > 1:
+                raise InputError(f"Two classes are named {name}. Give each its own name.")
+        return values | {"classes": classes}
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.trace is None:
-            self._check_generated()
-        else:
-            self.refuse(*_GENERATED_ONLY, because="to a trace, which brings its own requests")
-        if not self.is_paced:
-            self.refuse("burstiness", because="without a finite --request-rate")
-        if self.prefix_len is None:
-            self.refuse("num_prefixes", because="without --prefix-len")
         if self.concurrency is None:
             self.refuse("steady_state", because="without --concurrency")
+        if self.warm_cache:
+            self.refuse("warm_start", because="with --warm-cache, which sends every prompt first")
+        if self.duration_s and self.num_requests and self.request_rate:
+            raise InputError("Give two of --duration-s, --num-requests and --request-rate.")
+        if self.request_rate == inf:
+            self.refuse("duration_s", "peak_to_trough", because="to --request-rate inf")
+        if not self.is_mix:  # Otherwise the rest are the classes' defaults, and checked with them.
+            self._check_load()
+
+    def _check_load(self) -> None:
+        if self.trace is not None:
+            self.refuse(
+                *GENERATED_ONLY, "metrics", because="to a trace, which brings its own requests"
+            )
+            for member in self.classes:
+                if member.load:
+                    raise InputError(
+                        f"Class {member.name} sets {flag(member.load[0][0])}, but with --trace its "
+                        "requests are those that the trace puts in it. To mix a trace with other "
+                        "loads, make it the trace of a class."
+                    )
+        elif self.metrics:
+            images = ("images_per_request", "image_size")  # Scraped prompts already count them.
+            self.refuse(*GENERATED_ONLY, *TRACE_ONLY, *images, because="with --metrics")
+        else:
+            self._check_generated()
+        if self.metrics is None:
+            self.refuse("scrape_interval_s", because="without --metrics")
+        is_timed = self.is_paced or self.duration_s or self.peak_to_trough or self.metrics
+        if self.request_rate == inf or not is_timed:
+            self.refuse("burstiness", because="without a finite --request-rate")
+        if self.duration_s:
+            self.refuse("repeat", because="with --duration-s, which repeats a trace as needed")
+        if self.peak_to_trough is None:
+            self.refuse("peak_hour", because="without --peak-to-trough")
+        if len(self.adapter_names) < 2:
+            self.refuse("adapter_skew", because="without several --adapters")
+        if self.prefix_len is None:
+            self.refuse("num_prefixes", because="without --prefix-len")
         if self.turns is None:
             self.refuse("think_time_s", because="without --turns")
         if self.image_size is not None:
@@ -229,8 +353,10 @@ class Traffic(Options):
 
     def _check_generated(self) -> None:
         if self.input_len is None or self.output_len is None:
-            raise InputError("Give the load: --trace, or both --input-len and --output-len.")
-        self.refuse(*_TRACE_ONLY, because="without --trace")
+            raise InputError(
+                "Give the load: --trace, --metrics, or both --input-len and --output-len."
+            )
+        self.refuse(*TRACE_ONLY, because="without --trace")
         ranges = self.bounds("input_len"), self.bounds("output_len")
         if all(low == high for low, high in ranges):
             self.refuse("length_distribution", because="to fixed lengths; give LOW:HIGH")
@@ -275,17 +401,116 @@ class Traffic(Options):
         return self.request_rate not in (None, inf)
 
     @property
+    def is_mix(self) -> bool:
+        """Whether each class has a load. With `trace`, classes are those that it names."""
+        return bool(self.classes) and self.trace is None
+
+    @property
+    def adapter_names(self) -> tuple[str, ...]:
+        names = [name.strip() for given in self.adapters for name in given.split(",")]
+        if len(names) == 1 and re.fullmatch(r"-?[\d.]{1,18}", names[0]):
+            if not (names[0].isdecimal() and 1 <= int(names[0]) <= MAX_ADAPTERS):
+                raise InputError(f"--adapters is {names[0]}: give names, or 1 to {MAX_ADAPTERS:,}.")
+            return tuple(f"adapter-{number}" for number in range(int(names[0])))
+        if not all(names):
+            raise InputError("--adapters has an empty name. Give their number, or their names.")
+        return tuple(dict.fromkeys(names))
+
+    def size(self, own_rate: float | None = None) -> tuple[int | None, float | None]:
+        """The number of requests and the rate, either of which a duration may set.
+
+        `own_rate` is that of the trace or the scrapes. None leaves a load its own number or rate.
+        """
+        count, rate, duration_s = self.num_requests, self.request_rate, self.duration_s
+        is_sized = (count or self.repeat > 1) and (rate or own_rate)
+        if self.peak_to_trough and not is_sized:
+            duration_s = duration_s or DAY_S
+        if duration_s is None:
+            return count, rate
+        if count:
+            return count, count / duration_s
+        if (pace := rate or own_rate) is None:
+            needs = "--duration-s" if self.duration_s else "--peak-to-trough"
+            raise InputError(f"{needs} needs --request-rate or --num-requests.")
+        return requests_in(duration_s, pace), rate
+
+    @property
+    def stated_rate(self) -> float | None:
+        """The requests per second that the options ask for, over all classes."""
+        if self.duration_s and self.num_requests:
+            return self.num_requests / self.duration_s
+        if self.request_rate or not self.is_mix:
+            return self.request_rate
+        stated = (dict(member.load).get("request_rate") for member in self.classes)
+        rates = [Traffic(trace="", request_rate=rate).request_rate or inf for rate in stated]
+        return sum(rate for rate in rates if rate < inf) or None
+
+    def at(self, rate: float, requests: int | None = None) -> "Traffic":
+        """The same load at another rate. `requests` replaces its number, or its duration."""
+        values = vars(self) | {"request_rate": rate}
+        if requests or self.num_requests:
+            values |= {"num_requests": requests or self.num_requests, "duration_s": None}
+            if self.duration_s and self.trace is not None:
+                values["repeat"] = MAX_REQUESTS
+        return Traffic.taken_from(values)
+
+    @property
     def trace_path(self) -> Path | None:
-        """The file behind `trace` or `lengths`. The user's beats a bundled trace of its name."""
-        if (name := self.trace or self.lengths) is None:
-            return None
-        path = Path(name).expanduser()
-        if path.exists() and not path.is_dir():
-            return path
-        traces = bundled(TRACES)
-        if str(name).lower() not in traces:
-            raise InputError(
-                f"There is no trace file {name}. "
-                f"Give a path, or a bundled trace: {', '.join(traces)}."
-            )
-        return traces[str(name).lower()]
+        """The file or folder behind `trace` or `lengths`."""
+        name = self.trace or self.lengths
+        return None if name is None else _trace_path(name)
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that the load is read from, with its classes'. A folder is followed by its traces."""
+        loads = (self.given(), *(dict(member.load) for member in self.classes))
+        return tuple(dict.fromkeys(path for load in loads for path in _files(load)))
+
+    def relocated(self, locate: Callable[[Any], Any]) -> Self:
+        """With each name of a file or folder replaced by what `locate` makes of it."""
+
+        def moved(load: dict[str, Any]) -> dict[str, Any]:
+            return load | {
+                name: tuple(map(locate, value)) if isinstance(value, tuple) else locate(value)
+                for name, value in load.items()
+                if name in _FILE_FIELDS
+            }
+
+        classes = [replace(c, load=tuple(moved(dict(c.load)).items())) for c in self.classes]
+        return replace(self, **moved(self.given() | {"classes": classes}))
+
+
+def requests_in(duration_s: float, rate: float) -> int:
+    if duration_s * rate > MAX_REQUESTS:
+        raise InputError(
+            f"{duration_s:,.6g} s at {rate:,.6g} requests per second is over the limit of "
+            f"{MAX_REQUESTS:,} requests. Lower --duration-s or --request-rate."
+        )
+    return max(1, round(duration_s * rate))
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """Its JSON and JSON Lines files, by name."""
+    is_trace = re.compile(r"(?i)[^.].*\.(jsonl?|ndjson)(\.gz)?").fullmatch
+    return sorted(path for path in folder.glob("*") if is_trace(path.name))
+
+
+def _trace_path(name: str | Path) -> Path:
+    """The user's file beats a bundled trace of its name, which beats a folder."""
+    path, traces = Path(name).expanduser(), bundled(TRACES)
+    if path.exists() and not (path.is_dir() and str(name).lower() in traces):
+        return path
+    if str(name).lower() not in traces:
+        raise InputError(
+            f"There is no trace file {name}. Give a path, or a bundled trace: {', '.join(traces)}."
+        )
+    return traces[str(name).lower()]
+
+
+def _files(load: dict[str, Any]) -> Iterator[Path]:
+    for name in filter(load.__contains__, _FILE_FIELDS):
+        if isinstance(load[name], tuple):
+            yield from (Path(str(scrape)).expanduser() for scrape in load[name])
+        else:
+            yield (path := _trace_path(str(load[name])))
+            yield from traces_in(path) if path.is_dir() else ()

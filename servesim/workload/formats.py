@@ -1,22 +1,29 @@
 """Reading a trace file, in whichever format its content shows it to be."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.tabular import InputTable, read_table
+from servesim.files.records import json_records
+from servesim.files.tabular import InputTable, first_records, read_table
 from servesim.options.base import MAX_TOKENS, flag
-from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic, traces_in
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
-from servesim.workload.cells import check_ids, constant
+from servesim.workload.cells import constant
+from servesim.workload.class_columns import with_classes
 from servesim.workload.hash_ids import BAILIAN_TOKENS_PER_ID, read_prefixes
 from servesim.workload.image_columns import read_images
-from servesim.workload.requests import Dependencies, Floats, Ints, Prefixes, Workload
+from servesim.workload.images import flagged_images
+from servesim.workload.llmservingsim import is_llmservingsim, read_llmservingsim
+from servesim.workload.requests import Ints, Prefixes, Workload
+from servesim.workload.session_columns import timed_rows, with_sessions
 from servesim.workload.times import TIME_COLUMNS, arrival_seconds, time_column
 from servesim.workload.trace import Trace
+from servesim.workload.weka import is_weka, read_weka
 
 # The columns of prompt and reply lengths that need no flag, and whose they are.
 _LENGTH_COLUMNS = {
@@ -28,6 +35,7 @@ _LENGTH_COLUMNS = {
     ("input_len", "output_len"): "table",
     ("prompt_tokens", "completion_tokens"): "table",
     ("isl", "osl"): "table",
+    ("input_toks", "output_toks"): "LLMServingSim",
 }
 _INPUT_COLUMNS, _OUTPUT_COLUMNS = zip(*_LENGTH_COLUMNS, strict=True)
 # Formats whose own column of times does not name its unit.
@@ -38,6 +46,12 @@ _TIME_UNITS = {
     ("Qwen Bailian", "timestamp"): "s",
 }
 _COLUMN_FLAGS = ("time_column", "input_column", "output_column")
+_FILE_FLAGS = (*_COLUMN_FLAGS, "time_unit", "day_first", "tokens_per_id")
+# Formats in which a JSON object holds a whole session: how to tell each, and how to read it.
+_SESSION_FORMATS = {
+    "Weka": (is_weka, read_weka),
+    "LLMServingSim": (is_llmservingsim, read_llmservingsim),
+}
 
 
 def read_trace(path: Path, traffic: Traffic) -> Trace:
@@ -48,6 +62,8 @@ def read_trace(path: Path, traffic: Traffic) -> Trace:
 
 
 def _read_unsorted(path: Path, traffic: Traffic) -> Trace:
+    if sessions := _read_sessions(path, traffic):
+        return sessions
     if result := vllm_result_in(path):
         _refuse_file_flags(traffic)
         return read_vllm_result(path, result)
@@ -59,10 +75,33 @@ def _read_unsorted(path: Path, traffic: Traffic) -> Trace:
     return _read_requests(table, traffic)
 
 
+def _read_sessions(path: Path, traffic: Traffic) -> Trace | None:
+    """A file or a folder of a format in `_SESSION_FORMATS`, if that is what it is."""
+    files = traces_in(path) if path.is_dir() else [path]
+    for first in first_records(files[0], 1) if files else ():
+        for name, (is_format, read) in _SESSION_FORMATS.items():
+            if is_format(first):
+                traffic.refuse(*_FILE_FLAGS, because=f"to {name}'s sessions")
+                workload = read(
+                    (f"{file}, line {line}", record)
+                    for file in files
+                    for line, record in json_records(file)
+                )
+                if workload is None:
+                    raise InputError(f"The sessions in {path} have no requests.")
+                return Trace(replace(workload, images=flagged_images(traffic, len(workload))), name)
+    if path.is_dir():
+        raise InputError(
+            f"{path} is a folder, but not of {' or '.join(_SESSION_FORMATS)} sessions in .json or "
+            ".jsonl files. Give a trace file."
+        )
+    return None
+
+
 def _refuse_file_flags(traffic: Traffic) -> None:
-    flags = (*_COLUMN_FLAGS, "time_unit", "day_first", "tokens_per_id")
     # The lengths of its prompts already include any images.
-    traffic.refuse(*flags, "images_per_request", "image_size", because="to a benchmark result")
+    images = ("images_per_request", "image_size")
+    traffic.refuse(*_FILE_FLAGS, *images, because="to a benchmark result")
 
 
 def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
@@ -79,16 +118,31 @@ def _read_requests(table: InputTable, traffic: Traffic) -> Trace:
         name, arrival_s, reading = "lengths only", np.zeros(len(table)), ""
     else:
         known_unit = _TIME_UNITS.get((name, times.lower()))
-        arrival_s, taken = arrival_seconds(table, times, traffic, known_unit)
+        if (rows := timed_rows(table, times)) is None:
+            arrival_s, taken = arrival_seconds(table, times, traffic, known_unit)
+        else:
+            arrival_s = np.full(len(table), -np.inf)
+            arrival_s[rows], taken = arrival_seconds(table.take(rows), times, traffic, known_unit)
         reading = f"{table.spelling(times)} {taken}"
-    has_clients = "concurrency" in table and "arrival_s" in table
-    clients = constant(table, "concurrency", MAX_REQUESTS) if has_clients else None
-    turns, images = _read_turns(table, arrival_s), read_images(table, traffic, inputs)
-    ramp_s = float(table.floats("ramp_s", blank=0, low=0, high=MAX_SPAN_S).max())
-    workload = Workload(
-        arrival_s, inputs, outputs, clients, prefixes, turns, images=images, ramp_s=ramp_s
-    )
-    return Trace(workload, name, times=reading)
+    images = read_images(table, traffic, inputs)
+    workload = Workload(arrival_s, inputs, outputs, prefixes=prefixes, images=images)
+    if "arrival_s" in table:
+        workload = _with_own_columns(workload, table)
+    return Trace(with_sessions(with_classes(workload, table), table, times), name, times=reading)
+
+
+def _with_own_columns(workload: Workload, table: InputTable) -> Workload:
+    """Those that only servesim's own format has."""
+    if "concurrency" in table:
+        workload = replace(workload, concurrency=constant(table, "concurrency", MAX_REQUESTS))
+    if "ramp_s" in table:
+        ramp_s = table.floats("ramp_s", blank=0, low=0, high=MAX_SPAN_S)
+        workload = replace(workload, ramp_s=float(ramp_s.max()))
+    if "warm_tokens" in table:
+        tokens = table.integers("warm_tokens", blank=0, low=0)
+        table.check("warm_tokens", tokens > workload.input_tokens, "is more than the whole prompt")
+        workload = replace(workload, warm_tokens=tokens)
+    return workload
 
 
 def _length_column(table: InputTable, traffic: Traffic, option: str, known: tuple[str, ...]) -> str:
@@ -120,19 +174,3 @@ def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes
     if prefixes.tokens_per_id != BAILIAN_TOKENS_PER_ID:
         return "Mooncake"
     return "Qwen Bailian" if table.cast("timestamp", pa.int64()) is None else "table"
-
-
-def _read_turns(table: InputTable, arrival_s: Floats) -> Dependencies | None:
-    """Rows of one `chat` follow each other, in time order. A row without a chat stands alone."""
-    if "think_s" not in table:
-        return None
-    cells = table.strings("chat", optional="chat" in table)
-    check_ids(table, "chat", cells)
-    chats = np.array(cells.to_pylist(), np.dtypes.StringDType())
-    think_s = table.floats("think_s", blank=0, low=0, high=MAX_SPAN_S)
-    order = np.argsort(arrival_s, kind="stable")
-    order = order[np.argsort(chats[order], kind="stable")]
-    follows = (chats[order[1:]] == chats[order[:-1]]) & (chats[order[1:]] != "")
-    previous = np.full(len(table), -1)
-    previous[order[1:][follows]] = order[:-1][follows]
-    return Dependencies.chains(previous, think_s)

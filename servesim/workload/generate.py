@@ -9,13 +9,16 @@ from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import DEFAULT_REQUESTS, Traffic
 from servesim.workload.images import Encoder, flagged_images, with_image_tokens
 from servesim.workload.lengths import draw_lengths
-from servesim.workload.prefixes import offsets_of, positions, ranges, take_prefixes
+from servesim.workload.prefixes import (
+    check_id_count,
+    offsets_of,
+    positions,
+    ranges,
+    take_prefixes,
+    tokens_per_id_for,
+)
 from servesim.workload.requests import Dependencies, Ints, Labels, Prefixes, Workload
-
-MAX_PREFIX_IDS = 100_000_000
-
-# Each property has its own random stream, so that setting one leaves the others as they were.
-_TURNS, _THINKING, _PREFIXES = 1, 2, 3
+from servesim.workload.seeds import Stream, generator
 
 
 def generate(
@@ -25,7 +28,7 @@ def generate(
 
     `pairs` has the lengths to draw from, if `traffic` names a file of them.
     """
-    count = traffic.num_requests or DEFAULT_REQUESTS
+    count = traffic.size()[0] or DEFAULT_REQUESTS
     inputs, outputs = draw_lengths(traffic, count, pairs)
     images = flagged_images(traffic, count)
     own = Workload(np.zeros(count), inputs, outputs, images=images)
@@ -74,11 +77,10 @@ def _sharing(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
 def _repeating(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
     """A shuffled pool of prompts, one for each of `inputs`, sent round and round."""
     shared, prompts = traffic.prefix_len or 0, inputs + (traffic.prefix_len or 0)
-    # What an id hides is computed again, so ids are fine enough to hide little of a prompt.
-    tokens_per_id = 1 << int(np.clip(np.log2(prompts.mean() / 64), 4, 9))
+    tokens_per_id = tokens_per_id_for(prompts)
     counts, rounds = prompts // tokens_per_id, -(-len(outputs) // len(inputs))
-    _check_ids(int(counts.sum()) * rounds)
-    drawn = np.random.default_rng([traffic.seed, _PREFIXES]).permutation(len(inputs))
+    check_id_count(int(counts.sum()) * rounds)
+    drawn = generator(traffic.seed, Stream.PREFIXES).permutation(len(inputs))
     ones = np.ones_like(counts)
     shared_ids = shared // tokens_per_id
     ids = _first_places(ones, counts, drawn % traffic.num_prefixes, shared_ids)
@@ -87,24 +89,16 @@ def _repeating(traffic: Traffic, inputs: Ints, outputs: Ints) -> Workload:
     return Workload(np.zeros(len(rows)), prompts[rows], outputs, prefixes=prefixes)
 
 
-def _check_ids(count: int) -> None:
-    if count > MAX_PREFIX_IDS:
-        raise InputError(
-            f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
-            "Lower --num-requests or --turns."
-        )
-
-
 def _chat_sizes(traffic: Traffic, count: int) -> Ints:
     """Turns in each chat, adding up to `count`. The last chat may be cut short."""
     low, high = traffic.bounds("turns") if traffic.turns else (1, 1)
-    random = np.random.default_rng([traffic.seed, _TURNS])
+    random = generator(traffic.seed, Stream.TURNS)
     ends = np.cumsum(random.integers(low, high + 1, count // low + 1))
     return np.diff(ends[ends < count], prepend=0, append=count)
 
 
 def _turns(traffic: Traffic, turn: Ints) -> Dependencies | None:
-    random = np.random.default_rng([traffic.seed, _THINKING])
+    random = generator(traffic.seed, Stream.THINKING)
     think_s = random.exponential(traffic.think_time_s, len(turn))
     return Dependencies.chains(np.where(turn > 0, np.arange(len(turn)) - 1, -1), think_s)
 
@@ -116,10 +110,10 @@ def _prefixes(traffic: Traffic, sizes: Ints, total_tokens: Ints) -> Prefixes | N
     tokens_per_id = _tokens_per_id(traffic, in_chats)
     covered = total_tokens if in_chats else np.full_like(total_tokens, shared_tokens)
     counts = covered // tokens_per_id
-    _check_ids(int(counts.sum()))
+    check_id_count(int(counts.sum()))
     if not counts.any():
         return None
-    random = np.random.default_rng([traffic.seed, _PREFIXES])
+    random = generator(traffic.seed, Stream.PREFIXES)
     drawn = random.integers(traffic.num_prefixes, size=len(sizes))
     ids = _first_places(sizes, counts, drawn, shared_tokens // tokens_per_id)
     return Prefixes(ids, offsets_of(counts), tokens_per_id)

@@ -2,14 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from servesim.errors import InputError
-from servesim.files.columns import matches, to_numpy
+from servesim.files.columns import to_numpy
 from servesim.files.tabular import InputTable
 from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import Traffic
-from servesim.workload.cells import check_ids, constant
+from servesim.workload.cells import constant, split_words
 from servesim.workload.prefixes import chain
 from servesim.workload.requests import Ints, Prefixes
 
@@ -25,7 +24,7 @@ def read_prefixes(
     if name is None:
         traffic.refuse("tokens_per_id", because="to a trace without hash ids")
         return None
-    contents, counts = _split(table, name)
+    words, counts = split_words(table, name)
     if not counts.any():
         return None
     covered = inputs + outputs if name == "prefix_ids" else inputs
@@ -37,22 +36,8 @@ def read_prefixes(
     )
     whole_blocks = np.minimum(counts, covered // size)
     # The check above leaves at most one partial block to drop from a row.
-    contents = np.delete(contents, np.cumsum(counts)[counts > whole_blocks] - 1)
+    contents = np.delete(_as_integers(words), np.cumsum(counts)[counts > whole_blocks] - 1)
     return chain(contents, whole_blocks, size)
-
-
-def _split(table: InputTable, name: str) -> tuple[Ints, Ints]:
-    """All the ids in one array, and how many each row has."""
-    cells = table.strings(name, optional=True)
-    check_ids(table, name, cells)
-    if matches(cells, r"^\[|,").any():
-        cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r"[\[\],]", " "))
-    table.check(name, matches(cells, r"(?i)\b(none|null|nan)\b"), "has a missing id")
-    lengths = pc.binary_length(cells)
-    lists = pc.ascii_split_whitespace(cells.filter(lengths.cast(pa.bool_())))
-    counts = np.zeros(len(table), np.int64)
-    counts[to_numpy(lengths) > 0] = to_numpy(pc.list_value_length(lists))
-    return _as_integers(pc.list_flatten(lists)), counts
 
 
 def _as_integers(words: pa.ChunkedArray) -> Ints:

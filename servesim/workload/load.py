@@ -6,10 +6,12 @@ A search calls `read_traffic` once, and then `reshape` for each rate that it tri
 from dataclasses import replace
 
 from servesim.options.traffic import Traffic
+from servesim.workload.classes import mix, with_class_settings
 from servesim.workload.generate import generate
 from servesim.workload.images import Encoder, with_image_tokens
 from servesim.workload.requests import Workload
-from servesim.workload.trace import Trace, reshape
+from servesim.workload.reshape import reshape
+from servesim.workload.trace import Trace
 
 __all__ = ["build_trace", "build_workload", "read_traffic", "reshape"]
 
@@ -25,7 +27,16 @@ def build_trace(traffic: Traffic, encoder: Encoder | None = None) -> Trace:
 
 
 def read_traffic(traffic: Traffic, encoder: Encoder | None = None) -> Trace:
-    """The whole trace, or the generated requests, before any window, limit, rate or clients."""
+    """The whole trace, or the generated requests, before any window, limit, rate or clients.
+
+    Each class of a mix already has its own.
+    """
+    if traffic.is_mix:
+        return mix(traffic, lambda own: read_traffic(own, encoder))
+    if traffic.metrics:
+        from servesim.workload.scraped_load import scraped_load  # Loads prometheus_client.
+
+        return scraped_load(traffic.metrics, traffic)
     if (path := traffic.trace_path) is None:
         return Trace(generate(traffic, encoder=encoder), "generated")
     from servesim.workload.formats import read_trace  # Loads pyarrow.
@@ -34,4 +45,5 @@ def read_traffic(traffic: Traffic, encoder: Encoder | None = None) -> Trace:
         pairs = read_trace(path, Traffic(trace=path)).workload
         return Trace(generate(traffic, pairs, encoder), "generated")
     trace = read_trace(path, traffic)
-    return replace(trace, workload=with_image_tokens(trace.workload, encoder)) if encoder else trace
+    workload = with_class_settings(trace.workload, traffic)
+    return replace(trace, workload=with_image_tokens(workload, encoder) if encoder else workload)

@@ -7,7 +7,23 @@ the same sharing have the same ids, and a block is new exactly when its id is it
 import numpy as np
 from numpy.typing import NDArray
 
+from servesim.errors import InputError
 from servesim.workload.requests import Ints, Prefixes, Workload
+
+MAX_PREFIX_IDS = 100_000_000
+
+
+def check_id_count(count: int) -> None:
+    if count > MAX_PREFIX_IDS:
+        raise InputError(
+            f"These prompts need over the limit of {MAX_PREFIX_IDS:,} prefix ids. "
+            "Lower --num-requests or --turns."
+        )
+
+
+def tokens_per_id_for(prompts: Ints) -> int:
+    """What an id hides is computed again, so ids are fine enough to hide little of a prompt."""
+    return 1 << int(np.clip(np.log2(prompts.mean() / 64), 4, 9))
 
 
 def offsets_of(counts: Ints) -> Ints:
@@ -46,19 +62,44 @@ def chain(contents: Ints, counts: Ints, tokens_per_id: int) -> Prefixes | None:
     return numbered(hashes, counts, tokens_per_id)
 
 
+def block_contents(tokens: Ints, size: int) -> Ints:
+    """For `chain`: a hash of each whole block of token ids."""
+    blocks = tokens[: len(tokens) // size * size].reshape(-1, size).astype(np.uint64)
+    _mix(blocks)
+    blocks += np.arange(size, dtype=np.uint64)
+    hashes: Ints = _mix(blocks).sum(axis=1).view(np.int64)
+    return hashes
+
+
 def take_prefixes(prefixes: Prefixes, rows: Ints) -> Prefixes | None:
     counts = np.diff(prefixes.offsets)[rows]
     ids = prefixes.ids[ranges(prefixes.offsets[rows], counts)]
     return numbered(ids, counts, prefixes.tokens_per_id)
 
 
+def refined(prefixes: Prefixes, tokens_per_id: int) -> Prefixes:
+    """The same sharing, with ids of a size that divides the present one."""
+    if (parts := prefixes.tokens_per_id // tokens_per_id) == 1:
+        return prefixes
+    check_id_count(len(prefixes.ids) * parts)
+    ids = prefixes.ids[:, None] * parts + np.arange(parts)
+    return Prefixes(ids.ravel(), prefixes.offsets * parts, tokens_per_id)
+
+
+def first_uses(workload: Workload, prefixes: Prefixes) -> Ints:
+    """For each id, the place at which it first occurs with the same adapter."""
+    ids = prefixes.ids
+    if adapters := workload.adapters:
+        ids = ids * (len(adapters.names) + 1) + np.repeat(adapters.codes, np.diff(prefixes.offsets))
+    return _first_places(ids)
+
+
 def reusable_tokens(workload: Workload) -> Ints:
     """Tokens of each prompt that an earlier request has computed, if nothing is ever evicted."""
     if (prefixes := workload.prefixes) is None:
         return np.zeros(len(workload), np.int64)
-    seen = offsets_of(
-        (_first_places(prefixes.ids) != np.arange(len(prefixes.ids))).astype(np.int64)
-    )
+    is_seen = first_uses(workload, prefixes) != np.arange(len(prefixes.ids))
+    seen = offsets_of(is_seen.astype(np.int64))
     whole_blocks = workload.input_tokens // prefixes.tokens_per_id
     return np.minimum(np.diff(seen[prefixes.offsets]), whole_blocks) * prefixes.tokens_per_id
 

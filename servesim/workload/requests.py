@@ -64,6 +64,13 @@ class Dependencies:
         """The request that waits for each entry of `parents`."""
         return np.repeat(np.arange(len(self.think_s)), self.counts)
 
+    def earliest_s(self, ready_s: Floats, pauses_s: Floats) -> Floats:
+        """When each request could be sent, with these pauses, if replies took no time."""
+        times, pauses = ready_s.tolist(), pauses_s.tolist()
+        for child, parent in zip(self.children.tolist(), self.parents.tolist(), strict=True):
+            times[child] = max(times[child], times[parent] + pauses[child])
+        return np.array(times)
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -185,6 +192,18 @@ class Workload:
         members = self.classes.members if self.classes else ()
         return bool(self.concurrency) or any(member.concurrency for member in members)
 
+    def client_groups(self) -> tuple[list[int], Ints]:
+        """The clients in each group, or 0 for no limit, and the group that each session waits for.
+
+        Group 0 is the workload's, and each class has another. A session's first request decides.
+        """
+        starts, limits = self.session_starts, [self.concurrency or 0]
+        if not self.classes:
+            return limits, np.zeros(len(starts), np.int64)
+        limits += [member.concurrency or 0 for member in self.classes.members]
+        groups = self.classes.codes[starts] + 1
+        return limits, groups * (np.array(limits)[groups] > 0)
+
     @property
     def span_s(self) -> float:
         """From the first arrival to the last. It is 0 when all requests are ready at once."""
@@ -215,16 +234,16 @@ def connected(count: int, first: Ints, second: Ints) -> Ints:
     return codes[leader]
 
 
+def previous_in_group(groups: Ints) -> Ints:
+    """For each row, the last row before it in the same group, or -1."""
+    order = np.argsort(groups, kind="stable")
+    previous = np.full(len(groups), -1)
+    previous[order[1:]] = np.where(np.diff(groups[order]) == 0, order[:-1], -1)
+    return previous
+
+
 def renumbered(labels: NDArray[Any]) -> tuple[Ints, Ints]:
     """Codes for the labels, counted from 0 in order of first use, and the row of each first use."""
     _, first, places = np.unique(labels, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return np.argsort(order)[places], first[order]
-
-
-# To go once no caller is left: with the property `turns` above.
-Turns = Dependencies.chains
-_init = Workload.__init__
-Workload.__init__ = lambda self, *given, turns=None, **named: _init(  # type: ignore[method-assign]
-    self, *given, **named | ({"dependencies": turns} if turns else {})
-)

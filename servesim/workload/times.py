@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servesim.errors import InputError
-from servesim.files.tabular import InputTable
+from servesim.files.columns import InputTable, column_key
 from servesim.options.traffic import Traffic
 from servesim.workload.cells import CUT_BY_SPREADSHEET, has_ties
 from servesim.workload.dates import dates_ns, holds_dates, needs_day_order
@@ -44,6 +44,8 @@ def time_column(table: InputTable, traffic: Traffic) -> str | None:
     if name := table.find(TIME_COLUMNS):
         return name
     for name in filter(None, table.names):
+        if column_key(name) == column_key("timeout_s"):
+            continue
         if re.search(_HINTS_AT_TIME, name.lower()) or holds_dates(table, name):
             raise InputError(
                 f"{table.path}: is column {name} the arrival time? Name that column with "

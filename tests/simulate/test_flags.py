@@ -83,6 +83,8 @@ EFFECTS = {
     "tables": (ALONE, "slow", TPOT, RISES),
     "profile": (ALONE, "profile.yaml", TPOT, RISES),
 }
+# These are tested in tests/frameworks.
+ELSEWHERE = {*(f.name for f in fields(CommandOptions)), "allow_long_context"}
 
 
 def as_flag(name, value):
@@ -92,9 +94,7 @@ def as_flag(name, value):
 
 
 @pytest.mark.usefixtures("slow_tables")
-@pytest.mark.parametrize(
-    "name", [f.name for f in fields(Server) if f not in fields(CommandOptions)]
-)
+@pytest.mark.parametrize("name", [f.name for f in fields(Server) if f.name not in ELSEWHERE])
 def test_a_flag_takes_effect(run, folder, name):
     (folder / "profile.yaml").write_text(PROFILE)
     around, value, key, ways = EFFECTS[name]

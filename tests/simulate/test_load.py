@@ -41,6 +41,7 @@ def test_the_report_states_the_format_span_and_rate(run, folder):
         "format": "table",
         "times": "arrival_ms in ms",
         "requests": 3,
+        "sessions": None,
         "images": 0,
         "span_s": 4,
         "request_rate": 0.5,

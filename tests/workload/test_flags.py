@@ -21,6 +21,8 @@ def generated(**flags):
 def test_every_flag_has_a_test():
     # These are tested in test_benchmark_loads.py.
     elsewhere = {"lengths", "input_mean", "output_mean", "output_sd", "distinct_prompts"}
+    # And these in test_classes.py, test_scrapes.py and test_sessions.py.
+    elsewhere |= {"classes", "metrics", "scrape_interval_s", "max_pause_s", "warm_start"}
     names = {field.name for field in fields(Traffic)} - elsewhere - {"warm_cache", "steady_state"}
     assert {f"test_{name}" for name in names} <= globals().keys()
 
@@ -105,6 +107,60 @@ def test_ramp_s():
     assert generated(concurrency=4, ramp_s=8).ramp_s == 8
     with pytest.raises(InputError, match="--ramp-s does not apply"):
         generated(ramp_s=8)
+
+
+def test_duration_s(read):
+    by_rate = generated(duration_s=50, request_rate=4)
+    assert (len(by_rate), by_rate.request_rate) == (200, pytest.approx(4))
+    assert generated(duration_s=50, num_requests=100).request_rate == pytest.approx(2)
+    assert read(TRACE, duration_s=20).workload.input_tokens.tolist() == [10, 20, 30, 40] * 2 + [
+        10,
+        20,
+    ]
+    assert len(read(TRACE, duration_s=4).workload) == 2
+    assert read(LENGTHS, duration_s=10, request_rate=2).workload.span_s == pytest.approx(9.5)
+
+
+def hourly(workload):
+    return np.histogram(workload.arrival_s, 24)[0]
+
+
+def test_peak_to_trough():
+    day = generated(peak_to_trough=4, request_rate=2)
+    assert (len(day), day.request_rate) == (172_800, pytest.approx(2))
+    squeezed = generated(peak_to_trough=4, request_rate=200, num_requests=172_800)
+    for counts in (hourly(day), hourly(squeezed)):
+        assert counts[11:13].sum() / counts[[0, 23]].sum() == pytest.approx(4, rel=0.06)
+    two_days = hourly(generated(peak_to_trough=4, request_rate=1, duration_s=172_800))
+    assert two_days[[5, 6, 17, 18]].min() > 3 * two_days[[0, 11, 12, 23]].max()
+
+
+def test_peak_hour():
+    counts = hourly(generated(peak_to_trough=9, peak_hour=20.5, request_rate=1, burstiness=1e4))
+    assert (counts.argmax(), counts.argmin()) == (20, 8)
+
+
+def test_timeout_s(read):
+    assert generated(timeout_s=3, num_requests=2).timeout_s.tolist() == [3, 3]
+    text = "isl,osl,timeout_s\n1,1,2\n1,1,\n"
+    assert read(text).workload.timeout_s.tolist() == [2, np.inf]
+    assert read(text, timeout_s=5).workload.timeout_s.tolist() == [5, 5]
+
+
+def test_adapters(read):
+    assert generated(adapters=3).adapters.names == ("adapter-0", "adapter-1", "adapter-2")
+    chats = generated(adapters="sql, code", turns=4, prefix_len=64)
+    assert chats.adapters.names == ("sql", "code")
+    assert (chats.adapters.codes[::4] == chats.adapters.codes.reshape(-1, 4).T).all()
+    assert (reusable_tokens(chats) == 0).sum() == 2  # Each computes the shared prefix once.
+    assert len({*read(TRACE, adapters=["a", "b"], repeat=9, seed=2).workload.adapters.codes}) == 2
+    named = read("isl,osl,LoRA\n1,1,sql\n1,1,\n1,1,code\n1,1,sql\n").workload.adapters
+    assert (named.names, named.codes.tolist()) == (("sql", "code"), [0, -1, 1, 0])
+
+
+def test_adapter_skew():
+    counts = np.bincount(generated(adapters=3, adapter_skew=1, num_requests=33_000).adapters.codes)
+    assert counts == pytest.approx([18_000, 9_000, 6_000], rel=0.03)
 
 
 def test_seed(plain, read):
@@ -208,6 +264,16 @@ def test_tokens_per_id(read):
         ({"length_distribution": "lognormal"}, "--length-distribution does not apply"),
         ({"start_s": 2}, "--start-s does not apply"),
         ({"day_first": False}, "--day-first does not apply"),
+        ({"duration_s": 5}, "--duration-s needs --request-rate"),
+        ({"duration_s": 5, "request_rate": 1, "num_requests": 5}, "Give two of"),
+        ({"duration_s": 1e6, "request_rate": 1e6}, "over the limit"),
+        ({"peak_to_trough": 2, "request_rate": np.inf}, "--peak-to-trough does not apply"),
+        ({"peak_hour": 3}, "--peak-hour does not apply"),
+        *(({"adapters": bad}, "--adapters") for bad in (0, -1, 1.5, 10**9, "a,,b")),
+        ({"adapters": 1, "adapter_skew": 1}, "--adapter-skew does not apply"),
+        ({"max_pause_s": 1}, "--max-pause-s does not apply"),
+        ({"warm_start": True}, "--warm-start does not apply"),
+        ({"scrape_interval_s": 1}, "--scrape-interval-s does not apply"),
         ({"trace": "chat"}, "--input-len does not apply"),
     ],
 )
@@ -226,6 +292,7 @@ def test_refused_for_generated_load(flags, message):
         (TRACE, {"start_s": 7}, "runs from 0 to 6 s"),
         (TRACE, {"start_s": 2, "end_s": 2}, "--end-s must be later"),
         (TRACE, {"time_column": "when"}, "no column when"),
+        ("isl,osl,adapter\n1,1,a\n", {"adapters": 2}, "--adapters does not apply"),
         (LENGTHS, {"end_s": 2}, "--end-s does not apply"),
         (LENGTHS, {"time_unit": "s"}, "--time-unit does not apply"),
         (LENGTHS, {"seed": 1}, "--seed does not apply"),
