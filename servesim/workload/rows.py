@@ -46,6 +46,8 @@ def looped(workload: Workload, repeats: int) -> Workload:
         return workload
     rate = workload.request_rate or np.inf  # Requests that have no times get none.
     count, repeat = len(workload), np.arange(repeats)[:, None]
+    # The recorded time of a turn that follows the last opener must not reach into the next pass.
+    arrival_s = np.minimum(workload.arrival_s, workload.span_s)
     if prefixes := workload.prefixes:
         ids, counts = prefixes.ids + repeat * len(prefixes.ids), np.diff(prefixes.offsets)
         prefixes = numbered(ids.ravel(), np.tile(counts, repeats), prefixes.tokens_per_id)
@@ -59,7 +61,7 @@ def looped(workload: Workload, repeats: int) -> Workload:
     return replace(
         workload,
         **_own_columns(workload, np.tile(np.arange(count), repeats)),
-        arrival_s=(workload.arrival_s + repeat * count / rate).ravel(),
+        arrival_s=(arrival_s + repeat * count / rate).ravel(),
         prefixes=prefixes,
         dependencies=waits,
         sessions=sessions,

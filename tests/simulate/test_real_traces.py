@@ -34,6 +34,20 @@ def test_routing_by_prefix_beats_round_robin(mooncake):
     assert aware["mean_ttft_ms"] < blind["mean_ttft_ms"]
 
 
+def test_agent_sessions_are_served_whole_and_reuse_their_prompts(shared):
+    server = Server(
+        **SERVER, max_model_len=2**19, allow_long_context=True, num_gpu_blocks_override=10**8
+    )
+    metrics = simulate(server, Traffic(trace=shared / "traces/weka")).metrics
+    assert (metrics["completed"], metrics["total_output_tokens"]) == (621, 343_751)
+    assert metrics["prefix_hit_tokens"] == pytest.approx(31_854_656, rel=0.02)
+
+
+def test_a_mooncake_turn_is_sent_its_delay_after_the_last_ends(run, shared):
+    first, second = run(f"--trace {shared}/faults/session-delay.jsonl").requests.itertuples()
+    assert second.arrival_s == pytest.approx(first.e2e_ms / 1e3 + 0.5)
+
+
 def test_a_detailed_vllm_result_replays_beside_its_measurements(run, shared, folder):
     path = shared / "samples/bench-results/vllm/detailed_qwen3-8b_tp8.json"
     out = run(f"--model qwen3-8b --tp 8 --trace {path} --plot out.svg")

@@ -9,6 +9,7 @@ from servesim.analysis.trace_summary import summarize_trace
 from servesim.cli.main import app
 from servesim.files.bundled import TRACES
 from servesim.options.traffic import Traffic
+from servesim.workload.export import export_trace
 from servesim.workload.load import build_workload
 
 ROWS = "arrival_s,input_tokens,output_tokens\n0,10,1\n1,20,2\n1.5,30,0\n6,40,5\n"
@@ -32,6 +33,53 @@ def test_summary_figures():
     assert (summary.peak_rates, summary.empty_requests) == ({1: 2}, 1)
     assert (timeline.arrivals_per_s * (timeline.end_s - timeline.start_s)).sum() == pytest.approx(4)
     assert summary.burstiness == pytest.approx(4 / np.var([1, 0.5, 4.5]))
+
+
+CLASSES = """
+input-len: 100:200
+output-len: 8
+duration-s: 20
+classes:
+  - {name: "=chat, $1$", request-rate: 2, turns: 3, think-time-s: 4, priority: 0, ttft-ms: 500}
+  - name: bulk
+    trace: mine.csv
+    concurrency: 2
+    timeout_s: 30
+    adapters: [sql, -code]
+"""
+
+
+def test_summary_and_export_of_classes(folder):
+    (folder / "load.yaml").write_text(CLASSES)
+    output = " ".join(run("summary --config load.yaml --plot load.svg").output.split())
+    assert "Requests 50 in 24 sessions" in output
+    assert "Adapters 2; " in output
+    assert "Time-out 30 s to none" in output
+    assert "=chat, $1$ 500 40 " in output
+    assert run("export --config load.yaml --output load.csv").exit_code == 0
+    assert ',"\'=chat, $1$",' in (folder / "load.csv").read_text()
+    again = " ".join(run("summary --trace load.csv").output.split())
+    assert again.partition("Requests")[2] == output.partition("Requests")[2]
+    assert "is an input" in run("export --config load.yaml --output mine.csv").output
+
+
+def test_a_loads_own_words_give_it_again(folder):
+    classes = [{"name": "a b", "request_rate": 2, "adapters": ["x", "y"]}, {"name": "c", "seed": 1}]
+    traffic = Traffic(input_len="5:50", output_len=4, num_requests=9, classes=classes)
+    assert run(shlex.join(["export", *traffic.arguments(), "--output", "a.csv"])).exit_code == 0
+    export_trace(traffic, "b.csv")
+    assert (folder / "a.csv").read_text() == (folder / "b.csv").read_text()
+
+
+@pytest.mark.parametrize("flags", ["--metrics a b", "--config load.yaml", "--config mix.yaml"])
+def test_two_scrapes_as_flags_or_keys(folder, flags):
+    counters = "sglang:num_requests_total {0}\nsglang:prompt_tokens_total {0}00\n"
+    for name, count in (("a", 1), ("b", 9)):
+        (folder / name).write_text((counters + "sglang:generation_tokens_total {0}0").format(count))
+    (folder / "load.yaml").write_text("metrics: [a, b]")
+    (folder / "mix.yaml").write_text("classes: [{name: live, metrics: [a, b]}]")
+    output = " ".join(run(f"summary {flags} --scrape-interval-s 4").output.split())
+    assert "Requests 8 Duration 3.500 s Mean rate 2 requests/s" in output
 
 
 def test_summary_report():
