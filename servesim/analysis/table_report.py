@@ -104,7 +104,7 @@ def _errors(table: Table, gpu: Gpu, folds: np.ndarray) -> np.ndarray:
         if not (out := folds == fold).all():
             lookup = Lookup(replace(table, rows=table.rows[~out]), gpu)
             left_out = replace(table, rows=table.rows[out]).ops()
-            predicted_s[out] = [lookup.time(op, gpu).seconds for op in left_out]
+            predicted_s[out] = [lookup.time(op).seconds for op in left_out]
     return np.asarray(predicted_s / table.rows["seconds"].to_numpy() - 1)
 
 

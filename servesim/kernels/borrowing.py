@@ -1,6 +1,6 @@
 """Whose tables a GPU uses when it has none of its own, and how its peaks then compare."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import log
 
 from servesim.hardware.gpu import Gpu, Link, Tflops
@@ -10,8 +10,8 @@ from servesim.ops import Op
 USUAL_GEMM_SHARE = 0.8
 """Of its peak, what the best GEMMs reach on a GPU whose spec does not say."""
 
-_POOR_HOSTS = {"l40s"}
-"""Its all-reduce falls from 20 GB/s on 2 GPUs to 2 on 8, where another L40S server keeps 21."""
+_LARGE_OP_SHARE = 0.85
+"""Of the roofline, about what an op reaches once its fixed time is taken out."""
 
 
 def nearest_in_kernels(gpu: Gpu, measured: Iterable[Gpu]) -> Gpu:
@@ -27,13 +27,12 @@ def nearest_in_kernels(gpu: Gpu, measured: Iterable[Gpu]) -> Gpu:
 def nearest_in_link(gpu: Gpu, link: Link, measured: Iterable[Gpu]) -> Gpu:
     """The kind of link counts most. A mesh and a bridge are like a switch that does not reduce."""
 
-    def distance(other: Gpu) -> tuple[bool, bool, bool, float]:
+    def distance(other: Gpu) -> tuple[bool, bool, float]:
         theirs = other.link_among(other.link_domain)
         rate_gap = abs(log(min(link.gb_s, gpu.memory_gb_s) / theirs.gb_s))
         return (
             (link.topology == "pcie") != (theirs.topology == "pcie"),
             link.reduces != theirs.reduces,
-            other.name in _POOR_HOSTS,
             _architecture_gap(gpu, other) + rate_gap,
         )
 
@@ -52,6 +51,15 @@ def as_efficient_as(gpu: Gpu, other: Gpu) -> Gpu:
         return gpu
     peaks = {name: peak and peak * scale for name, peak in gpu.tflops}
     return gpu.model_copy(update={"tflops": Tflops(**peaks)})
+
+
+def scaled_to(gpu: Gpu, op: Op, other: Gpu, others_s: Callable[[Op], float]) -> float:
+    """Launches and reductions take what they do on `other`. The rest follows the roofline."""
+    smallest, whole_s = op.at(*(min(1, load) for load in op.point)), others_s(op)
+    fixed_s = others_s(smallest) - max(roofline(smallest, other)) / _LARGE_OP_SHARE
+    fixed_s = min(max(0.0, fixed_s), whole_s)
+    own, others = (max(roofline(op, each)) for each in (gpu, other))
+    return fixed_s + (whole_s - fixed_s) * (own / others if others else 1)
 
 
 def has_cut_tensor_cores(gpu: Gpu, other: Gpu) -> bool:

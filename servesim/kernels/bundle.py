@@ -49,6 +49,8 @@ OLDER_VERSIONS = {
 """The tables that the newest versions lack, and the versions to take them from."""
 FOR_NEW_MODELS = ("moe", "gdn", "kda", "dsv4_", "msa_")
 """The tables whose later, partial versions add the shapes of models that came since."""
+SAME_LINKS = {"gb200": "gb300"}
+"""TensorRT-LLM's all-reduce across a rack's trays was timed only on the second."""
 NEWEST_COMPLETE_NCCL = "2.29.2"
 RESOLUTION = 200
 """Steps per e-fold of time: rounding errs by at most 0.25%."""
@@ -100,6 +102,9 @@ def _sources(
         with archive.open(file.as_posix()) as data:
             rows = pd.read_parquet(data)
         yield engine, is_partial, rows.assign(framework="NCCL") if engine == "nccl" else rows
+    if twin := SAME_LINKS.get(system):
+        for engine, _, rows in _sources(archive, twin, wanted & {"custom_allreduce"}):
+            yield engine, True, rows
 
 
 def _is_later(version: str, current: str) -> bool:

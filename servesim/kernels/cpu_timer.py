@@ -33,7 +33,7 @@ class CpuTimer:
         times, per_work = self._lookups.get(type(op), (None, None))
         if not (times and per_work) or times.neighbourhood(op).octaves:
             raise not_measured(self._gpu, f"has no timing of {op}")
-        seconds, source, kernel = times.time(op, self._gpu)
+        seconds, source, kernel = times.time(op)
         estimate = per_work.neighbourhood(op).surfaces[0][1].read(op.point)
         if estimate.outside_octaves > NEAR_OCTAVES and seconds < LONG_CALL_S:
             raise not_measured(self._gpu, f"has no timing near the load of {op}")

@@ -13,6 +13,7 @@ from servesim.kernels.borrowing import (
     has_cut_tensor_cores,
     nearest_in_kernels,
     nearest_in_link,
+    scaled_to,
     with_cut_tensor_cores,
 )
 from servesim.kernels.lookup import Lookup
@@ -20,7 +21,7 @@ from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import Table, read_table, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
-from servesim.ops import Collective, ExpertAllToAll, Gemm, Moe, Op, Quant, Quantize
+from servesim.ops import Collective, ExpertAllToAll, Gemm, MlaDecode, Moe, Op, Quant, Quantize
 
 # What an op reaches when no GPU has a table for it: of the best GEMM's rate, and of a bandwidth.
 FORMULA_COMPUTE_SHARE = 0.625
@@ -38,6 +39,14 @@ UNSERVED_KERNELS = (
     "sglang_fused_moe_triton_situ_as_silu w4a16_mxfp4",
 )
 """How the names start of bundled kernels whose rows are not what a server would get."""
+
+UNSERVED_TABLES: dict[str, type[Op]] = {
+    # Its one kernel does not split a long context, and takes ten times as long as Triton's.
+    "a100": MlaDecode,
+    # On this host all-reduce falls to 2 GB/s on 8 GPUs, where another L40S server keeps 21.
+    "l40s": Collective,
+}
+"""The same for whole tables of a GPU, which then borrows another's."""
 
 
 class _TableSource(NamedTuple):
@@ -94,13 +103,13 @@ class Library:
         return self._by_formula(op)
 
     def _look_up(self, lookup: Lookup, source: _TableSource, op: Op) -> Timing:
-        timing = lookup.time(op, source.timed_as)
+        gpu, other = self._gpu, source.measured
+        timing = lookup.time(op)
         if source.is_own:
             return timing
-        gpu, other, seconds = self._gpu, source.measured, timing.seconds
+        seconds = scaled_to(source.timed_as, op, other, lambda op: lookup.time(op).seconds)
         if op.flops and has_cut_tensor_cores(gpu, other):
-            other_s = lookup.time(op, other).seconds
-            seconds = min(seconds, with_cut_tensor_cores(op, other_s, gpu, other))
+            seconds = min(seconds, with_cut_tensor_cores(op, timing.seconds, gpu, other))
         return Timing(max(seconds, *roofline(op, gpu)), Source.ESTIMATED, timing.kernel)
 
     def _source(self, op: Op) -> _TableSource | None:
@@ -117,6 +126,7 @@ class Library:
         gpu = self._gpu
         paths = {name: table_path(self._folder, name, op) for name in bundled(GPU_SPECS)}
         names = [name for name, path in paths.items() if path.is_file()]
+        names = [name for name in names if not issubclass(op, UNSERVED_TABLES.get(name, ()))]
         if between_nodes and _NETWORKED_GPU in names:
             names = [_NETWORKED_GPU]
         if gpu.name in names and load_gpu(gpu.name).runs_like(gpu):

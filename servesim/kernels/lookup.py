@@ -55,9 +55,8 @@ class Lookup:
         self._surfaces: dict[int, Surface] = {}
         self._neighbourhoods: dict[Shape, Neighbourhood] = {}
 
-    def time(self, op: Op, gpu: Gpu) -> Timing:
-        """The time of `op` on `gpu`, which may borrow another GPU's efficiency."""
-        near, point = self.neighbourhood(op), op.point
+    def time(self, op: Op) -> Timing:
+        near, point, gpu = self.neighbourhood(op), op.point, self._gpu
         estimates = [(weight, surface.read(point)) for weight, surface in near.surfaces]
         log_ratio = sum(weight * estimate.log_ratio for weight, estimate in estimates)
         seconds = max(exp(log_ratio) * ideal_s(op, gpu), *roofline(op, gpu))

@@ -125,7 +125,7 @@ class Overlay:
 
     def _time(self, op: Op) -> Timing | None:
         """None when `op` is too far from every row of the table."""
-        own, influence = self._own.time(op, self._gpu), self._influence(op)
+        own, influence = self._own.time(op), self._influence(op)
         share = self._own_share(op, influence)
         if share == 1:
             return own

@@ -4,6 +4,9 @@ import pytest
 
 from servesim import Deployment, Server
 from servesim.engine import Batch
+from servesim.hardware.gpu import load_gpu
+from servesim.kernels.library import Library
+from servesim.ops import Gemm, Quant
 
 
 def step_s(decodes, context=1000, chunks=(), **options):
@@ -37,3 +40,30 @@ def test_the_api_server_limits_a_small_models_steps_unless_it_streams_less_often
     each, seldom = (step_s(1000, 50, stream_interval=n, **server) for n in (1, 20))
     assert seldom < each
     assert 1000 / each < 30_000
+
+
+def test_eight_l40s_do_not_inherit_one_hosts_collapse_of_all_reduce():
+    server = {"model": "llama-3.3-70b", "tp": 8, "chunks": [(4096, 0)]}
+    assert step_s(0, gpu="l40s", **server) < 2.5 * step_s(0, gpu="rtx-pro-6000", **server)
+
+
+def test_one_request_decodes_faster_on_h200_than_on_rtx_pro_6000():
+    h200, rtx = (step_s(1, model="gpt-oss-120b", gpu=gpu) for gpu in ("h200", "rtx-pro-6000"))
+    assert h200 < rtx
+
+
+def test_both_racks_reduce_across_trays_alike():
+    server = {"model": "deepseek-r1", "engine": "trtllm", "tp": 8}
+    assert step_s(1, gpu="gb200", **server) < 1.1 * step_s(1, gpu="gb300", **server)
+
+
+def test_latent_attention_on_a100_splits_a_long_context():
+    server = {"model": "deepseek-r1", "quant": "int4", "gpu": "a100", "tp": 8}
+    assert step_s(1, 16_000, **server) < 1.5 * step_s(1, 100, **server)
+
+
+def test_a_borrowed_kernels_fixed_time_does_not_follow_bandwidth():
+    small, large = Gemm(1, 256, 256, Quant.BF16), Gemm(1, 16384, 16384, Quant.BF16)
+    own, borrowed = (Library(load_gpu(name)) for name in ("h100", "h100-pcie"))
+    assert borrowed(small).seconds < 1.05 * own(small).seconds
+    assert borrowed(large).seconds > 1.5 * own(large).seconds

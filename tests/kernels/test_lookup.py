@@ -62,7 +62,7 @@ HALF_SPEED = table_of(
     ids=str,
 )
 def test_efficiency_carries_over_and_is_labelled(op, source):
-    timing = Lookup(HALF_SPEED, H200).time(op, H200)
+    timing = Lookup(HALF_SPEED, H200).time(op)
     assert timing.source == source
     assert timing.seconds == pytest.approx(2 * ideal_s(op, H200), rel=0.03)
 
@@ -76,20 +76,20 @@ def test_a_fixed_cost_plus_a_cost_per_byte_is_recovered_on_a_grid(batch, length)
     grid = [shape.at(b, n) for b in (1, 8, 64) for n in (128, 1024, 8192)]
     lookup = Lookup(table_of({op: truth(op) for op in grid}), H200)
     op = shape.at(batch, length)
-    assert lookup.time(op, H200).seconds == pytest.approx(truth(op), rel=1e-3)
+    assert lookup.time(op).seconds == pytest.approx(truth(op), rel=1e-3)
 
 
 def test_a_corner_that_a_ragged_grid_lacks_is_estimated():
     shape = DecodeAttention(1, 1, Quant.BF16, 32, 8, 128)
     points = [(1, 128), (1, 8192), (64, 128), (64, 512)]
     lookup = Lookup(table_of({shape.at(*point): 1e-3 for point in points}), H200)
-    assert lookup.time(shape.at(8, 256), H200).source == Source.INTERPOLATED
-    assert lookup.time(shape.at(8, 4096), H200).source == Source.ESTIMATED
+    assert lookup.time(shape.at(8, 256)).source == Source.INTERPOLATED
+    assert lookup.time(shape.at(8, 4096)).source == Source.ESTIMATED
 
 
 def test_a_failure_is_never_a_time():
     lookup = Lookup(table_of({GEMM: 1e-4, GEMM.at(2): nan, GEMM.at(4): 1e-4}), H200)
-    assert lookup.time(GEMM.at(2), H200)[:2] == (pytest.approx(1e-4), Source.INTERPOLATED)
+    assert lookup.time(GEMM.at(2))[:2] == (pytest.approx(1e-4), Source.INTERPOLATED)
 
 
 @pytest.mark.parametrize(("engine", "seconds"), [("a", 1.0), ("b", 1.1), ("c", 1.15), ("d", 1.0)])
@@ -98,7 +98,7 @@ def test_an_engine_gets_its_own_row_up_to_the_cap(engine, seconds):
         table_of({GEMM: s}, engine=name).rows for name, s in {"a": 1.0, "b": 1.1, "c": 9.0}.items()
     )
     lookup = Lookup(Table.of("h200", Gemm, rows), H200, engine, cap=1.15)
-    assert lookup.time(GEMM, H200).seconds == pytest.approx(seconds)
+    assert lookup.time(GEMM).seconds == pytest.approx(seconds)
 
 
 def any_op(op_type):

@@ -55,7 +55,7 @@ def test_loads_are_added_where_the_curve_has_steps(tmp_path):
     assert {80, 96, 128} <= loads
     assert not {2, 6, 8, 2048, 5120} & loads
     probes = [GEMM.at(m) for m in range(80, 257, 8)]
-    assert max(abs(lookup.time(op, H100).seconds / tiled_s(op) - 1) for op in probes) < 0.02
+    assert max(abs(lookup.time(op).seconds / tiled_s(op) - 1) for op in probes) < 0.02
 
 
 def test_a_second_run_on_a_noisy_device_measures_nothing(tmp_path):
@@ -76,7 +76,7 @@ def test_every_load_that_fits_the_pool_is_covered(tmp_path_factory, seqs, longes
     load_range = LoadRange(DECODE, DECODE.at(seqs, longest), pool_tokens)
     _, lookup = measure(tmp_path_factory.mktemp("tables"), [load_range], smooth_s)
     batch = data.draw(st.integers(1, min(seqs, pool_tokens)))
-    assert lookup.time(DECODE.at(batch, min(longest, pool_tokens // batch)), H100).source in (
+    assert lookup.time(DECODE.at(batch, min(longest, pool_tokens // batch))).source in (
         Source.MEASURED,
         Source.INTERPOLATED,
     )

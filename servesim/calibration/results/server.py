@@ -1,6 +1,6 @@
 """The server behind a result: what its file says, completed by flags that do not contradict it."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from math import isclose
 from typing import Any
 
@@ -46,7 +46,7 @@ def server_of(result: BenchRun, given: dict[str, Any]) -> Server:
     for name, reason in result.required.items():
         if name not in given:
             raise InputError(f"{reason}. Give {flag(name)}.")
-    options = {"allow_long_context": True, **result.likely, **result.settings, **given}
+    options = {**result.likely, **result.settings, **given}
     if "engine_version" in result.settings:  # A flag may give only its first numbers.
         options["engine_version"] = result.settings["engine_version"]
     if options.get("num_gpu_blocks_override") and "gpu_memory_utilization" not in given:
@@ -56,6 +56,8 @@ def server_of(result: BenchRun, given: dict[str, Any]) -> Server:
         options |= _format(result, options)
     spec = resolve(Server.taken_from(options), lenient=True)
     _check_resolved(result, given, spec.pools[-1])
+    if result.settings.get("max_model_len", 0) > spec.pools[-1].context_limit:
+        return replace(spec.server(), allow_long_context=True)  # It did start.
     return spec.server()
 
 
