@@ -3,6 +3,7 @@
 import json
 from html import escape
 from math import log10
+from textwrap import fill
 from typing import Any
 
 import pandas as pd
@@ -12,7 +13,8 @@ from servesim.reports.charts import Chart, Series
 
 _MARKERS = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "x", "star")
 _DASHES = ("solid", "dash", "dashdot", "dot")
-_BAR_PX = 44
+_BAR_PX, _LINE_PX = 16, 18
+_PHONE_CHARACTERS = 46
 
 
 def plotly_figure(chart: Chart) -> dict[str, Any]:
@@ -53,46 +55,50 @@ def _draw_points(figure: Any, chart: Chart) -> None:
             cliponaxis=chart.most is not None,
             **_common(series),
         )
-    axes = (figure.layout.xaxis, figure.layout.yaxis)
-    for axis, label, is_log in zip(
-        axes, (chart.x_label, chart.y_label), (chart.log_x, chart.log_y), strict=True
-    ):
-        axis.update(title={"text": _text(label), "standoff": 8})
-        axis.update(
-            {"type": "log", "minorloglabels": "complete"} if is_log else {"rangemode": "tozero"}
-        )
+    figure.update_xaxes(_axis(chart.x_label, chart.log_x, chart.points["x"]))
+    figure.update_yaxes(_axis(chart.y_label, chart.log_y, chart.points["y"]))
     if chart.most:
         figure.update_yaxes(range=[0, 1.12 * chart.most])
     if chart.limit:
         figure.add_hline(chart.limit, line_width=1, line_color="black")
+        figure.update_yaxes(autorangeoptions_include=[chart.limit / 1.1, chart.limit * 1.1])
         at = log10(chart.limit) if chart.log_y else chart.limit
         figure.add_annotation(
             text=chart.limit_label, x=0, xref="paper", y=at, yanchor="bottom", showarrow=False
         )
+    if "caption" in chart.points:  # Hovering names the others.
+        for point in chart.points.query("row == 0 and caption != ''").to_dict("records"):
+            text = _text(fill(point["caption"], _PHONE_CHARACTERS // 2))
+            figure.add_annotation(text=text, x=point["x"], y=point["y"], ax=0, standoff=6)
     figure.layout.height = 360
 
 
 def _draw_bars(figure: Any, chart: Chart) -> None:
     """A bar's name goes above it, as a phone has no room beside it."""
-    names = chart.names
+    names = list(chart.totals)
     for series in chart.series:
         points = series.points
         figure.add_bar(
             x=points["y"].tolist(),
             y=[names.index(name) for name in points["x"]],
             orientation="h",
-            width=0.42,
             marker_color=series.color,
             error_x=_error_bars(points, "black"),
             **_common(series),
         )
-    place = {"x": 0, "xanchor": "left", "yanchor": "bottom", "yshift": 7, "showarrow": False}
+    labels = [fill(f"{name}: {total}", _PHONE_CHARACTERS) for name, total in chart.totals.items()]
+    row_px = _BAR_PX + 12 + _LINE_PX * max(label.count("\n") + 1 for label in labels)
+    figure.update_traces(width=_BAR_PX / row_px)
+    place = {"x": 0, "xanchor": "left", "align": "left", "yanchor": "bottom", "yshift": _BAR_PX / 2}
     figure.update_layout(
-        annotations=[{"text": _text(name), "y": at, **place} for at, name in enumerate(names)],
+        annotations=[
+            {"text": _text(label), "y": at, "showarrow": False, **place}
+            for at, label in enumerate(labels)
+        ],
         barmode="stack",
-        xaxis={"title": {"text": _text(chart.bar_label), "standoff": 8}, "rangemode": "tozero"},
-        yaxis={"visible": False, "range": [len(names) - 0.6, -0.8]},
-        height=90 + _BAR_PX * len(names),
+        xaxis=_axis(chart.bar_label, False, chart.points["y"]),
+        yaxis={"visible": False, "range": [len(names) - 0.6, -0.9]},
+        height=100 + row_px * len(names),
     )
     if chart.limit:
         figure.add_vline(chart.limit, line_width=1, line_color="black", line_dash="dash")
@@ -115,6 +121,14 @@ def _error_bars(points: pd.DataFrame, color: str) -> dict[str, Any] | None:
         return None
     above, below = points["high"] - points["y"], points["y"] - points["low"]
     return {"array": above.tolist(), "arrayminus": below.tolist(), "color": color, "thickness": 1}
+
+
+def _axis(label: str, is_log: bool, values: "pd.Series[float]") -> dict[str, Any]:
+    title = {"text": _text(label), "standoff": 8, "font": {"size": 13}}
+    if not is_log:
+        return {"title": title, "rangemode": "tozero"}
+    ticks = 1 if values.max() > 1000 * values.min() else "D2"  # D2 is 1, 2 and 5.
+    return {"title": title, "type": "log", "dtick": ticks, "minorloglabels": "complete"}
 
 
 def _text(text: str) -> str:

@@ -10,39 +10,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import FigureBase
 
 from servesim.files import figures
 from servesim.files.figures import BLACK, DASHES, GREY, MARKERS
 from servesim.reports.charts import Chart
-from servesim.reports.text import figure as in_figures
 
 _HATCHES = ("", "//", "..", "\\\\", "xx", "--", "oo")
 
 
-def plot_charts(title: str, charts: Sequence[Chart], path: Path, columns: int = 2) -> None:
-    """Charts that all have the same series share one legend."""
-    rows, legends = ceil(len(charts) / columns), {chart.labels for chart in charts}
-    bars = max((len(chart.names) for chart in charts if chart.kind == "bars"), default=0)
+def plot_charts(title: str, charts: Sequence[Chart], path: Path) -> None:
+    """Two to a row. Charts that all have the same series share one legend."""
+    rows, legends = ceil(len(charts) / 2), {chart.labels for chart in charts}
+    bars = max((chart.points["x"].nunique() for chart in charts if chart.kind == "bars"), default=0)
     height_in = max(4.2 if len(legends) > 1 else 3.2, 1.2 + 0.25 * bars)
     with figures.saved_figure(path, 13, 0.8 + rows * height_in) as figure:
         figure.suptitle(fill(title, 120), fontweight="bold")
-        for place, chart in enumerate(charts, 1):
-            axes = figure.add_subplot(rows, columns, place)
+        grid = figure.add_gridspec(rows, 2)
+        for place, chart in enumerate(charts):
+            cell = grid[place:] if chart is charts[-1] else grid[place]
+            axes = figure.add_subfigure(cell).subplots()
             axes.set_title(chart.title)
             if chart.points.empty:
                 figures.show_no_data(axes, chart.if_empty)
                 continue
             (_draw_bars if chart.kind == "bars" else _draw_points)(axes, chart)
             if chart.labels and len(legends) > 1:
-                below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15)}
-                axes.legend(**below, ncols=_legend_columns(chart, 70), columnspacing=1)
+                _add_legend(axes.figure, axes, 90)
         if len(legends) == 1 and charts[0].labels:
-            handles = figure.axes[0].get_legend_handles_labels()
-            figure.legend(*handles, loc="outside lower center", ncols=_legend_columns(chart, 150))
+            _add_legend(figure, figure.axes[0], 180)
 
 
-def _legend_columns(chart: Chart, characters: int) -> int:
-    return max(1, characters // (8 + max(map(len, chart.labels))))
+def _add_legend(figure: FigureBase, axes: Axes, characters: int) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    columns = max(1, characters // (8 + max(map(len, labels))))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, columnspacing=1)
 
 
 def _draw_points(axes: Axes, chart: Chart) -> None:
@@ -90,12 +92,11 @@ def _write_captions(axes: Axes, points: pd.DataFrame) -> None:
             va="center",
             fontsize=8.5,
             arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (0, 0.5)},
-            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 1},
         )
 
 
 def _draw_bars(axes: Axes, chart: Chart) -> None:
-    names = pd.Index(chart.names)
+    names = pd.Index(list(chart.totals))
     totals, ends = np.zeros((2, len(names)))
     is_stacked = chart.points["x"].duplicated().any()
     for series, hatch in zip(chart.series, cycle(_HATCHES if is_stacked else ("",))):
@@ -113,11 +114,8 @@ def _draw_bars(axes: Axes, chart: Chart) -> None:
             axes.hlines(places, points["low"], points["high"], color=BLACK, linewidth=1.2)
             ends[places] = points["high"].fillna(0)
     ends = np.maximum(ends, totals)
-    for place in names.get_indexer(pd.Index(chart.points["x"].unique())):
-        at = (ends[place], place)
-        axes.annotate(
-            in_figures(totals[place]), at, (4, 0), textcoords="offset points", va="center"
-        )
+    for place, total in enumerate(chart.totals.values()):
+        axes.annotate(total, (ends[place], place), (4, 0), textcoords="offset points", va="center")
     if chart.limit:
         axes.axvline(chart.limit, color=BLACK, linewidth=1, linestyle="--")
     axes.set_yticks(range(len(names)), [fill(name, 44) for name in names])

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from servesim.files.figures import BLUE, COLORS
+from servesim.reports.text import figure
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,10 +16,10 @@ class Series:
     label: str
     """Empty for one that the legend leaves out."""
     points: pd.DataFrame
-    """`x` and `y`, where a bar's `x` is its name. Further columns are optional:
+    """`x` and `y`, where a bar's `x` is its name.
 
-    `low` and `high`, an interval of `y`; `hollow`; `caption`, written beside a point; `hover`; and
-    `row`, the place of the page's table row that the point belongs to.
+    Points with marks also have `hover`, and `row`: the place of the table's row that they belong
+    to. They may have `low` and `high`, an interval of `y`; `hollow`; and a `caption`.
     """
     color: str = BLUE
     marker: int | None = 0
@@ -49,11 +50,11 @@ class Chart:
         return pd.concat(frames).dropna(subset="y")
 
     @property
-    def names(self) -> list[str]:
-        """Of the bars, from the top down: in the order of their rows, if they have any."""
-        points = pd.concat(each.points for each in self.series)
-        ordered = points.sort_values("row", kind="stable") if "row" in points else points
-        return list(dict.fromkeys(ordered["x"]))
+    def totals(self) -> dict[str, str]:
+        """The name and the length of each bar, from the top down."""
+        points = pd.concat(each.points for each in self.series).sort_values("row", kind="stable")
+        sums = points.groupby("x", sort=False)["y"].sum(min_count=1)
+        return {str(x): figure(y) if pd.notna(y) else "no result" for x, y in sums.items()}
 
     @property
     def labels(self) -> tuple[str, ...]:

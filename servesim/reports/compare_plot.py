@@ -1,58 +1,147 @@
-"""The picture of a comparison: throughput against speed, GPU time, and latency against load."""
+"""A comparison as charts: cost, throughput against speed, GPU time, and latency against load."""
 
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
-from servesim.files.figures import BLACK, COLORS, DASHES, GREY, MARKERS, saved_figure, show_no_data
+from servesim.reports.charts import Chart, Series, color
+from servesim.reports.text import figure, money
 from servesim.search.candidate import STRATEGIES
 from servesim.search.result import SearchResult
 
-_MOST_SHOWN = 8
-_HATCHES = ("", "//", "..", "\\\\", "xx", "--", "oo")
+MOST_BARS = 10
+HOURS_PER_MONTH = 730
+
+_IDLE_COLOR = "#CCCCCC"
 
 
 def plot_comparison(comparison: SearchResult, path: Path) -> None:
-    with saved_figure(path, 13, 8.5) as figure:
-        figure.suptitle(comparison.title, fontweight="bold")
-        rows = figure.add_gridspec(2, 1, height_ratios=(3, 2))
-        upper, lower = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
-        front, shares = upper.subplots(1, 2, width_ratios=(3, 2))
-        _front(front, comparison)
-        _shares(shares, comparison)
-        for axes, name in zip(lower.subplots(1, 2), ("ttft", "tpot"), strict=True):
-            _latency(axes, comparison, name)
+    from servesim.reports.chart_plot import plot_charts
+
+    charts = ComparisonCharts(comparison)
+    plot_charts(comparison.title, [charts.cost(), charts.frontier(), *charts.causes()], path)
 
 
-def _front(axes: Axes, comparison: SearchResult) -> None:
-    """Tokens per GPU are those offered, which a run's idle start and end do not lower."""
-    rows = pd.concat([comparison.measured, comparison.loads]).drop_duplicates("command")
-    lengths = comparison.trials.load.lengths
-    served = rows["completed"] / (rows["completed"] + rows["failed"])
-    rows = rows.assign(
-        x=rows["tokens_per_user_s"].astype(float),
-        y=(rows["request_rate"] * served * lengths.output / rows["gpus"]).astype(float),
-    )
-    rows = rows[rows["x"].notna()]
-    axes.set(xlabel="Tokens/s per user", ylabel="Output tokens/s per GPU")
-    axes.set_title("Throughput against speed (hollow: misses the limits)")
-    if rows.empty:
-        show_no_data(axes, "No request streamed a second token")
-        return
-    for strategy, color, marker in zip(STRATEGIES, COLORS, MARKERS, strict=False):
-        own = rows[rows["strategy"] == strategy]
-        if not own.empty:
-            front = _pareto(own)
-            axes.plot(front["x"], front["y"], color=color, linewidth=1.1, alpha=0.7)
-            faces = np.where(own["meets_slo"], color, "white").tolist()
-            axes.scatter(own["x"], own["y"], 42, faces, marker=marker, edgecolors=color, zorder=3)
-            axes.plot([], [], color=color, marker=marker, label=strategy)
-    axes.set_xlim(0, 1.35 * rows["x"].max())
-    axes.set_ylim(0, 1.12 * rows["y"].max())
-    axes.legend(loc="upper right")
-    _name_points(axes, rows[rows["command"].isin(comparison.measured["command"][:_MOST_SHOWN])])
+def row_names(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Rows that share a layout are told apart by their settings."""
+    return rows["name"].mask(rows["name"].duplicated(), rows["name"] + ", " + rows["settings"])
+
+
+class ComparisonCharts:
+    """Each kind of GPU has one colour in all of them."""
+
+    def __init__(self, comparison: SearchResult) -> None:
+        self._comparison, measured = comparison, comparison.measured
+        hardware = [
+            " → ".join(dict.fromkeys(pool.gpu.name for pool in run.candidate.spec.pools))
+            for run in comparison.runs
+        ]
+        self._colors = {name: color(place) for place, name in enumerate(dict.fromkeys(hardware))}
+        rows = measured.assign(row=measured.index, hardware=hardware, label=row_names(measured))
+        keys = ["name", "settings"]
+        owners = rows[[*keys, "row", "hardware", "label"]].drop_duplicates(keys)
+        self._rows, self._loads = _hovering(rows), _hovering(comparison.loads.merge(owners))
+
+    def cost(self) -> Chart:
+        """What the rows are ranked by, with its interval."""
+        comparison, rows = self._comparison, self._leaders(self._rows.query("meets_slo"))
+        loads = rows["concurrency"].fillna(0) if rows["concurrency"].any() else rows["request_rate"]
+        carry_one_load = not comparison.search.gpus and loads.nunique() == 1
+        column, scale = "goodput", 1
+        title, unit = "Most load within the limits", comparison.unit.capitalize()
+        if comparison.prices and carry_one_load:
+            column, scale, title, unit = "cost_per_hour", HOURS_PER_MONTH, "Cost", "$ a month"
+        elif comparison.prices:
+            column, title, unit = "cost_per_million_tokens", "Cost", "$ per million output tokens"
+        elif carry_one_load:
+            column, title, unit = "gpus", "GPUs needed", "GPUs"
+        ends = {"y": column, "low": f"{column}_low", "high": f"{column}_high"}
+        values = {end: scale * rows[name].astype(float) for end, name in ends.items()}
+        points = rows.assign(x=rows["label"], **values)
+        series = [
+            Series(str(name), own, self._colors[str(name)])
+            for name, own in points.groupby("hardware", sort=False)
+        ]
+        unit += ", with 80% intervals"
+        return Chart(title, "bars", series, unit, if_empty="No candidate meets the limits")
+
+    def frontier(self) -> Chart:
+        """Tokens per GPU are those offered, which a run's idle start and end do not lower."""
+        rows = self._rows
+        named = rows["row"].isin(rows.drop_duplicates("hardware")["row"]) | (rows["row"] < 3)
+        rows = rows.assign(caption=rows["label"].where(named, ""))
+        rows = pd.concat([rows, self._loads.assign(caption="")]).drop_duplicates("command")
+        served = rows["completed"] / (rows["completed"] + rows["failed"])
+        tokens_per_s = rows["request_rate"] * served * self._comparison.trials.load.lengths.output
+        rows = rows.assign(
+            x=rows["tokens_per_user_s"].astype(float),
+            y=(tokens_per_s / rows["gpus"]).astype(float),
+            hollow=~rows["meets_slo"].astype(bool),
+        ).dropna(subset="x")
+        series = []
+        for hardware, shade in self._colors.items():
+            own = rows[rows["hardware"] == hardware]
+            series.append(Series("", _pareto(own)[["x", "y"]], shade, marker=None))
+            for marker, strategy in enumerate(STRATEGIES):
+                if len(alike := own[own["strategy"] == strategy]):
+                    series.append(Series(f"{hardware}, {strategy}", alike, shade, marker, None))
+        return Chart(
+            "Throughput against speed (hollow: misses the limits)",
+            "points",
+            series,
+            "Output tokens/s per GPU",
+            "Tokens/s per user",
+            if_empty="No request streamed a second token",
+        )
+
+    def causes(self) -> list[Chart]:
+        return [self._latency("TTFT"), self._latency("TPOT"), self._gpu_time()]
+
+    def _latency(self, name: str) -> Chart:
+        search, column = self._comparison.search, f"{name.lower()}_ms"
+        rows = self._loads if len(self._loads) else self._leaders(self._rows)
+        load = "concurrency" if rows["concurrency"].any() else "request_rate"
+        rows = rows.assign(x=rows[load].astype(float), y=rows[column].astype(float))
+        series = [
+            Series(str(label), own, self._colors[own["hardware"].iloc[0]], place, place)
+            for place, (label, own) in enumerate(rows.groupby("label", sort=False))
+        ]
+        limit_ms = vars(search)[column]
+        # Overload would flatten all that is below the limit.
+        is_cut = limit_ms and rows["meets_slo"].any() and rows["y"].max() > 2 * limit_ms
+        return Chart(
+            f"p{search.percentile:g} {name} against load",
+            "points",
+            series,
+            f"{name} (ms)",
+            "Users" if load == "concurrency" else "Requests/s",
+            limit=limit_ms,
+            most=2 * limit_ms if is_cut else None,
+            if_empty=f"No request had a {name}",
+        )
+
+    def _gpu_time(self) -> Chart:
+        """A shorter bar is a better candidate. A GPU idles for the host, or to keep the limits."""
+        per_gpu = self._rows["output_tokens_per_gpu_s"]
+        # A far worse candidate would make the other bars too short to read.
+        rows = self._leaders(self._rows[6 * per_gpu > per_gpu[0]])
+        shares = [self._comparison.runs[place].figures["gpu_time"] for place in rows.index]
+        times_ms = pd.DataFrame(shares, rows.index).mul(1e3 / per_gpu[rows.index], axis=0)
+        series = []
+        for place, kind in enumerate(times_ms.columns):
+            if times_ms[kind].any():
+                hover = rows["label"] + f"\n{kind}: " + times_ms[kind].map(figure) + " ms"
+                points = rows.assign(x=rows["label"], y=times_ms[kind], hover=hover)
+                series.append(Series(kind, points, _IDLE_COLOR if kind == "idle" else color(place)))
+        unit = "GPU-milliseconds (shorter is better)"
+        return Chart("GPU time per output token", "bars", series, unit, if_empty="None was served")
+
+    @staticmethod
+    def _leaders(rows: pd.DataFrame) -> pd.DataFrame:
+        """The first rows, but never without the best of a kind of GPU or a row with a note."""
+        needed = ~rows["hardware"].duplicated() | (rows["note"] != "")
+        return rows[needed | ((~needed).cumsum() <= MOST_BARS - needed.sum())]
 
 
 def _pareto(rows: pd.DataFrame) -> pd.DataFrame:
@@ -60,71 +149,17 @@ def _pareto(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["y"] >= rows["y"].cummax()]
 
 
-def _name_points(axes: Axes, rows: pd.DataFrame) -> None:
-    """Names go right of their points, and move down until they clear each other."""
-    width, height = axes.get_xlim()[1], axes.get_ylim()[1]
-    taken: list[tuple[float, float]] = []
-    for _, row in rows.sort_values("y", ascending=False).iterrows():
-        x, y = row["x"] + 0.04 * width, row["y"] + 0.03 * height
-        y = min([y, *(at - 0.045 * height for left, at in taken if abs(left - x) < 0.3 * width)])
-        taken.append((x, y))
-        axes.annotate(
-            row["name"] + ("  (best)" if row.name == 0 and row["meets_slo"] else ""),
-            (row["x"], row["y"]),
-            (x, y),
-            va="center",
-            fontsize=8.5,
-            fontweight="bold" if row.name == 0 else "normal",
-            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (0, 0.5)},
-            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.75, "pad": 1},
-        )
+def _hovering(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(hover=[_hover(row) for row in rows.to_dict("records")])
 
 
-def _shares(axes: Axes, comparison: SearchResult) -> None:
-    """A shorter bar is a better candidate. A GPU idles for the host, or to keep the limits."""
-    runs = [run for run in comparison.runs if run.figures["output_throughput"]]
-    axes.set_title("GPU time per output token")
-    if not runs:
-        show_no_data(axes, "No request was served")
-        return
-    # A far worse candidate would make the other bars too short to read.
-    per_gpu = [run.figures["output_tokens_per_gpu_s"] for run in runs]
-    kept = [(run, rate) for run, rate in zip(runs, per_gpu, strict=True) if 6 * rate > per_gpu[0]]
-    times_ms = pd.DataFrame(
-        pd.Series(run.figures["gpu_time"]) * 1e3 / rate for run, rate in kept[:_MOST_SHOWN]
-    )
-    left, places = np.zeros(len(times_ms)), range(len(times_ms))
-    colors = (*COLORS[: len(times_ms.columns) - 1], "#DDDDDD")
-    for (kind, widths), color, hatch in zip(times_ms.items(), colors, _HATCHES, strict=False):
-        if widths.any():
-            axes.barh(places, widths, 0.7, left, color=color, hatch=hatch, ec="white", label=kind)
-            left = left + widths.to_numpy()
-    axes.set_yticks(places, [comparison.label(run.candidate) for run, _ in kept[:_MOST_SHOWN]])
-    axes.set(xlabel="GPU-milliseconds (shorter is better)", ylim=(max(len(places), 4) - 0.4, -0.6))
-    axes.grid(False, axis="y")
-    axes.legend(loc="upper center", bbox_to_anchor=(0.4, -0.12), ncols=4, columnspacing=1)
-
-
-def _latency(axes: Axes, comparison: SearchResult, name: str) -> None:
-    search, column = comparison.search, f"{name}_ms"
-    rows = comparison.loads if len(comparison.loads) else comparison.measured[:_MOST_SHOWN]
-    rows = rows[rows[column].notna()]
-    axes.set_title(f"p{search.percentile:g} {name.upper()} against load")
-    axes.set(xlabel="Requests/s", ylabel=f"{name.upper()} (ms)")
-    if rows.empty:
-        show_no_data(axes, f"No request had a {name.upper()}")
-        return
-    for index, (label, own) in enumerate(rows.groupby("name", sort=False)):
-        kind = STRATEGIES.index(own["strategy"].iloc[0])
-        style = MARKERS[kind] + DASHES[index % len(DASHES)]
-        axes.plot(own["request_rate"], own[column], style, color=COLORS[kind], label=label)
-    top = rows[column].max()
-    if limit_ms := vars(search)[column]:
-        axes.axhline(limit_ms, color=BLACK, linewidth=1, label=f"limit, {limit_ms:g} ms")
-        # Overload would flatten all that is below the limit.
-        top = (
-            min(max(top, limit_ms), 2 * limit_ms) if rows["meets_slo"].any() else max(top, limit_ms)
-        )
-    axes.set_xlim(left=0)
-    axes.set_ylim(0, 1.1 * top)
-    axes.legend(loc="best")
+def _hover(row: dict[Any, Any]) -> str:
+    lines = [
+        row["name"],
+        *([] if row["settings"] == "default" else row["settings"].split(", ")),
+        f"{row['gpus']:,g} GPUs, at {figure(row['request_rate'])} requests/s",
+        f"TTFT {figure(row['ttft_ms'])} ms, TPOT {figure(row['tpot_ms'])} ms",
+    ]
+    if pd.notna(per_million := row["cost_per_million_tokens"]):
+        lines += [f"{money(row['cost_per_hour'])} an hour", f"{money(per_million)} per M tokens"]
+    return "\n".join(lines if row["meets_slo"] else [*lines, "Misses the limits"])
