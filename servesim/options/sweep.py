@@ -51,7 +51,8 @@ def read_vary(vary: Vary) -> list[Varied]:
         if isinstance(values, str) or not isinstance(values, Iterable):
             values = [values]
         adapter: TypeAdapter[Any] = TypeAdapter(_TYPES[name])
-        varied[name] = Varied(column, name, [_typed(adapter, value) for value in values])
+        typed = (_typed(adapter, value) for value in values)
+        varied[name] = Varied(column, name, [*{word_for(v): v for v in typed}.values()])
     runs = prod(len(each.values) for each in varied.values())
     if not (varied and runs):
         raise InputError("Give a flag and its values to --vary, as in --vary request-rate=2,4,8.")

@@ -31,7 +31,9 @@ _FIGURES = {
 def plot_sweep(result: SweepResult, path: Path) -> None:
     from servesim.reports.chart_plot import plot_charts
 
-    plot_charts(result.title, sweep_charts(result), path)
+    plot_charts(
+        f"{result.title} (bands and thin lines are 80% intervals)", sweep_charts(result), path
+    )
 
 
 def sweep_charts(result: SweepResult) -> list[Chart]:

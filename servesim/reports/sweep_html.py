@@ -13,5 +13,5 @@ def render(result: SweepResult) -> str:
         remarks=list(remarks(result)),
         charts=sweep_charts(result),
         rows=run_rows(result),
-        commands=zip(run_names(varied_words(result)), result.runs["command"], strict=True),
+        commands=zip(run_names(varied_words(result)), result.runs["simulate_command"], strict=True),
     )

@@ -61,9 +61,13 @@ def run_rows(result: SweepResult) -> pd.DataFrame:
 
 
 def remarks(result: SweepResult) -> Iterator[str]:
-    yield "Latencies are in ms."
-    if len(slos := {limits(point.targets) for point in result.plan.possible}) == 1 and min(slos):
-        yield f"The limits are {min(slos)}."
+    slos = {limits(point.targets) for point in result.plan.possible}
+    shared = f" The limits are {min(slos)}." if len(slos) == 1 and min(slos) else ""
+    yield f"Latencies are in ms.{shared}"
+    loads = [outcome["trace"] for outcome in result.outcomes if isinstance(outcome, dict)]
+    if len({(load["format"], load["times"], load["requests"]) for load in loads}) == 1:
+        times = f" ({loads[0]['times']})" if loads[0]["times"] else ""
+        yield f"Load: {loads[0]['format']}{times}, {loads[0]['requests']:,} requests in each run."
     errors = pd.Series(run_names(varied_words(result))).groupby(result.runs["error"], sort=False)
     for error, names in errors:
         if error:

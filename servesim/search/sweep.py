@@ -54,7 +54,9 @@ class SweepResult:
         frames = pd.DataFrame(values, columns=self.varied), pd.DataFrame(figures).astype(whole)
         return pd.concat(frames, axis=1).assign(
             error=[str(each) if isinstance(each, InputError) else "" for each in self.outcomes],
-            command=[point.command if isinstance(point, Point) else "" for point in plan.points],
+            simulate_command=[
+                point.command if isinstance(point, Point) else "" for point in plan.points
+            ],
         )
 
     def to_list(self) -> list[dict[str, Any]]:
@@ -62,7 +64,7 @@ class SweepResult:
         return [
             {"command": command or None, "error": error or None, "result": None if error else found}
             for command, error, found in zip(
-                self.runs["command"], self.runs["error"], self.outcomes, strict=True
+                self.runs["simulate_command"], self.runs["error"], self.outcomes, strict=True
             )
         ]
 

@@ -58,7 +58,8 @@ class Plan:
         """The user's files that the runs read."""
         servers = dict.fromkeys(point.server for point in self.possible)
         named = [file for server in servers for file in input_files(server)]
-        named += [path for point in self.possible if (path := point.traffic.trace_path)]
+        loads = dict.fromkeys(point.traffic for point in self.possible)
+        named += [file for load in loads for file in load.files]
         return [file for file in dict.fromkeys(named) if file.is_file()]
 
     def notes(self) -> Iterator[str]:
