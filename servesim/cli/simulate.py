@@ -45,7 +45,7 @@ def simulate(
 
     check_outputs(
         [json_path, requests, sessions, plot, timeline, launch],
-        [*input_files(server), traffic.trace_path],
+        [*input_files(server), *traffic.files],
     )
     with progress_bar("Measuring, then simulating" if measure else "Simulating") as progress:
         run = simulate(server, traffic, **vars(targets), measure=measure, progress=progress)

@@ -61,9 +61,9 @@ def _draw_over_time(figure: FigureBase, run: RunResult, panels: list[Panel]) -> 
 
 def _draw_summary(figure: FigureBase, run: RunResult) -> None:
     axes = figure.subplot_mosaic("abc;abd;efg", height_ratios=(0.8, 1.2, 2.4))
-    measured, split, by_op = run.measured, run.ttft_split_ms, run.breakdown.by_op
-    _distribution(axes["a"], "TTFT", run.latencies.ttft_ms, measured.ttft_s if measured else None)
-    _distribution(axes["b"], "TPOT", run.latencies.tpot_ms, measured.tpot_s if measured else None)
+    split, by_op = run.ttft_split_ms, run.breakdown.by_op
+    _distribution(axes["a"], run, "TTFT")
+    _distribution(axes["b"], run, "TPOT")
     parts = [name.replace("_", " ") for name in split]
     _bars(axes["c"], "Mean TTFT, in ms", parts, [*split.values()])
     _bars(axes["d"], "Kernel time", list(by_op), [*by_op.values()], "{:.0%}")
@@ -82,15 +82,20 @@ def _bars(
     axes.grid(visible=False)
 
 
-def _distribution(axes: Axes, name: str, predicted_ms: Floats, measured_s: Floats | None) -> None:
-    series = {"predicted": predicted_ms}
-    if measured_s is not None:
-        series["measured"] = measured_s * 1e3
+def _distribution(axes: Axes, run: RunResult, name: str) -> None:
+    key = name.lower()
+    series = {"predicted": vars(run.latencies)[f"{key}_ms"]}
+    if run.measured:
+        series["measured"] = vars(run.measured)[f"{key}_s"] * 1e3
     shares = np.linspace(0, 1, 401)
-    unit, unit_ms = ("s", 1e3) if (predicted_ms > 5e3).any() else ("ms", 1)
+    unit, unit_ms = ("s", 1e3) if (series["predicted"] > 5e3).any() else ("ms", 1)
     for (label, values), dashes in zip(series.items(), figures.DASHES, strict=False):
         if len(present := values[values > 0]):
             axes.plot(np.quantile(present, shares) / unit_ms, shares, dashes, label=label)
+    if scraped := (run.trace.scraped or {}).get(key):  # It is known at its buckets' bounds alone.
+        below = scraped.cumulative[:-1] / scraped.count
+        edges = slice(max(below.searchsorted(0, "right") - 1, 0), below.searchsorted(1) + 1)
+        axes.plot(scraped.bounds[:-1][edges] * 1e3 / unit_ms, below[edges], "o", label="scraped")
     axes.set(title=name, xlabel=unit, ylabel="Requests at or below")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.ticklabel_format(axis="x", useOffset=False)

@@ -58,6 +58,8 @@ def _sections(run: RunResult) -> Iterator[Table | Facts]:
     if completed:
         yield _latencies(run)
         yield _tails(run)
+        if run.trace.scraped and run.versus_measured is not None:
+            yield _scraped(run.versus_measured)
     if run.classes:
         yield run_tables.class_table(run.classes)
         if run.meets_slo is not None:
@@ -94,6 +96,8 @@ def _load(run: RunResult) -> Facts:
         servers = run.mean_serving(last.role) * last.ranks
         if rate / servers / last.settings.stream_interval > _STREAMING_RISK:
             yield "", "Some API servers cannot stream this fast. Raise --stream-interval."
+    if hours := metrics["gpu_hours"]:
+        yield "GPU-hours", figure(hours) if hours >= 0.1 else f"{hours:.5f}"
 
 
 def _attainment_and_cost(run: RunResult) -> Facts:
@@ -105,8 +109,6 @@ def _attainment_and_cost(run: RunResult) -> Facts:
     if (per_million := metrics["cost_per_million_output_tokens"]) is not None:
         hourly = (run.cost or 0) / run.duration_s * 3600
         yield "Cost", f"{money(per_million)} per million output tokens, {money(hourly)} an hour"
-    if metrics["gpu_hours"]:
-        yield "GPU-hours", figure(metrics["gpu_hours"])
     if run.is_autoscaled:
         for name, replicas in run.replicas.groupby("pool", sort=False):
             yield "Autoscaling", (f"{name}: " if run.cluster.link else "") + _scaling(replicas)
@@ -135,19 +137,34 @@ def _sessions(run: RunResult) -> Facts:
 
 
 def _latencies(run: RunResult) -> Table:
-    rows, versus = table("Latency, ms", *STATISTICS, "80% interval of mean"), run.versus_measured
+    rows = table("Latency, ms", *STATISTICS, "80% interval of mean")
+    versus = run.versus_measured if run.measured else None
     for label, name in _LATENCIES.items():
-        keys = [f"{statistic}_{name}_ms" for statistic in STATISTICS]
-        if versus is None or keys[0] not in versus.index:
-            rows.add_row(
-                label, *(figure(run.metrics[key]) for key in keys), _interval(run, keys[0])
-            )
-            continue
-        rows.add_row(label, *map(figure, versus.loc[keys, "predicted"]), _interval(run, keys[0]))
-        rows.add_row("  measured", *map(figure, versus.loc[keys, "measured"]))
-        errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus.loc[keys, "error"])
-        rows.add_row("  error", *errors, style="dim")
+        keys = _keys(name)
+        if versus is not None and keys[0] in versus.index:
+            _add_versus(rows, versus.loc[keys], label, "measured", _interval(run, keys[0]))
+        else:
+            rows.add_row(label, *(figure(run.metrics[k]) for k in keys), _interval(run, keys[0]))
     return rows
+
+
+def _scraped(versus: pd.DataFrame) -> Table:
+    rows = table("In the server's buckets, ms", *STATISTICS)
+    for label, name in _LATENCIES.items():
+        if _keys(name)[0] in versus.index:
+            _add_versus(rows, versus.loc[_keys(name)], label, "scraped")
+    return rows
+
+
+def _keys(latency: str) -> list[str]:
+    return [f"{statistic}_{latency}_ms" for statistic in STATISTICS]
+
+
+def _add_versus(rows: Table, versus: pd.DataFrame, label: str, source: str, *more: str) -> None:
+    rows.add_row(label, *map(figure, versus["predicted"]), *more)
+    rows.add_row(f"  {source}", *map(figure, versus["measured"]))
+    errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus["error"])
+    rows.add_row("  error", *errors, style="dim")
 
 
 def _tails(run: RunResult) -> Facts:

@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
 from servesim.results.batches import slices
 from servesim.workload.requests import Floats, Ints
-from servesim.workload.trace import Measured
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99}
 STATISTICS = ("mean", *PERCENTILES)
@@ -82,19 +80,3 @@ def ttft_split_ms(requests: Rows, among: NDArray[np.bool_]) -> dict[str, float]:
     mean_ps = total_ps / among.sum()
     parts = ("front_end", "queue", "prefill", "transfer")
     return dict(zip(parts, (mean_ps / PS_PER_MS).tolist(), strict=True))
-
-
-def versus_measured(predicted: Latencies, measured: Measured) -> pd.DataFrame:
-    """A row for each statistic, over the requests that have both a prediction and a measurement."""
-    pairs = {
-        "ttft": (predicted.ttft_ms, measured.ttft_s * 1e3),
-        "tpot": (predicted.tpot_ms, measured.tpot_s * 1e3),
-        "e2el": (predicted.e2e_ms, measured.e2e_s * 1e3),
-    }
-    rows: dict[str, tuple[float, float]] = {}
-    for name, pair in pairs.items():
-        both = ~np.isnan(pair).any(axis=0)
-        ours, theirs = (statistics(values[both]) for values in pair)
-        rows |= {f"{key}_{name}_ms": (ours[key], theirs[key]) for key in ours}
-    frame = pd.DataFrame([*rows.values()], [*rows], ["predicted", "measured"], dtype=float)
-    return frame.assign(error=frame["predicted"] / frame["measured"].replace(0, np.nan) - 1)

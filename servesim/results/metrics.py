@@ -20,12 +20,12 @@ from servesim.results.latency import (
     latency_figures,
     statistics,
     ttft_split_ms,
-    versus_measured,
 )
 from servesim.results.outcomes import STATUS, TIER_COLUMNS, Mask, Outcomes
 from servesim.results.replicas import replica_column, replica_frame
 from servesim.results.sessions import session_frame
-from servesim.workload.requests import Workload
+from servesim.results.versus import versus_benchmark, versus_scrapes
+from servesim.workload.requests import Floats, Workload
 from servesim.workload.trace import Measured, Trace
 
 
@@ -155,8 +155,14 @@ class RunMetrics:
 
     @cached_property
     def versus_measured(self) -> pd.DataFrame | None:
-        """`predicted`, `measured` and `error` by statistic, where the trace has measurements."""
-        return versus_measured(self.latencies, self.measured) if self.measured else None
+        """`predicted`, `measured` and `error` by statistic, for a benchmark or scrapes."""
+        if scraped := self.trace.scraped:
+            return versus_scrapes(self.latencies, self._token_gaps, scraped)
+        return versus_benchmark(self.latencies, self.measured) if self.measured else None
+
+    @cached_property
+    def _token_gaps(self) -> tuple[Floats, Floats]:
+        return token_gaps(self.cluster, self.workload, self.records)
 
     @cached_property
     def requests(self) -> pd.DataFrame:
@@ -206,7 +212,7 @@ class RunMetrics:
         """The figures of a `vllm bench serve` result, and some more. None where undefined."""
         figures, cost = self.outcomes.figures(), self.cost
         outputs = figures["total_output_tokens"]
-        gaps_s, gap_counts = token_gaps(self.cluster, self.workload, self.records)
+        gaps_s, gap_counts = self._token_gaps
         return figures | {
             **latency_figures("itl_ms", statistics(gaps_s * 1e3, gap_counts)),
             "duration": self.duration_s,
