@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import MISSING, fields
+from functools import partial
 from os.path import expanduser
 from pathlib import Path
 from types import GenericAlias, UnionType
@@ -127,7 +128,8 @@ def _words(value: object, option: Any, where: str) -> str | list[str]:
     several = option.multiple or option.nargs > 1
     items = value if several and isinstance(value, list) else [value]
     if option.name == "classes":
-        return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
+        as_text = partial(json.dumps, default=str, ensure_ascii=False)
+        return [item if isinstance(item, str) else as_text(item) for item in items]
     if option.multiple and isinstance(value, dict):  # As in `price: {h100: 2, h200: 3.5}`.
         lists = {key: each if isinstance(each, list) else [each] for key, each in value.items()}
         items = [f"{key}={','.join(map(str, each))}" for key, each in lists.items()]

@@ -37,7 +37,7 @@ class TypicalRequest:
     @classmethod
     def of(cls, workload: Workload, percentile: float) -> "TypicalRequest":
         prompts, outputs = workload.input_tokens, np.maximum(workload.output_tokens, 1)
-        reusable, turns = reusable_tokens(workload), workload.turns
+        reusable, turns = reusable_tokens(workload), workload.dependencies
         return cls(
             prompt=max(1, float(prompts.mean())),
             reusable=float(reusable.mean()),

@@ -63,17 +63,7 @@ def mix(traffic: Traffic, read: Read) -> Trace:
             parts.append(_part(member, traffic, read))
     total_rate = _set_sizes(parts, traffic)
     _refuse_uninherited(parts, traffic)
-    seeds = generator(traffic.seed, Stream.CLASSES).integers(2**32, size=len(parts)).tolist()
-    workloads = []
-    for part, seed in zip(parts, seeds, strict=True):
-        with _blaming(part.member):
-            workloads.append(_workload(part, seed, read))
-    members = (
-        RequestClass(member.name, member.ttft_ms, member.tpot_ms, own.concurrency)
-        for member, own in zip(traffic.classes, workloads, strict=True)
-    )
-    codes = np.repeat(np.arange(len(parts)), [len(own) for own in workloads])
-    whole = replace(joined(workloads), classes=Classes(codes, tuple(members)))
+    whole = _joined(parts, traffic.seed, read)
     return Trace(whole, "mix of classes", classes_rate=total_rate).in_time_order()
 
 
@@ -191,6 +181,17 @@ def _refuse_uninherited(parts: list[_Part], traffic: Traffic) -> None:
     if not (traffic.warm_start or any(part.draws for part in parts)):
         unused.add("seed")
     traffic.refuse(*unused, because="to any class, or each sets its own")
+
+
+def _joined(parts: list[_Part], seed: int, read: Read) -> Workload:
+    seeds = generator(seed, Stream.CLASSES).integers(2**32, size=len(parts)).tolist()
+    workloads, members = [], []
+    for part, own_seed in zip(parts, seeds, strict=True):
+        with _blaming(member := part.member):
+            workloads.append(own := _workload(part, own_seed, read))
+        members.append(RequestClass(member.name, member.ttft_ms, member.tpot_ms, own.concurrency))
+    codes = np.repeat(np.arange(len(parts)), [len(own) for own in workloads])
+    return replace(joined(workloads), classes=Classes(codes, tuple(members)))
 
 
 def _workload(part: _Part, seed: int, read: Read) -> Workload:

@@ -27,7 +27,7 @@ class _Call(Excerpt):
 
 class _Arrival(Excerpt):
     session_id: str | int = ""
-    arrival_time_ns: Annotated[int, Field(ge=0, lt=2**63)] | Annotated[float, Field(ge=0, lt=2**63)]
+    arrival_time_ns: float = Field(ge=0, lt=2**63)
 
 
 class _Session(_Arrival):

@@ -216,10 +216,6 @@ class Workload:
         openers = len(self.openers) if self.dependencies else len(self)
         return (openers - 1) / self.span_s * len(self) / openers if self.span_s else None
 
-    @property
-    def turns(self) -> Dependencies | None:
-        return self.dependencies
-
 
 def connected(count: int, first: Ints, second: Ints) -> Ints:
     """For each of `count` rows, the group that these pairs put it in, counted from 0."""

@@ -77,7 +77,7 @@ def test_two_scrapes_as_flags_or_keys(folder, flags):
     for name, count in (("a", 1), ("b", 9)):
         (folder / name).write_text((counters + "sglang:generation_tokens_total {0}0").format(count))
     (folder / "load.yaml").write_text("metrics: [a, b]")
-    (folder / "mix.yaml").write_text("classes: [{name: live, metrics: [a, b]}]")
+    (folder / "mix.yaml").write_text("classes: [{name: live 🔧, metrics: [a, b]}]", "utf-8")
     output = " ".join(run(f"summary {flags} --scrape-interval-s 4").output.split())
     assert "Requests 8 Duration 3.500 s Mean rate 2 requests/s" in output
 
