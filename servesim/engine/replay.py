@@ -249,7 +249,10 @@ class Replay:
         if self._clients:
             clients = self._clients[self._groups[index]]
             if clients.count and (start := next(clients.starts, None)) is not None:
-                self._start_session(start, ended_ps)
+                if sessions:
+                    self._start_session(start, ended_ps)
+                else:
+                    self._send(start, max(ended_ps, self._arrival_ps[start]))
 
 
 def _column(values: Ints) -> memoryview:

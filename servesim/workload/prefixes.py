@@ -107,9 +107,9 @@ def reusable_tokens(workload: Workload) -> Ints:
 def _first_places(values: NDArray[np.integer]) -> Ints:
     """For each value, the index at which it first occurs."""
     if len(values) and values.min() >= 0 and (end := int(values.max()) + 1) <= 4 * len(values):
-        first = np.full(end, len(values))  # A table takes a third of a sort's time and memory.
+        first: Ints = np.full(end, len(values))  # A table takes half a sort's time and memory.
         np.minimum.at(first, values, np.arange(len(values)))
-        return first[values]
+        return first.take(values)
     order = np.argsort(values)
     ordered = values[order]
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))

@@ -22,13 +22,11 @@ def under_way(workload: Workload, seed: int) -> Workload:
     assert sessions is not None
     codes, arrival_s = sessions.codes, workload.arrival_s
     limits, groups = workload.client_groups()
-    last_start_s = np.zeros(len(limits))
-    np.maximum.at(last_start_s, groups, arrival_s[starts])
-    is_paced = ((np.array(limits) == 0) & (last_start_s > 0))[groups]
+    classes = workload.classes.codes[starts] if workload.classes else np.zeros_like(starts)
+    is_paced = (np.bincount(classes, arrival_s[starts]) > 0)[classes]
     starts_at_once = ~is_paced & (_turn(groups) < np.array([n or np.inf for n in limits])[groups])
     shares = generator(seed, Stream.WARM_START).uniform(0.25, 0.75, len(starts))
     is_past = _turn(codes) < (shares * np.bincount(codes) * starts_at_once).astype(int)[codes]
-    arrival_s = np.where(starts_at_once[codes], 0, arrival_s)
     if is_paced.any():
         ready_s = np.where(waits.counts > 0, 0, arrival_s)
         sent_s = waits.earliest_s(ready_s, waits.think_s)

@@ -196,6 +196,15 @@ def test_a_warm_start_enters_each_clients_first_session_part_way():
     assert np.count_nonzero(workload.warm_tokens) == 50
 
 
+def test_a_warm_start_keeps_a_class_that_is_ready_at_once():
+    chats = {"name": "chats", "request_rate": 10, "concurrency": 10**4, **CHATS}
+    batch = {"name": "batch", "input_len": 5, "output_len": 5, "num_requests": 30}
+    workload = build_workload(Traffic(classes=[chats, batch], warm_start=True))
+    in_batch = workload.classes.codes == 1
+    assert in_batch.sum() == 30
+    assert (workload.arrival_s[~in_batch] == 0).sum() == 0
+
+
 def test_a_warm_start_of_paced_sessions_has_its_rate_from_the_first_second():
     def sent_in_10_s(**flags):
         workload = build_workload(Traffic(**CHATS | {"num_requests": 16_000}, **flags))
