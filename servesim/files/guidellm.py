@@ -39,6 +39,7 @@ class Totals(Excerpt):
 class Distribution(Excerpt):
     mean: NonNegativeFloat = found_at("successful.mean", default=0)
     std_dev: NonNegativeFloat = found_at("successful.std_dev", default=0)
+    p99: NonNegativeFloat = found_at("successful.percentiles.p99", default=0)
 
 
 class Metrics(Excerpt):
