@@ -20,6 +20,9 @@ class TrafficClass(Slo):
     priority: int | None = option(
         None, panel="", help="Lower is more urgent.", ge=-MAX_PRIORITY, le=MAX_PRIORITY
     )
+    request_rate: float | None = option(
+        None, panel="", help="Its own rate.", gt=0, allow_inf_nan=True
+    )
     concurrency: int | None = option(None, panel="", help="Its own clients.", ge=1, le=MAX_REQUESTS)
     timeout_s: float | None = option(None, panel="", help="Its own time-out.", ge=MIN_TIMEOUT_S)
     load: tuple[tuple[str, Any], ...] = option((), panel="", help="Its other options of `Traffic`.")
@@ -27,8 +30,8 @@ class TrafficClass(Slo):
     @property
     def own_load(self) -> dict[str, Any]:
         """All the options of `Traffic` that it sets."""
-        clients = {"concurrency": self.concurrency, "timeout_s": self.timeout_s}
-        return dict(self.load) | {name: value for name, value in clients.items() if value}
+        typed = ("request_rate", "concurrency", "timeout_s")
+        return dict(self.load) | {name: vars(self)[name] for name in typed if vars(self)[name]}
 
     @classmethod
     def of(cls, entry: Any, load_keys: Collection[str]) -> Self:

@@ -320,11 +320,11 @@ class Traffic(Options):
                 *GENERATED_ONLY, "metrics", because="to a trace, which brings its own requests"
             )
             for member in self.classes:
-                if member.load:
+                if own := sorted(member.own_load.keys() - {"concurrency", "timeout_s"}):
                     raise InputError(
-                        f"Class {member.name} sets {flag(member.load[0][0])}, but with --trace its "
-                        "requests are those that the trace puts in it. To mix a trace with other "
-                        "loads, make it the trace of a class."
+                        f"Class {member.name} sets {flag(own[0])}, but with --trace its requests "
+                        "are those that the trace puts in it. To mix a trace with other loads, "
+                        "make it the trace of a class."
                     )
         elif self.metrics:
             images = ("images_per_request", "image_size")  # Scraped prompts already count them.
@@ -436,13 +436,22 @@ class Traffic(Options):
 
     @property
     def stated_rate(self) -> float | None:
-        """The requests per second that the options ask for, over all classes."""
+        """The requests per second that the options ask for, over all classes.
+
+        None where they leave it open, or to a file.
+        """
         if self.duration_s and self.num_requests:
             return self.num_requests / self.duration_s
         if self.request_rate or not self.is_mix:
             return self.request_rate
-        stated = (dict(member.load).get("request_rate") for member in self.classes)
-        rates = [Traffic(trace="", request_rate=rate).request_rate or inf for rate in stated]
+        for member in self.classes:
+            if not member.request_rate and member.own_load.keys() & {
+                "trace",
+                "metrics",
+                "duration_s",
+            }:
+                return None
+        rates = (member.request_rate or inf for member in self.classes)
         return sum(rate for rate in rates if rate < inf) or None
 
     def at(self, rate: float, requests: int | None = None) -> "Traffic":

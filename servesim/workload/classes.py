@@ -49,9 +49,13 @@ class _Part:
     """Whether its own options set its count."""
 
     @property
+    def is_paced(self) -> bool:
+        return self.rate not in (None, inf)
+
+    @property
     def draws(self) -> bool:
         """Whether the mix's seed decides anything of it."""
-        is_recorded = self.file and (self.file.workload.span_s or not self.rate)
+        is_recorded = self.file and (self.file.workload.span_s or not self.is_paced)
         return "seed" not in self.options and (not is_recorded or "adapters" in self.options)
 
 
@@ -122,21 +126,20 @@ def _part(member: TrafficClass, traffic: Traffic, read: Read) -> _Part:
 
 def _set_sizes(parts: list[_Part], traffic: Traffic) -> float | None:
     """Give every class its count, and those that are paced their rate. Returns the rates' sum."""
-    is_daily = any("peak_to_trough" in part.options for part in parts)
-    duration_s, wanted = traffic.duration_s, traffic.request_rate
-    if is_daily and not traffic.num_requests:
+    duration_s = traffic.duration_s
+    has_rates = any(part.is_paced for part in parts)
+    is_sized = traffic.num_requests and (traffic.request_rate or has_rates)
+    if any("peak_to_trough" in part.options for part in parts) and not is_sized:
         duration_s = duration_s or DAY_S
+    wanted = traffic.request_rate
     if duration_s and traffic.num_requests:
         wanted = traffic.num_requests / duration_s
-    if wanted == inf:
-        for part in parts:
-            part.options["request_rate"] = inf
-    elif wanted and not any(part.rate not in (None, inf) for part in parts):
-        for part in parts:  # Then the total is shared out as the requests are.
-            if not (part.rate or "concurrency" in part.options):
-                part.rate = part.count or DEFAULT_REQUESTS
+    elif has_rates and all(part.is_sized for part in parts if part.is_paced):
+        traffic.refuse("duration_s", because="where each class sets its own length")
+    if not has_rates and wanted != inf:
+        _share_rate(parts, wanted, duration_s)
 
-    paced = [(part, part.rate) for part in parts if part.rate and part.rate < inf]
+    paced = [(part, part.rate) for part in parts if part.rate and part.is_paced]
     if not paced and wanted != inf:
         traffic.refuse("request_rate", "duration_s", because="where no class has a rate")
     total = sum(rate for _, rate in paced)
@@ -150,9 +153,20 @@ def _set_sizes(parts: list[_Part], traffic: Traffic) -> float | None:
     counts = [part.count or DEFAULT_REQUESTS for part in parts]
     for part, count in zip(parts, _shared_out(counts, traffic.num_requests), strict=True):
         part.count = count
-        if wanted == inf or part.rate == inf:
-            part.rate = None
+        if wanted == inf:
+            part.rate = inf
     return total * scale if paced and wanted != inf else None
+
+
+def _share_rate(parts: list[_Part], wanted: float | None, duration_s: float | None) -> None:
+    """Where no class has a rate, those without clients get one in proportion to their requests."""
+    for part in parts:
+        if part.rate or "concurrency" in part.options:
+            continue
+        if wanted:
+            part.rate = part.count or DEFAULT_REQUESTS
+        elif duration_s and part.count:
+            part.rate = part.count / duration_s
 
 
 def _shared_out(counts: list[int], total: int | None) -> list[int]:
@@ -174,7 +188,7 @@ def _refuse_uninherited(parts: list[_Part], traffic: Traffic) -> None:
     unused = traffic.given().keys() - set(_OF_THE_MIX)
     for part in parts:
         inherited = part.options.keys() - part.member.own_load.keys()
-        if part.rate is None:
+        if not part.is_paced:
             for name in inherited & set(_OF_ARRIVALS):
                 del part.options[name]
         unused -= inherited & part.options.keys()
@@ -195,9 +209,7 @@ def _joined(parts: list[_Part], seed: int, read: Read) -> Workload:
 
 
 def _workload(part: _Part, seed: int, read: Read) -> Workload:
-    sizes: dict[str, Any] = {"num_requests": part.count, "duration_s": None}
-    if part.rate:
-        sizes["request_rate"] = part.rate
+    sizes = {"num_requests": part.count, "request_rate": part.rate, "duration_s": None}
     if part.file:
         sizes["repeat"] = MAX_REQUESTS
     load = Traffic.taken_from({"seed": seed} | part.options | sizes)

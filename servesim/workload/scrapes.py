@@ -56,7 +56,15 @@ _ENGINES = {
 # Some collectors turn the colon into an underscore.
 _OWN_SAMPLE = re.compile(rf"\s*({'|'.join(_ENGINES)})[:_](\w+)")
 _SIMULATED_CLOCK = "servesim:simulated_seconds_total"  # That of `servesim serve`, at any speed.
-_COUNTER_ENDINGS = ("_total", "_bucket", "_sum")
+_USED = {
+    *("num_requests_total", "prompt_tokens_total", "generation_tokens_total"),
+    *(name for spellings in _LATENCIES.values() for name in spellings),
+    *(
+        name
+        for own in _ENGINES.values()
+        for name in (own.prompts, own.outputs, own.queries, *own.hits)
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -158,7 +166,7 @@ def _read(path: Path) -> _Scrape:
         if not (match := _OWN_SAMPLE.match(line)):
             continue
         prefixes.add(match[1])
-        if not (name := match[2]).endswith(_COUNTER_ENDINGS):
+        if re.sub("_(bucket|sum)$", "", name := match[2]) not in _USED:
             continue
         sample, bound = _sample(line, f"{path}, line {number}")
         series = (name, *sorted(sample.labels.items()))

@@ -14,6 +14,7 @@ from servesim.workload.requests import RequestClass
 
 CHAT = {"name": "chat", "request_rate": 1, "priority": 0, "ttft_ms": 500}
 BULK = {"name": "bulk", "request-rate": 4, "priority": 5, "Input Len": "900"}
+COUNTED = {"name": "a", "num_requests": 100}, {"name": "b", "num_requests": 300}
 NAMED = "arrival_s,isl,osl,class,priority\n0,1,1,a,3\n1,1,1,b,-2\n2,1,1,,\n3,1,1,a,3\n"
 
 
@@ -52,6 +53,9 @@ def test_each_class_has_its_own_load_priority_and_limits():
         ((CHAT | {"num_requests": 20}, BULK), {}, [20, 80], 20),
         ((CHAT | {"request_rate": 1e-6}, BULK), {"num_requests": 50}, [1, 49], 12),
         (({"name": "a"}, {"name": "b"}), {"request_rate": 10, "num_requests": 80}, [40, 40], 8),
+        (COUNTED, {"duration_s": 50}, [100, 300], 50),
+        (COUNTED, {"peak_to_trough": 2}, [100, 300], 86_400),
+        (COUNTED, {"peak_to_trough": 2, "num_requests": 800}, [200, 600], 86_400),
         ((CHAT, {"name": "b", "num_requests": 7}), {"duration_s": 40}, [40, 7], 40),
         ((CHAT, {"name": "b", "trace": "chat"}), {}, [200, 1000], 200),
         ((CHAT, {"name": "b", "trace": "chat"}), {"duration_s": 500}, [500, 2500], 500),
@@ -66,6 +70,7 @@ def test_the_size_of_a_mix(classes, flags, expected, span_s):
 def test_a_mix_is_read_once_and_rescaled():
     traffic = mixed(CHAT, BULK)
     assert traffic.stated_rate == 5
+    assert mixed(CHAT, {"name": "b", "trace": "chat"}).stated_rate is None
     faster = reshape(read_traffic(traffic), replace(traffic, request_rate=20)).workload
     assert faster.arrival_s == pytest.approx(build_workload(traffic.at(20)).arrival_s)
 
@@ -126,6 +131,7 @@ def test_bad_classes_of_a_trace(read, text, classes, message):
         ((CHAT | {"num_requests": 0},), {}, "Class chat: --num-requests is 0"),
         ((CHAT | {"trace": "chat", "turns": 2},), {}, "Class chat: --turns does not apply"),
         ((CHAT, BULK), {"num_requests": 1}, "leaves a class with no requests"),
+        ((CHAT | {"num_requests": 5},), {"duration_s": 9}, "--duration-s does not apply"),
         ((BULK,), {}, "--input-len does not apply to any class"),
         (({"name": "a"},), {"burstiness": 2}, "--burstiness does not apply to any class"),
         (({"name": "a", "concurrency": 2},), {"request_rate": 2}, "no class has a rate"),

@@ -114,6 +114,7 @@ def test_an_sglang_without_histograms_gives_its_means(load):
         "sglang:prompt_tokens_total {}\nsglang:generation_tokens_total {}\n"
     )
     headers = "HTTP/1.1 200 OK\r\ncontent-type: text/plain\r\n\r\n"
+    headers += "sglang:unused_total NaN\n"
     workload = load(headers + text.format(1, 9, 9), text.format(11, 3009, 709)).workload
     assert {*zip(workload.input_tokens, workload.output_tokens, strict=True)} == {(300, 70)}
 
