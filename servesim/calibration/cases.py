@@ -41,6 +41,8 @@ SCORED = {
     "throughput": ("output_throughput", "output_throughput"),
 }
 """For each figure that is scored: its column, and its key in a run's metrics."""
+FITTED = ("ttft", "tpot", "p99_ttft")
+"""Those that constants are fitted to, in the order of a fit's arrays."""
 MEASURES = tuple(peer + column for peer in ("", "peer_") for column, _ in SCORED.values())
 
 

@@ -1,6 +1,6 @@
 """Runs as linear functions of the constants, and the robust fit of those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from servesim.cost.constants import SPECS
 from servesim.workload.requests import Floats
 
-NOISE = np.array([0.2, 0.05])
-"""How far ln(TTFT) and ln(TPOT) typically lie from a sound prediction."""
+NOISE = np.array([0.2, 0.05, 0.3])
+"""How far the logarithm of each of `FITTED` typically lies from a sound prediction."""
+_FREEDOM = 3
+"""Of the priors' t distribution. One constant far off is likelier than many that are fairly far."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,17 @@ class Linearised:
     def errors_at(self, values: Floats) -> Floats:
         return self.errors + self.slopes @ (values - self.at)
 
+    def moved_to(self, values: Floats) -> "Linearised":
+        return replace(self, at=values, errors=self.errors_at(values))
+
     def of_runs(self, runs: NDArray[np.bool_] | Sequence[int]) -> "Linearised":
         return replace(self, errors=self.errors[runs], slopes=self.slopes[runs])
+
+    def cost(self, prior: Floats, weights: Floats | float = 1, noise: Floats = NOISE) -> float:
+        """What `solve` makes least, at `at`."""
+        pull = _log_loss(((self.at - prior) / spreads(self.names)) ** 2, _FREEDOM)[0]
+        data = weights * _log_loss((self.errors / noise) ** 2, 1)[0]
+        return float((_FREEDOM + 1) * pull.sum() + np.nansum(data))
 
     def solve(self, prior: Floats, weights: Floats | float = 1, noise: Floats = NOISE) -> Floats:
         """The likeliest values, given that each lies within about its spread of `prior`.
@@ -39,9 +50,8 @@ class Linearised:
         """
         from scipy.optimize import least_squares  # Slow to load, and only a fit needs it.
 
-        about = [SPECS[name].metadata for name in self.names]
-        spread = np.array([each["spread"] for each in about], dtype=float)
-        low, high = np.array([each["bounds"] for each in about], dtype=float).T
+        spread = spreads(self.names)
+        low, high = np.array([SPECS[name].metadata["bounds"] for name in self.names], float).T
         known = ~np.isnan(self.errors)
         weight = np.broadcast_to(weights, known.shape)[known]
         # In units of the noise, over values in spreads from the prior.
@@ -51,8 +61,9 @@ class Linearised:
 
         def loss(squares: Any, /) -> Any:
             data, pull = squares[: len(start)], squares[len(start) :]
-            cauchy = weight * np.array([np.log1p(data), 1 / (1 + data), -1 / (1 + data) ** 2])
-            return np.hstack([cauchy, [pull, np.ones_like(pull), np.zeros_like(pull)]])
+            return np.hstack(
+                [weight * _log_loss(data, 1), (_FREEDOM + 1) * _log_loss(pull, _FREEDOM)]
+            )
 
         def residuals(values: Floats) -> Floats:
             return np.concatenate([start + slopes @ values, values])
@@ -67,3 +78,12 @@ class Linearised:
         )
         values: Floats = (prior + best.x * spread).clip(low, high)
         return values
+
+
+def spreads(names: Iterable[str]) -> Floats:
+    return np.array([SPECS[name].metadata["spread"] for name in names], dtype=float)
+
+
+def _log_loss(squares: Floats, scale: float) -> Floats:
+    """ln(1 + squares / scale), and its first two derivatives."""
+    return np.array([np.log1p(squares / scale), 1 / (scale + squares), -1 / (scale + squares) ** 2])

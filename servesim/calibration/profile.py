@@ -1,6 +1,6 @@
 """Fits the constants to a few runs of one user's server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from servesim.calibration.linear import Linearised
+from servesim.calibration.linear import Linearised, spreads
 from servesim.calibration.runs import MeasuredRun, read_runs
-from servesim.calibration.sensitivity import slopes_of
+from servesim.calibration.sensitivity import TPOT, TTFT, slopes_of
 from servesim.calibration.validation import refuse_rejections
 from servesim.cost.constants import SPECS, Constants, Profile, load_constants
 from servesim.deployment.deployment import Deployment
@@ -29,15 +29,17 @@ from servesim.workload.requests import Floats
 MAX_ROUNDS = 4
 FEW_RUNS = 4
 """With this few runs, leaving one out moves the linearisation point, so each refit starts anew."""
-OWN_NOISE = np.array([0.12, 0.08])
-"""Beyond these errors of ln(TTFT) and ln(TPOT), a run counts for less and less."""
-OWN_WEIGHT = 8.0
-"""Against the pull to the shipped values: one server's runs agree better than those of many."""
+OWN_NOISE = np.array([0.12, 0.08, 0.2])
+"""Beyond these errors in the logarithm of each of `FITTED`, a run counts for less and less."""
+OWN_WEIGHT = np.array([3.0, 3.0, 1.0])
+"""Against the pull to the shipped values. A tail rests on a few requests, which one stall moves."""
 
 _SETTLED = 0.01
 """A round that would move no latency by more than this share is not run."""
+_E2E = "mean_e2el_ms"
 _SLOWER = 0.1
-_SPREADS = np.array([spec.metadata["spread"] for spec in SPECS.values()], dtype=float)
+_MUCH_SLOWER = 0.15
+"""A run whose TPOT is this far above the prediction may be bound by its host."""
 
 _Task = tuple[MeasuredRun, Floats]
 _Each = Callable[[Callable[[_Task], Floats], Sequence[_Task]], Floats]
@@ -46,7 +48,7 @@ _Each = Callable[[Callable[[_Task], Floats], Sequence[_Task]], Floats]
 
 @dataclass(frozen=True, eq=False)
 class ProfileFit:
-    """Errors are predicted / measured − 1, as [run, (TTFT, TPOT)], and all are simulated."""
+    """Errors are predicted / measured − 1, as [run, latency], and all are simulated."""
 
     profile: Profile
     runs: Sequence[MeasuredRun]
@@ -60,9 +62,9 @@ class ProfileFit:
         """A row for each measured statistic of each run."""
         frame = pd.DataFrame(
             {
-                "run": [run.name for run in self.runs for _ in run.statistics],
-                "statistic": np.ravel([run.statistics for run in self.runs]),
-                "measured_ms": np.ravel([run.measured_ms for run in self.runs]),
+                "run": [run.name for run in self.runs for _ in run.targets_ms],
+                "statistic": np.ravel([[*run.targets_ms] for run in self.runs]),
+                "measured_ms": np.ravel([[*run.targets_ms.values()] for run in self.runs]),
                 **{name: getattr(self, name).ravel() for name in ("before", "after", "left_out")},
             }
         )
@@ -73,7 +75,11 @@ class ProfileFit:
         """`shipped`, `fitted`, and the `shift` between them in spreads, the largest first."""
         shipped = _shipped_values(*_engine_and_gpu(self.runs))
         fitted = np.array([self.profile.constants[name] for name in SPECS])
-        columns = {"shipped": shipped, "fitted": fitted, "shift": (fitted - shipped) / _SPREADS}
+        columns = {
+            "shipped": shipped,
+            "fitted": fitted,
+            "shift": (fitted - shipped) / spreads(SPECS),
+        }
         return pd.DataFrame(columns, [*SPECS]).sort_values("shift", key=abs, ascending=False)
 
     def save(self, path: Path | str) -> None:
@@ -111,11 +117,10 @@ def fit_profile(
             kept = [other for other in range(len(runs)) if other != index]
             if not few:
                 return solve_own(best.of_runs(kept), prior)
-            linearise = partial(_linearise, each, [runs[other] for other in kept])
-            return _descend(linearise, first.of_runs(kept)).at
+            return _best(each, [runs[other] for other in kept], first.of_runs(kept)).at
 
         first = _linearise(each, runs, prior)
-        best = _descend(partial(_linearise, each, runs), first)
+        best = _best(each, runs, first)
         left_out = np.full_like(first.errors, np.nan)
         if len(runs) > 1:
             left_out = each(_errors, [(run, without(index)) for index, run in enumerate(runs)])
@@ -136,17 +141,57 @@ def rounded(constant: float) -> float:
     return float(f"{round(constant, 4):.4g}")
 
 
-def _descend(linearise: Callable[[Floats], Linearised], shipped: Linearised) -> Linearised:
+def _best(each: _Each, runs: Sequence[MeasuredRun], shipped: Linearised) -> Linearised:
+    linearise, prior = partial(_linearise, each, runs), shipped.at
+    starts = [shipped, *map(linearise, _host_bound_values(runs, shipped))]
+    best = min(starts, key=lambda start: _cost(prior, start.moved_to(solve_own(start, prior))))
+    return _descend(linearise, best, prior)
+
+
+def _host_bound_values(runs: Sequence[MeasuredRun], shipped: Linearised) -> Iterator[Floats]:
+    """Values under which the scheduler, or the API server, sets the pace of the slow runs.
+
+    While the GPU hides the host's time, no slope leads there.
+    """
+    slow = [
+        run for run, error in zip(runs, shipped.errors, strict=True) if error[TPOT] < -_MUCH_SLOWER
+    ]
+    steps_us = [
+        (1e3 * run.measured_ms[TPOT], _clients(run)) for run in slow if run.statistics[TPOT] != _E2E
+    ]
+    if not steps_us:
+        return
+    guesses = {
+        "host_step_us": min(step_us for step_us, _ in steps_us),
+        "stream_us": min(step_us / clients for step_us, clients in steps_us),
+    }
+    for name, value in guesses.items():
+        if value <= SPECS[name].metadata["bounds"][1]:
+            yield np.where([name == each for each in SPECS], rounded(value), shipped.at)
+
+
+def _clients(run: MeasuredRun) -> float:
+    """About how many requests decode at once on each replica."""
+    workload = run.workload
+    decoding_s = workload.output_tokens.sum() * run.measured_ms[TPOT] / 1e3
+    in_all = workload.concurrency or (
+        decoding_s / workload.span_s if workload.span_s else len(workload)
+    )
+    return max(1.0, float(in_all) / (run.server.replicas or 1))
+
+
+def _cost(prior: Floats, runs: Linearised) -> float:
+    return runs.cost(prior, OWN_WEIGHT, OWN_NOISE)
+
+
+def _descend(
+    linearise: Callable[[Floats], Linearised], best: Linearised, prior: Floats
+) -> Linearised:
     """Take each step only if simulation confirms that it helps. If not, halve the step."""
-
-    def cost(runs: Linearised) -> float:
-        pull = (((runs.at - shipped.at) / _SPREADS) ** 2).sum()
-        return float(pull + OWN_WEIGHT * np.nansum(np.log1p((runs.errors / OWN_NOISE) ** 2)))
-
-    best, values = shipped, solve_own(shipped, shipped.at)
+    values = solve_own(best, prior)
     for _ in range(MAX_ROUNDS):
-        if cost(tried := linearise(values)) < cost(best):
-            best, values = tried, solve_own(tried, shipped.at)
+        if _cost(prior, tried := linearise(values)) < _cost(prior, best):
+            best, values = tried, solve_own(tried, prior)
         else:
             values = ((best.at + values) / 2).round(4)
         if np.nanmax(np.abs(best.errors_at(values) - best.errors)) < _SETTLED:
@@ -176,7 +221,7 @@ def _shipped_values(engine: str, gpu: Gpu) -> Floats:
 def _medians(errors: Floats) -> dict[Any, float]:
     return {
         name: round(float(np.nanmedian(np.abs(column))), 4)
-        for name, column in zip(("ttft", "tpot"), errors.T, strict=True)
+        for name, column in zip(("ttft", "tpot"), errors.T, strict=False)
         if not np.isnan(column).all()
     }
 
@@ -196,17 +241,17 @@ def _errors_and_slopes(task: _Task) -> Floats:
     run, constants = task[0], Constants(*task[1].tolist())
     simulated = _simulate(run, constants)
     errors, slopes = _log_errors(run, simulated), np.nan_to_num(slopes_of(simulated))
-    if run.statistics[1] == "mean_e2el_ms":
+    if run.statistics[TPOT] == _E2E:
         share = simulated.metrics["mean_ttft_ms"] / simulated.metrics["mean_e2el_ms"]
-        slopes[1] = share * slopes[0] + (1 - share) * slopes[1]
+        slopes[TPOT] = share * slopes[TTFT] + (1 - share) * slopes[TPOT]
     if run.workload.span_s or any(key.startswith("median") for key in run.statistics):
         # The slopes are those of means, with the schedule held. But under timed arrivals, slower
         # steps make larger batches and longer queues. One slower run says by how much.
         slower = replace(constants, kernel_scale=constants.kernel_scale + _SLOWER)
         moved = np.nan_to_num(_log_errors(run, _simulate(run, slower)) - errors)
         held = slopes[:, [*SPECS].index("kernel_scale")] * _SLOWER
-        if held[1] > 0:
-            slopes += np.outer(np.maximum(moved - held, -held / 2) / held[1], slopes[1])
+        if held[TPOT] > 0:
+            slopes += np.outer(np.maximum(moved - held, -held / 2) / held[TPOT], slopes[TPOT])
     return np.column_stack([errors, slopes])
 
 
@@ -220,8 +265,8 @@ def _simulate(run: MeasuredRun, constants: Constants) -> RunResult:
 
 
 def _log_errors(run: MeasuredRun, simulated: RunResult) -> Floats:
-    predicted_ms = np.array([simulated.metrics[key] for key in run.statistics], dtype=float)
-    errors: Floats = np.log(predicted_ms / run.measured_ms)
+    predicted_ms = np.array([simulated.metrics[key] for key in run.targets_ms], dtype=float)
+    errors: Floats = np.log(predicted_ms / [*run.targets_ms.values()])
     if np.isnan(errors).all():
         raise InputError(f"{run.name} has only a TPOT, but its replies are one token long.")
     return errors

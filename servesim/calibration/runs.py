@@ -6,7 +6,7 @@ from math import isnan, nan
 from pathlib import Path
 from typing import Any
 
-from servesim.calibration.cases import read_cases
+from servesim.calibration.cases import FITTED, SCORED, read_cases
 from servesim.calibration.results.aiperf import (
     is_aiperf_request,
     is_aiperf_summary,
@@ -32,6 +32,7 @@ STATISTICS = (
     ("mean_tpot_ms", "median_tpot_ms", "mean_e2el_ms"),
 )
 """The statistics of prefill and of decoding. A fit takes the first of each that a run has."""
+TAIL = "p99_ttft_ms"
 
 _OTHER_EXPORTS = {
     "Metric,": "AIPerf's CSV. Give its profile_export_aiperf.json or profile_export.jsonl",
@@ -51,6 +52,12 @@ class MeasuredRun:
     statistics: tuple[str, str] = ("mean_ttft_ms", "mean_tpot_ms")
     """Which of `STATISTICS` those are."""
     notes: tuple[str, ...] = ()
+    p99_ttft_ms: float = nan
+
+    @property
+    def targets_ms(self) -> dict[str, float]:
+        """What a fit aims at, by its key in a run's metrics: TTFT, TPOT and TTFT's tail."""
+        return dict(zip(self.statistics, self.measured_ms, strict=True)) | {TAIL: self.p99_ttft_ms}
 
 
 def read_runs(paths: Sequence[Path], flags: Benchmarked) -> list[MeasuredRun]:
@@ -101,7 +108,7 @@ def _cases(path: Path) -> Iterator[BenchRun]:
             workload = build_workload(case.traffic)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        latencies_ms = dict(zip(("mean_ttft_ms", "mean_tpot_ms"), case.latencies_ms, strict=True))
+        latencies_ms = {SCORED[name][1]: case.measured[SCORED[name][0]] for name in FITTED}
         settings = case.server_options | {"concurrency": workload.concurrency}
         ids = frozenset([repr(case)])
         yield BenchRun(name, workload, latencies_ms, settings, ids=ids, is_case=True)
@@ -121,5 +128,11 @@ def _completed(result: BenchRun, flags: Benchmarked) -> MeasuredRun:
     except InputError as error:
         raise InputError(f"{result.name}: {error}") from None
     return MeasuredRun(
-        result.name, server, result.workload, measured_ms, (first, second), (*result.notes, *notes)
+        result.name,
+        server,
+        result.workload,
+        measured_ms,
+        (first, second),
+        (*result.notes, *notes),
+        known.get(TAIL, nan),
     )

@@ -1,4 +1,4 @@
-"""Predicts a run's mean latencies under other constants, without simulating it again.
+"""Predicts a run's latencies under other constants, without simulating it again.
 
 With the schedule held as it was, a mean latency is a weighted sum of step times, where a step's
 weight is the waiting that requests did during it. So a few sampled steps, costed again, say how
@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from servesim.calibration.validation import mean_latencies_ms
+from servesim.calibration.cases import FITTED, SCORED
 from servesim.cost.constants import SPECS, Constants
 from servesim.deployment.deployment import Deployment
-from servesim.engine import Batch, PoolRecords
+from servesim.engine import Batch, FrontEnd, PoolRecords
 from servesim.engine.cost import PS_PER_MS
 from servesim.results.simulation import RunResult, simulate
 from servesim.results.steps import sample_steps
 from servesim.workload.requests import Floats, Ints
 
 STEPS_PER_PART = 4
-TTFT, TPOT = 0, 1
+TTFT, TPOT, TAIL = range(3)
+_TAIL_SHARE = 0.03
+"""The slowest requests, whose waits stand for that of the 99th percentile."""
 _FRONT_END_NUDGE = 1.3
 _NUDGE = 0.2
 """In spreads of each constant."""
@@ -37,7 +39,7 @@ class SampledStep(NamedTuple):
 
 
 def slopes_of(run: RunResult) -> Floats:
-    """[latency, constant]: how ln(mean TTFT) and ln(mean TPOT) move with each of `SPECS`."""
+    """[latency, constant]: how the logarithm of each of `FITTED` moves with each of `SPECS`."""
     constants = run.deployment.constants
     latencies_ms = partial(_latencies_ms, run, list(_steps(run)), _front_end_gain(run))
     before_ms, columns = latencies_ms(constants), []
@@ -46,53 +48,61 @@ def slopes_of(run: RunResult) -> Floats:
         nudged = value + step if value + step <= spec.metadata["bounds"][1] else value - step
         after_ms = latencies_ms(replace(constants, **{name: nudged}))
         columns.append((after_ms - before_ms) / (nudged - value))
-    return np.transpose(columns / mean_latencies_ms(run))
+    return np.transpose(columns / fitted_latencies_ms(run))
+
+
+def fitted_latencies_ms(run: RunResult) -> Floats:
+    return np.array([run.metrics[SCORED[name][1]] for name in FITTED], dtype=float)
 
 
 def _latencies_ms(
-    run: RunResult, steps: list[SampledStep], front_end_gain: float, constants: Constants
+    run: RunResult, steps: list[SampledStep], front_end_gain: Floats, constants: Constants
 ) -> Floats:
-    """The parts of the mean TTFT and TPOT that depend on `constants`."""
-    spec, parts = run.deployment.spec, np.zeros(2)
-    pools = Deployment(spec, constants).pools
+    """The parts of the latencies that depend on `constants`."""
+    deployment, parts = Deployment(run.deployment.spec, constants), np.zeros(len(FITTED))
+    pools = deployment.pools
     for pool, batches, metric, count in steps:
         step_ms = pools[pool].cost.seconds(batches) * 1e3
         per_token = metric == TPOT and not any(batch.chunks for batch in batches)
         parts[metric] += count * step_ms / (pools[pool].acceptance_length if per_token else 1)
-    delay_ms = constants.front_end_ms + constants.handoff_ms * spec.is_disaggregated
-    parts[TTFT] += delay_ms + front_end_gain * _service_ms(run, constants)
+    front_end = deployment.cluster().front_end
+    parts[[TTFT, TAIL]] += front_end.delay_ps / PS_PER_MS + front_end_gain * _service_ms(
+        run, front_end
+    )
     return parts
 
 
-def _front_end_gain(run: RunResult) -> float:
-    """How much TTFT grows with the front end's time for one request."""
+def _front_end_gain(run: RunResult) -> Floats:
+    """How much TTFT and its tail grow with the front end's time for one request."""
     spec, constants = run.deployment.spec, run.deployment.constants
     if spec.is_disaggregated:  # There TTFT is the queue of a prefill pool, and runs are long.
-        return 1.0
-    slower = replace(
+        return np.ones(2)
+    constants = replace(
         constants,
         front_end_request_us=constants.front_end_request_us * _FRONT_END_NUDGE + 50,
         front_end_token_us=constants.front_end_token_us * _FRONT_END_NUDGE,
     )
-    slower_ms = mean_latencies_ms(simulate(Deployment(spec, slower), run.workload))
-    extra_ms = _service_ms(run, slower) - _service_ms(run, constants)
-    return max(0.0, float(slower_ms[TTFT] - mean_latencies_ms(run)[TTFT]) / extra_ms)
+    slower = simulate(Deployment(spec, constants), run.workload)
+    extra_ms = _service_ms(run, slower.cluster.front_end) - _service_ms(run, run.cluster.front_end)
+    grown_ms = fitted_latencies_ms(slower) - fitted_latencies_ms(run)
+    return np.maximum(0.0, grown_ms[[TTFT, TAIL]] / extra_ms)
 
 
-def _service_ms(run: RunResult, constants: Constants) -> float:
+def _service_ms(run: RunResult, front_end: FrontEnd) -> float:
     input_tokens = float(run.workload.input_tokens.mean())
-    return (constants.front_end_request_us + constants.front_end_token_us * input_tokens) / 1e3
+    return (front_end.request_ps + front_end.token_ps * input_tokens) / PS_PER_MS
 
 
 def _steps(run: RunResult) -> Iterator[SampledStep]:
     rows, outputs = run.records.requests[run.served], run.workload.output_tokens[run.served]
     per_request = np.full(len(rows), 1 / len(rows))
     per_gap = (outputs > 1) / (outputs - 1).clip(1) / max(1, (outputs > 1).sum())
-    waits = [
-        (-1, TPOT, "first_token_ps", "finish_ps", per_gap),
-        (-1, TTFT, "transferred_ps", "first_token_ps", per_request),
-        (0, TTFT, "seen_ps", "prefilled_ps", per_request),
-    ]
+    ttft_ps = rows["first_token_ps"] - rows["sent_ps"]
+    in_tail = ttft_ps >= np.quantile(ttft_ps, 1 - _TAIL_SHARE)
+    waits = [(-1, TPOT, "first_token_ps", "finish_ps", per_gap)]
+    for metric, shares in ((TTFT, per_request), (TAIL, in_tail / in_tail.sum())):
+        waits.append((-1, metric, "transferred_ps", "first_token_ps", shares))
+        waits.append((0, metric, "seen_ps", "prefilled_ps", shares))
     for index, metric, since, until, shares in waits:
         pool, records = run.deployment.pools[index], run.records.pools[index]
         waited_ms = _waited_ps(records, rows[since], rows[until], shares) / PS_PER_MS

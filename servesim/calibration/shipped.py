@@ -17,7 +17,7 @@ import yaml
 from numpy.typing import NDArray
 
 from servesim.calibration.bands import fit_band
-from servesim.calibration.cases import FIELD_CASES, SCORED, Case, read_cases
+from servesim.calibration.cases import FIELD_CASES, FITTED, SCORED, Case, read_cases
 from servesim.calibration.linear import Linearised
 from servesim.calibration.profile import rounded, solve_own
 from servesim.calibration.sensitivity import slopes_of
@@ -30,18 +30,19 @@ from servesim.results.intervals import risks
 from servesim.workload.requests import Floats
 
 ROUNDS, FOLDS = 2, 5
-RUNS_PER_GROUP, MOST_REQUESTS = 4, 1000
+RUNS_PER_GROUP, MOST_REQUESTS = 12, 2600
 GROUP_WEIGHT = 8.0
 """Against the pull of the priors."""
 TRUST = {
-    **dict.fromkeys(("single", "mtp"), (0.5, 1)),
-    **dict.fromkeys(("field", "other-gpus"), (0.25, 0.5)),
-    "chat": (0.12, 0.25),
-    **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2)),
+    **dict.fromkeys(("single", "mtp"), (0.5, 1, 0.25)),
+    **dict.fromkeys(("field", "other-gpus"), (0.25, 0.5, 0.12)),
+    "chat": (0.12, 0.25, 0.06),
+    **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2, 0.02)),
 }
-"""For TTFT and TPOT. A suite counts for less, the less is known of its servers and loads."""
+"""For each of `FITTED`. A suite counts for less, the less is known of its servers and loads."""
 FIXED = set(product(("hopper", "blackwell"), ("memory_scale", "kernel_gap_us")))
 """These two families are what the others' constants are relative to."""
+_FITTED_COLUMNS = [[*SCORED].index(name) for name in FITTED]
 Values = Mapping[str, Mapping[str, float]]
 Key = tuple[str, str]
 """An owner and a constant."""
@@ -59,10 +60,14 @@ class Observed(NamedTuple):
     risk: pd.DataFrame
 
     def errors_at(self, values: Floats) -> Floats:
-        """A tail is taken to move as its mean does, and throughput against TPOT."""
-        ttft, tpot = (self.runs.slopes @ (values - self.runs.at)).T
-        moves = [-tpot if n == "throughput" else tpot if "tpot" in n else ttft for n in SCORED]
-        errors: Floats = self.errors + np.transpose(moves)
+        """Other tails are taken to move as their means do, and throughput against TPOT."""
+        moves = dict(zip(FITTED, (self.runs.slopes @ (values - self.runs.at)).T, strict=True))
+        moves |= {
+            "p90_ttft": moves["ttft"],
+            "p99_tpot": moves["tpot"],
+            "throughput": -moves["tpot"],
+        }
+        errors: Floats = self.errors + np.transpose([moves[name] for name in SCORED])
         return errors
 
     def solve(self, kept: Mask) -> Floats:
@@ -114,13 +119,13 @@ def publish(seen: Observed) -> None:
 
 
 def sample(cases: list[Case]) -> list[Case]:
-    """A few runs of each group, spread over its loads. Long open loops are cut short."""
+    """A few runs of each group, spread over its loads."""
     chosen: list[Case] = []
     usable = (case for case in cases if not np.isnan(case.latencies_ms).all())
     ordered = sorted(usable, key=lambda case: (_label(case), case.traffic.concurrency or 0))
     for _, group in groupby(ordered, _label):
-        members = [*map(_cut_short, group)]
-        members = [c for c in members if c.traffic_options["num_requests"] <= 2000] or members[:1]
+        members = [*group]
+        members = [case for case in members if _is_quick(case)] or members[:1]
         count = min(RUNS_PER_GROUP, len(members))
         chosen += [members[len(members) * (2 * at + 1) // (2 * count)] for at in range(count)]
     return chosen
@@ -133,10 +138,10 @@ def observe(cases: list[Case], values: Values) -> Observed:
     tasks = [list(group) for _, group in groupby(cases, _label)]
     done = run_tasks(partial(_observe, _nested(keys, at)), tasks)
     rows, own_slopes, risk = zip(*(row for rows in done for row in rows), strict=True)
-    errors, slopes = np.array(rows), np.zeros((len(cases), 2, len(keys)))
+    errors, slopes = np.array(rows), np.zeros((len(cases), len(FITTED), len(keys)))
     for index, case in enumerate(cases):
         slopes[index][:, [keys.index(key) for key in _keys(case)]] = own_slopes[index]
-    runs = Linearised([name for _, name in keys], at, errors[:, :2], slopes)
+    runs = Linearised([name for _, name in keys], at, errors[:, _FITTED_COLUMNS], slopes)
     return Observed(cases, keys, runs, errors, pd.DataFrame(risk))
 
 
@@ -165,11 +170,9 @@ def _observe(values: Values, cases: list[Case]) -> list[tuple[Floats, Floats, di
     return rows
 
 
-def _cut_short(case: Case) -> Case:
-    options = case.traffic_options
-    if "concurrency" in options or options["num_requests"] <= 2 * MOST_REQUESTS:
-        return case
-    return replace(case, traffic_options=options | {"num_requests": MOST_REQUESTS})
+def _is_quick(case: Case) -> bool:
+    """The long open loops have short requests, and no lighter runs to stand for them."""
+    return not case.traffic.concurrency or case.traffic_options["num_requests"] <= MOST_REQUESTS
 
 
 def _label(case: Case) -> tuple[str, ...]:

@@ -22,7 +22,6 @@ from servesim.kernels.store import required_paths
 from servesim.options.server import Server
 from servesim.options.validation import Check
 from servesim.results.intervals import intervals
-from servesim.results.latency import statistics
 from servesim.results.simulation import RunResult, simulate
 from servesim.units import Progress
 from servesim.workload.requests import Floats
@@ -96,13 +95,6 @@ def refuse_rejections(run: RunResult) -> None:
     """A measured run served every request, so a rejection is no answer."""
     for status, count in run.rejections.items():
         raise InputError(f"{count:,} requests were {status}.")
-
-
-def mean_latencies_ms(run: RunResult) -> Floats:
-    """TTFT and TPOT."""
-    refuse_rejections(run)
-    both = (run.latencies.ttft_ms, run.latencies.tpot_ms)
-    return np.array([statistics(values).get("mean", nan) for values in both])
 
 
 def simulate_case(

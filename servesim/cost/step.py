@@ -271,13 +271,14 @@ class StageCost:
             return seconds * call.times
         # The share of the op that keeps the tensor cores busy draws the power that lowers clocks,
         # and leaves no room for a second stream.
-        busy = min(1.0, 2 * roofline(call.op, self._gpu).compute / seconds)
+        limits = roofline(call.op, self._gpu)
+        busy = min(1.0, 2 * limits.compute / seconds)
         seconds += constants.kernel_gap_us * 1e-6 * (1 - busy)
         scale = busy * constants.throttle + (1 - busy) * constants.memory_scale
-        scale *= constants.kernel_scale
+        seconds = max(seconds * scale * constants.kernel_scale, *limits)
         if call.side_stream:
-            scale *= busy + (1 - busy) * constants.side_stream_share
-        return seconds * call.times * scale
+            seconds *= busy + (1 - busy) * constants.side_stream_share
+        return seconds * call.times
 
     def _items(self, calls: Iterable[OpCall], compiled_ps: int) -> Iterator[Item]:
         """Between knots the curve is a line, so its value is shared out by each op's own time."""

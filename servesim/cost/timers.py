@@ -20,6 +20,9 @@ from servesim.ops import Op, Quant, Routing
 US = 1e-6
 _CACHED_OPS = 2**16
 _TILE = 128
+_STREAMING_KERNELS: dict[type[Op], int] = {ops.Gemm: 1, ops.DecodeAttention: 1, ops.Moe: 4}
+"""How many kernels each takes at least. Experts are chosen, multiplied twice and summed."""
+_BEST_BANDWIDTH_SHARE = 0.92
 
 
 def timer_for(
@@ -92,7 +95,14 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
                 source = weakest(source, Source.INTERPOLATED)
             routed_s = 4 * op.tokens * op.top_k / op.ep * op.hidden / (gpu.memory_gb_s * 1e9)
             seconds = seconds * constants.moe_scale + routed_s * constants.moe_scatter_passes
-    return Timing(max(seconds, *roofline(op, gpu)), source, kernel)
+    return Timing(max(seconds, _streaming_s(op, gpu), *roofline(op, gpu)), source, kernel)
+
+
+def _streaming_s(op: Op, gpu: Gpu) -> float:
+    """A kernel timed in a loop may find its weights or KV in the L2 cache. In a model it cannot."""
+    if not (kernels := _STREAMING_KERNELS.get(type(op))):
+        return 0
+    return kernels * LAUNCH_S + roofline(op, gpu).memory / _BEST_BANDWIDTH_SHARE
 
 
 def _as_tabled(op: Op) -> Op:

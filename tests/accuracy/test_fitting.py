@@ -8,9 +8,8 @@ from servesim import Deployment, Server, Traffic, simulate
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import read_cases
 from servesim.calibration.linear import Linearised
-from servesim.calibration.sensitivity import slopes_of
+from servesim.calibration.sensitivity import fitted_latencies_ms, slopes_of
 from servesim.calibration.shipped import Observed, folds
-from servesim.calibration.validation import mean_latencies_ms
 from servesim.cost.constants import SPECS, shipped
 from servesim.results.intervals import factors, risks
 
@@ -21,7 +20,7 @@ PRIOR = np.array([1.0, 15.0])
 
 def linear_runs(true_values):
     """Runs that are exact when each has its own row of `true_values`."""
-    slopes = np.random.default_rng(0).uniform(0.5, 1, (len(true_values), 2, 2)) * [1, 0.01]
+    slopes = np.random.default_rng(0).uniform(0.5, 1, (len(true_values), 3, 2)) * [1, 0.01]
     slopes[:, 1, 1] = 0
     return Linearised(NAMES, PRIOR, np.einsum("rlv,rv->rl", slopes, PRIOR - true_values), slopes)
 
@@ -37,7 +36,9 @@ def test_slopes_foretell_a_new_simulation(name, change):
     run = simulate(server, load)
     constants = run.deployment.pools[-1].constants
     moved = replace(constants, **{name: getattr(constants, name) + change})
-    actual = mean_latencies_ms(simulate(Deployment(server, moved), load)) / mean_latencies_ms(run)
+    actual = fitted_latencies_ms(simulate(Deployment(server, moved), load)) / fitted_latencies_ms(
+        run
+    )
     foretold = slopes_of(run)[:, list(SPECS).index(name)] * change
     assert np.abs(foretold).max() > 0.01
     assert foretold == pytest.approx(np.log(actual), abs=0.015)
@@ -54,14 +55,14 @@ def test_a_held_out_group_does_not_move_its_own_constants():
     odd = np.array([case.group == cases[-1].group for case in cases])
     runs = linear_runs(np.where(odd[:, None], [1.05, 15], PRIOR))
     keys = [("all", "kernel_scale"), ("vllm", "front_end_ms")]
-    seen = Observed(cases, keys, runs, np.tile(runs.errors, 3), pd.DataFrame())
+    seen = Observed(cases, keys, runs, runs.errors[:, [0, 1, 0, 2, 1, 1]], pd.DataFrame())
     errors = seen.held_out(folds(cases), among=np.full(len(cases), fill_value=True))
-    assert errors[odd, :2] == pytest.approx(runs.errors[odd], abs=1e-6)
+    assert errors[odd, :2] == pytest.approx(runs.errors[odd, :2], abs=1e-6)
 
 
 def test_an_engine_without_data_follows_its_peers():
     cases = read_cases()[::40]
-    slopes = np.zeros((len(cases), 2, 2))
+    slopes = np.zeros((len(cases), 3, 2))
     slopes[:, 0, 0] = 0.01
     runs = Linearised(["front_end_ms"] * 2, np.full(2, 15.0), -15 * slopes[..., 0], slopes)
     keys = [("sglang", "front_end_ms"), ("vllm", "front_end_ms")]

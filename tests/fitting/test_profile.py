@@ -71,12 +71,41 @@ def _folder(tmp_path, monkeypatch, cases, fitted):
 
 
 def test_three_runs_predict_another_load(fitted):
-    assert np.abs(fitted.before).min() > 0.1
-    assert np.abs(fitted.after).max() < 0.04
+    assert np.abs(fitted.before[:, :2]).min() > 0.1
+    assert np.nanmax(np.abs(fitted.after)) < 0.04
     load = traffic(2500, concurrency=16)
     predicted = simulate(replace(SERVER, profile=Path("profile.yaml")), load).metrics
     real_ms = on_the_real_server(load).measured_ms
     assert [predicted[key] for key in MEANS] == pytest.approx(real_ms, rel=0.04)
+
+
+def runs_under(server, changes, loads):
+    real = Deployment(server, replace(Deployment(server).constants, **changes))
+    for run in (simulate(real, load) for load in loads):
+        means_ms = tuple(run.metrics[key] for key in MEANS)
+        tail_ms = run.metrics["p99_ttft_ms"]
+        yield MeasuredRun("run", server, run.workload, means_ms, p99_ttft_ms=tail_ms)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "clients"),
+    [("host_step_us", 9000, (1, 16)), ("stream_us", 200, (64, 128))],
+)
+def test_a_fit_discovers_a_host_that_the_shipped_constants_hide(name, value, clients):
+    server = Server(model="qwen3-0.6b" if name == "stream_us" else "llama-3.1-8b", gpu="b200")
+    loads = [traffic(100, concurrency=count, num_requests=2 * count) for count in clients]
+    fitted = fit_profile([*runs_under(server, {name: value}, loads)], workers=1)
+    assert fitted.before[:, 1].min() < -0.4
+    assert np.abs(fitted.after[:, 1]).max() < 0.05
+    assert fitted.profile.constants[name] == pytest.approx(value, rel=0.15)
+
+
+def test_a_fit_follows_the_tail_where_the_means_agree():
+    (run,) = runs_under(SERVER, {}, [traffic(100, concurrency=64, num_requests=640)])
+    fitted = fit_profile([replace(run, p99_ttft_ms=1.25 * run.p99_ttft_ms)], workers=1)
+    tail = fitted.errors.set_index("statistic").loc["p99_ttft_ms"]
+    assert tail["before"] == pytest.approx(-0.2)
+    assert tail["after"] > -0.18
 
 
 def test_constants_that_the_runs_do_not_use_stay(fitted):
@@ -87,15 +116,17 @@ def test_constants_that_the_runs_do_not_use_stay(fitted):
 def test_a_run_left_out_has_no_say_in_its_prediction(fitted):
     odd = replace(fitted.runs[0], measured_ms=tuple(1.1 * ms for ms in fitted.runs[0].measured_ms))
     refitted = fit_profile([odd, *fitted.runs[1:]], workers=1)
-    assert 1.1 * (1 + refitted.left_out[0]) == pytest.approx(1 + fitted.left_out[0], rel=0.02)
-    assert (1.1 * (1 + refitted.after[0]) > 1.02 * (1 + fitted.after[0])).all()
+    assert 1.1 * (1 + refitted.left_out[0, :2]) == pytest.approx(
+        1 + fitted.left_out[0, :2], rel=0.02
+    )
+    assert (1.1 * (1 + refitted.after[0, :2]) > 1.02 * (1 + fitted.after[0, :2])).all()
 
 
 def test_a_stalled_run_hardly_moves_the_rest(fitted):
     ttft_ms, tpot_ms = fitted.runs[1].measured_ms
     stalled = replace(fitted.runs[1], measured_ms=(ttft_ms * 20, tpot_ms))
     refitted = fit_profile([*fitted.runs, stalled], workers=1)
-    assert refitted.after[:3] == pytest.approx(fitted.after, abs=0.03)
+    assert refitted.after[:3] == pytest.approx(fitted.after, abs=0.03, nan_ok=True)
 
 
 def test_each_statistic_is_set_beside_its_own_kind():
@@ -103,15 +134,15 @@ def test_each_statistic_is_set_beside_its_own_kind():
     run = on_the_real_server(load, statistics, slower=1)
     assert run.measured_ms[0] != pytest.approx(simulate(SERVER, load).metrics[MEANS[0]], rel=0.1)
     refitted = fit_profile([run])
-    assert refitted.before == pytest.approx(0)
+    assert refitted.before[:, :2] == pytest.approx(0)
     assert refitted.constants["shift"].abs().max() < 0.01
 
 
 def test_a_fit_settles_where_slower_steps_lengthen_the_queue():
     run = on_the_real_server(traffic(request_rate=28, num_requests=200))
     refitted = fit_profile([run])
-    assert refitted.before.max() < -0.25
-    assert np.abs(refitted.after).max() < 0.06
+    assert np.nanmax(refitted.before) < -0.25
+    assert np.nanmax(np.abs(refitted.after)) < 0.06
     assert np.isnan(refitted.left_out).all()
 
 
@@ -141,7 +172,9 @@ def test_the_command_reports_what_validate_then_finds(fitted):
     assert row.split()[-3:] == [f"{error:+.1%}" for error in errors]
     cli("validate cases.csv --profile own.yaml --output out.csv --workers 1")
     predicted = pd.read_csv("out.csv")[["predicted_ttft_ms", "predicted_tpot_ms"]].to_numpy()
-    assert predicted / [run.measured_ms for run in fitted.runs] == pytest.approx(1 + fitted.after)
+    assert predicted / [run.measured_ms for run in fitted.runs] == pytest.approx(
+        1 + fitted.after[:, :2]
+    )
 
 
 @pytest.mark.parametrize("flags", ["--gpu h200", "--gpu h100 --engine sglang"])

@@ -31,6 +31,7 @@ class _Metric(Excerpt):
     unit: str = ""
     avg: NonNegativeFloat
     std: NonNegativeFloat | None = None
+    p99: NonNegativeFloat | None = None
 
 
 class _Load(Excerpt):
@@ -137,6 +138,7 @@ def read_aiperf_summary(name: str, record: Mapping[str, Any], clients: int | Non
         rebuilt(served, inputs, outputs, *pace),
         {
             "mean_ttft_ms": _ms(name, summary.time_to_first_token),
+            "p99_ttft_ms": _ms(name, summary.time_to_first_token, "p99"),
             "mean_tpot_ms": _ms(name, summary.inter_token_latency),
             "mean_e2el_ms": _ms(name, summary.request_latency),
         },
@@ -196,9 +198,9 @@ def _lengths(name: str, summary: _Summary, side: str, count: int) -> Lengths:
     return Lengths.around(metric.avg, metric.std or 0, count)
 
 
-def _ms(name: str, metric: _Metric | None) -> float | None:
-    if metric is None:
+def _ms(name: str, metric: _Metric | None, statistic: str = "avg") -> float | None:
+    if metric is None or (value := getattr(metric, statistic)) is None:
         return None
     if (unit := metric.unit.strip().lower()) not in PER_SECOND:
         raise InputError(f"{name}: a latency's unit is '{metric.unit}', which is no unit of time.")
-    return metric.avg * 1e3 / PER_SECOND[unit]
+    return float(value) * 1e3 / PER_SECOND[unit]

@@ -35,6 +35,7 @@ _Tokens = Annotated[int, Field(ge=0, le=2**53)]
 class _Latencies(Excerpt):
     mean_ttft_ms: _Ms = None
     median_ttft_ms: _Ms = None
+    p99_ttft_ms: _Ms = None
     mean_tpot_ms: _Ms = None
     median_tpot_ms: _Ms = None
     mean_e2el_ms: _Ms = Field(

@@ -73,6 +73,7 @@ def _of_metrics(name: str, benchmark: Benchmark) -> BenchRun:
         rebuilt(count, inputs, outputs, strategy.clients, strategy.rate or inf, burstiness),
         {
             "mean_ttft_ms": metrics.time_to_first_token_ms.mean,
+            "p99_ttft_ms": metrics.time_to_first_token_ms.p99,
             "mean_tpot_ms": metrics.inter_token_latency_ms.mean,
             "mean_e2el_ms": metrics.request_latency.mean * 1e3,
         },

@@ -32,7 +32,7 @@ def _is_same(first: BenchRun, second: BenchRun) -> bool:
     pairs = [
         (value, other)
         for key, value in first.latencies_ms.items()
-        if value and (other := second.latencies_ms.get(key))
+        if value and key.startswith("mean") and (other := second.latencies_ms.get(key))
     ]
     return bool(pairs) and all(isclose(*pair, rel_tol=_SAME_MEAN) for pair in pairs)
 

@@ -79,12 +79,14 @@ def of_trace(name: str, trace: Trace) -> BenchRun:
     trace = trace.take(served).in_time_order()
     assert trace.measured
     seconds = dict(zip(("ttft", "tpot", "e2el"), vars(trace.measured).values(), strict=True))
-    means_ms = {
+    latencies_ms = {
         f"mean_{latency}_ms": float(np.nanmean(values)) * 1e3
         for latency, values in seconds.items()
         if not np.isnan(values).all()
     }
-    return BenchRun(name, trace.workload, means_ms, has_requests=True, notes=notes)
+    if "mean_ttft_ms" in latencies_ms:
+        latencies_ms["p99_ttft_ms"] = float(np.nanquantile(seconds["ttft"], 0.99)) * 1e3
+    return BenchRun(name, trace.workload, latencies_ms, has_requests=True, notes=notes)
 
 
 @dataclass(frozen=True)
