@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import FigureBase
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from servesim.engine import PS_PER_S
 from servesim.files import figures
 from servesim.results.outcomes import Mask
 from servesim.results.over_time import OverTime
@@ -49,8 +50,10 @@ def _time_panels(run: RunResult) -> list[Panel]:
 
 
 def _draw_over_time(figure: FigureBase, run: RunResult, panels: list[Panel]) -> None:
-    """A bin needs some dozens of requests for its share to mean anything."""
-    over_time = OverTime(run, min(max(len(run.workload) // 40, 20), 2 * BINS))
+    # A bin needs some dozens of requests for its share to mean anything.
+    bins = min(max(len(run.workload) // 40, 20), 2 * BINS)
+    # Rejected requests may come after the last token.
+    over_time = OverTime(run, bins, run.records.requests["finish_ps"].max() / PS_PER_S)
     for axes, draw in zip(figure.subplots(len(panels), sharex=True), panels, strict=True):
         draw(axes, run, over_time)
         axes.label_outer()
@@ -67,7 +70,7 @@ def _draw_summary(figure: FigureBase, run: RunResult) -> None:
     parts = [name.replace("_", " ") for name in split]
     _bars(axes["c"], "Mean TTFT, in ms", parts, [*split.values()])
     _bars(axes["d"], "Kernel time", list(by_op), [*by_op.values()], "{:.0%}")
-    over_time = OverTime(run, BINS)
+    over_time = OverTime(run, BINS, run.duration_s)
     _throughput(axes["e"], over_time)
     _queues(axes["f"], axes["g"], run, over_time)
 

@@ -10,6 +10,7 @@ from servesim.reports.text import attainment, figure, limits, money, show, table
 from servesim.search.sweep import SweepResult
 
 MOST_ROWS = 200
+MOST_CLASSES = 4
 
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "request_throughput": ("req/s", figure),
@@ -54,7 +55,10 @@ def run_rows(result: SweepResult) -> pd.DataFrame:
     columns = {"failed": ("failed", "{:,.0f}".format)} if runs["failed"].any() else {}
     if runs["gpus"].nunique() > 1:
         columns["gpus"] = ("GPUs", "{:,.0f}".format)
-    for name, (heading, text) in (columns | _COLUMNS).items():
+    columns |= _COLUMNS
+    of_classes = runs.columns[runs.columns.str.endswith(".slo_attainment")][:MOST_CLASSES]
+    columns |= {name: (f"met in {name.rpartition('.')[0]}", attainment) for name in of_classes}
+    for name, (heading, text) in columns.items():
         if runs[name].notna().any():
             shown[heading] = runs[name].astype(float).map(text, na_action="ignore").fillna("-")
     return shown

@@ -14,9 +14,9 @@ from servesim.workload.requests import Floats
 class OverTime:
     """Each method gives a value for each bin, which is NaN where it is undefined."""
 
-    def __init__(self, run: RunMetrics, bins: int) -> None:
+    def __init__(self, run: RunMetrics, bins: int, end_s: float) -> None:
         self._run = run
-        self.edges_s = np.linspace(0, run.duration_s, bins + 1)
+        self.edges_s = np.linspace(0, end_s, bins + 1)
 
     def sent_per_s(self, among: Mask | slice = slice(None)) -> Floats:
         return self._per_second(self._run.records.requests["sent_ps"][among] / PS_PER_S)

@@ -1,6 +1,7 @@
 """`sweep` gives what `simulate` gives, for each combination."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -68,6 +69,27 @@ def test_a_flag_is_left_out_of_the_runs_to_which_it_does_not_apply(swept):
     assert commands.contains("--burstiness").tolist() == [False, False, True, True]
     assert commands.contains("--acceptance-rate").tolist() == [False, True] * 2
     assert "left out of 2 of the 4 runs" in " ".join(report.split())
+
+
+def test_each_class_has_columns_of_its_own(swept, folder):
+    (folder / "c.yaml").write_text(
+        "classes: [{name: a, request-rate: 50, ttft-ms: 1}, {name: b, request-rate: 25}]\n"
+        "vary: {tpot-ms: [1, 1000]}\n"
+    )
+    rows, report = swept("--gpu h100 --config c.yaml")
+    assert rows[["a.slo_attainment", "b.slo_attainment"]].to_numpy().tolist() == [[0, 0], [0, 1]]
+    assert (rows["a.completed"] + rows["b.completed"]).tolist() == [30, 30]
+    assert "met in" in report
+
+
+def test_measure_times_the_kernels_of_each_run(monkeypatch, slow_tables):
+    def measured(spec, workload, progress):
+        return replace(spec, options=replace(spec.options, tables=(slow_tables,)))
+
+    monkeypatch.setattr("servesim.deployment.measuring.measured", measured)
+    timed = sweep(SERVER, TRAFFIC, "concurrency=1,4", measure=True).runs
+    slow = sweep(replace(SERVER, tables=slow_tables), TRAFFIC, "concurrency=1,4", workers=1).runs
+    assert timed["mean_tpot_ms"].tolist() == slow["mean_tpot_ms"].tolist()
 
 
 def test_launch_commands_can_be_varied(swept):
