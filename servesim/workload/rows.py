@@ -171,4 +171,4 @@ def _take_sessions(sessions: Labels, rows: Ints) -> Labels | None:
     codes, starts = renumbered(sessions.codes[rows])
     kept = sessions.codes[rows[starts]].tolist() if sessions.names else ()
     names = tuple(sessions.names[code] for code in kept)
-    return Labels(codes, names) if len(starts) < len(rows) or any(names) else None
+    return Labels(codes, names) if len(starts) < len(rows) else None

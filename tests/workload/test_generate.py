@@ -1,12 +1,14 @@
 import subprocess
 import sys
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from servesim.errors import InputError
 from servesim.options.traffic import Traffic
 from servesim.workload.export import write_workload
 from servesim.workload.load import build_workload, read_traffic, reshape
@@ -48,6 +50,11 @@ def check_contract(workload):
         assert (waits.parents < waits.children).all()
         sessions = workload.sessions.codes
         assert (sessions[waits.parents] == sessions[waits.children]).all()
+    if workload.sessions:
+        starts = workload.session_starts
+        assert workload.sessions.codes[starts].tolist() == [*range(len(starts))]
+        assert len(workload.sessions.names) in (0, len(starts))
+        assert np.isin(starts, workload.openers).all()
 
 
 def test_lengths_follow_the_inferencex_protocol():
@@ -89,6 +96,54 @@ def test_an_export_reads_back_equal(tmp_path_factory, plain, traffic, suffix):
     workload = build_workload(traffic)
     write_workload(workload, path)
     assert plain(build_workload(Traffic(trace=path))) == plain(workload)
+
+
+# A file numbers these in order of first use, so they are compared as it spells them.
+LABELS = dict.fromkeys(("classes", "adapters", "sessions"))
+
+
+def random_mix(rng, trace):
+    def some(share, **flags):
+        return {name: value for name, value in flags.items() if rng.random() < share}
+
+    def load():
+        chats = {"turns": "1:4", "think_time_s": 2, "prefix_len": rng.choice([48, 512])}
+        generated = {"input_len": "20:900", "output_len": "1:90"}
+        source = rng.choice([generated, generated | chats, {"trace": trace}])
+        sizes = some(0.6, request_rate=rng.choice([0.5, 3]), num_requests=rng.choice([1, 12]))
+        return source | sizes | some(0.25, concurrency=2, timeout_s=9, adapters=3)
+
+    flags = some(0.2, request_rate=2, duration_s=20, concurrency=3, max_pause_s=1, warm_start=True)
+    flags |= some(0.3, peak_to_trough=3) | {"num_requests": rng.choice([3, 40])}
+    if rng.random() < 0.3:
+        return load() | flags
+    own = [load() | some(0.5, priority=n, ttft_ms=50) for n in range(rng.randint(1, 3))]
+    return flags | {"classes": [{"name": f"c{n}"} | each for n, each in enumerate(own)]}
+
+
+def test_any_mix_keeps_the_contract_at_any_rate_and_reads_back_equal(tmp_path, plain):
+    trace, export = tmp_path / "trace.csv", tmp_path / "export.csv"
+    trace.write_text(
+        "arrival_s,isl,osl,request_id,wait_for,delay,chat,tokens_per_id,prefix_ids\n"
+        "0,40,9,a,,,x,16,1 2\n,50,9,b,a,900,y,16,1 2 3\n1,9,9,c,,,,16,\n"
+        "7,60,9,d,a b,50,x,16,1 2 4\n3,30,9,e,,,z,16,1\n4,30,9,f,,,z,16,1\n"
+    )
+    built = 0
+    for seed in range(60):
+        try:
+            traffic = Traffic(**random_mix(Random(seed), trace))
+            loads = build_workload(traffic), build_workload(traffic.at(7, 55))
+        except InputError:  # Such as a flag that has no effect on this mix.
+            continue
+        built += 1
+        for workload in loads:
+            check_contract(workload)
+            write_workload(workload, export)
+            again = build_workload(Traffic(trace=export))
+            assert plain(replace(again, **LABELS)) == plain(replace(workload, **LABELS))
+            write_workload(again, tmp_path / "again.csv")
+            assert (tmp_path / "again.csv").read_text() == export.read_text()
+    assert built > 30
 
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=5), max_size=12).filter(any))
