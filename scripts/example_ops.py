@@ -8,7 +8,10 @@ RULES = {"mamba2": 64, "gated_delta": 128, "kimi_delta": 128}
 """With the size of their values."""
 BLOCK_SPARSE = (ops.BlockSparseDecode, ops.BlockSparsePrefill)
 COLLECTIVES = (ops.AllReduce, ops.AllGather, ops.ReduceScatter, ops.AllToAll, ops.Send)
-POINTWISE = (ops.Norm, ops.Rope, ops.Activation, ops.Copy, ops.Sample, ops.ComputeScale)
+POINTWISE = (
+    *(ops.Norm, ops.Rope, ops.Activation, ops.Copy, ops.Sample, ops.ComputeScale),
+    *(ops.SampleTopP, ops.SampleSorted),
+)
 
 # Those of a bf16 dense model come first, since a check that runs out of time skips the last.
 EXAMPLES: list[ops.Op] = [

@@ -124,7 +124,10 @@ def _servers(table: InputTable, folder: Path) -> Iterator[dict[str, Any]]:
         and (name in table or name in _REQUIRED)
     }
     stand_ins = table.texts("defaults_of", blank="")
-    for stand_in, cells in zip(stand_ins, _rows(columns), strict=True):
+    lengths = table.texts("lengths", blank="")
+    for stand_in, length, cells in zip(stand_ins, lengths, _rows(columns), strict=True):
+        if length.lower() == "eos":  # Replies that end by themselves are sampled as users' are.
+            cells.setdefault("sampling", "top-p")
         for name in cells.keys() & {"model", "gpu", "prefill_gpu"}:
             if (folder / cells[name]).is_file():
                 cells[name] = str(folder / cells[name])

@@ -78,6 +78,10 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
             seconds = seconds * constants.quantize_scale + constants.block_scale_us * US
         case ops.Quantize() | ops.ComputeScale():
             seconds *= constants.quantize_scale
+        case ops.SampleSorted():
+            # A sort is limited by the cores, which newer GPUs have hardly more of.
+            sorting_s = op.tokens * op.width * constants.sort_logit_ps * 1e-12
+            seconds = max(seconds, sorting_s) + constants.sort_us * US
         case ops.Pointwise():
             seconds += constants.small_kernel_us * US - LAUNCH_S
         case ops.Collective() if gpu.link_among(op.ranks).topology == "pcie":

@@ -82,7 +82,9 @@ class Deployment:
         options, gpus = self.spec.options, tuple(each.gpu for each in self.spec.pools)
         try:
             constants = constants or load_constants(pool.framework, pool.gpu, options.profile)
-            timer = timer or timer_for(pool.gpu, pool.framework, constants, options.tables, gpus)
+            slowdown = constants.untuned_moe_scale if pool.has_untuned_experts else 1
+            own = replace(constants, moe_scale=constants.moe_scale * slowdown)
+            timer = timer or timer_for(pool.gpu, pool.framework, own, options.tables, gpus)
             return CompiledPool(pool, constants, timer)
         except InputError as error:
             if pool.role is not Role.PREFILL:

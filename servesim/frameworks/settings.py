@@ -12,7 +12,7 @@ from servesim.hardware.gpu import Gpu
 from servesim.model.context_parallel import ContextParallel
 from servesim.model.shard import Shard
 from servesim.model.spec import ModelSpec
-from servesim.ops import Quant
+from servesim.ops import Quant, Sample, SampleTopP
 from servesim.options.server import RELEASE, EngineOptions
 
 Rules = TypeVar("Rules", bound=ExpertRules)
@@ -87,7 +87,16 @@ class PoolSettings:
         model, layout, groups = self.model, self.layout, self.context.prefill
         sizes = layout.tp // groups, layout.attention_dp * groups, layout.ep, self.widened
         shard = Shard(model.hidden, self.quant, self.kv_dtype, model.dynamic_scales, *sizes)
-        return replace(shard, experts=self.experts.plan, context=self.context)
+        return replace(shard, experts=self.experts.plan, context=self.context, sampler=self.sampler)
+
+    @property
+    def sampler(self) -> type[Sample]:
+        return SampleTopP if self.given.sampling == "top-p" else Sample
+
+    @property
+    def has_untuned_experts(self) -> bool:
+        """Whether its experts run on older kernels than those that the bundled tables time."""
+        return False
 
     @property
     def context(self) -> ContextParallel:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from servesim.model.block import Block
 from servesim.model.shard import Linear, Shard
-from servesim.ops import AllGather, Copy, Norm, Op, Quant, Sample
+from servesim.ops import AllGather, Copy, Norm, Op, Quant
 
 
 class _Vocabulary(Block):
@@ -43,7 +43,7 @@ class Head(_Vocabulary):
         yield from logits.ops(gathered, shard)
         if (ranks := shard.as_seen_by(self.type).tp) > 1:
             yield AllGather(2 * gathered * self.vocabulary, ranks)
-        yield Sample(tokens, self.vocabulary)
+        yield shard.sampler(tokens, self.vocabulary)
 
 
 class DraftInput(Block):

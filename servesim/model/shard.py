@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from servesim.errors import InputError
 from servesim.model.context_parallel import ContextParallel
 from servesim.model.expert_parallel import ExpertParallel
-from servesim.ops import AllGather, AllReduce, ComputeScale, Gemm, Op, Quant, Quantize
+from servesim.ops import AllGather, AllReduce, ComputeScale, Gemm, Op, Quant, Quantize, Sample
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Shard:
     experts: ExpertParallel = ExpertParallel()
     context: ContextParallel = ContextParallel()
     """Its prefill groups count in `attention_dp` and not in `tp`, as each has its own tokens."""
+    sampler: type[Sample] = Sample
 
     @property
     def stage_gpus(self) -> int:

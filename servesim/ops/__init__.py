@@ -22,6 +22,8 @@ from servesim.ops.pointwise import (
     Quantize,
     Rope,
     Sample,
+    SampleSorted,
+    SampleTopP,
 )
 from servesim.ops.quant import Quant
 from servesim.ops.recurrent import ConvDecode, ConvPrefill, RecurrentDecode, RecurrentPrefill
@@ -81,6 +83,8 @@ __all__ = [
     "Rope",
     "Routing",
     "Sample",
+    "SampleSorted",
+    "SampleTopP",
     "Send",
     "SparseDecode",
     "SparsePrefill",

@@ -46,6 +46,18 @@ class Sample(Pointwise, table="sample"):
     bytes_per_value = 10
 
 
+class SampleTopP(Sample, table="sample_top_p"):
+    """Pick among the likeliest tokens, whose threshold takes a few more passes to find."""
+
+    bytes_per_value = 30
+
+
+class SampleSorted(Sample, table="sample_sorted"):
+    """The same by a radix sort of every row with its indices, a running sum and a scatter."""
+
+    bytes_per_value = 300
+
+
 @dataclass(frozen=True)
 class Quantize(Pointwise, table="quantize"):
     """Cast the input of a quantised GEMM. For `fp8` the scale is known; others find their own."""

@@ -130,6 +130,9 @@ class _CommonOptions(Options):
         le=MAX_SEQS,
     )
     stream_interval: int | None = _engine(help="Tokens per streamed chunk.", ge=1, le=MAX_TOKENS)
+    sampling: Literal["greedy", "top-p"] | None = _engine(
+        help="How requests ask for their tokens to be picked. Default: greedy, as in benchmarks."
+    )
     pcp: int | None = _engine(
         help="Prefill context parallelism: groups within --tp that share out a prompt's tokens.",
         ge=1,

@@ -14,7 +14,7 @@ from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
 from servesim.model.compressed import Compressed
 from servesim.model.latent import Indexer
-from servesim.ops import Quant
+from servesim.ops import Quant, Sample, SampleSorted
 from servesim.options.base import flag
 from servesim.units import GIB
 
@@ -95,6 +95,16 @@ class Vllm(PoolSpec, name="vllm"):
         """FlashAttention-2 does. It serves a bf16 cache where versions 3 and 4 do not run."""
         is_older = self.gpu.family in ("ampere", "geforce")
         return is_older and self.kv_dtype == "bf16" and not self.model.has_mla
+
+    @property
+    def sampler(self) -> type[Sample]:
+        sorts = self.release.sorts_logits and self.given.sampling == "top-p"
+        return SampleSorted if sorts else super().sampler
+
+    @property
+    def has_untuned_experts(self) -> bool:
+        is_slow = self.gpu.family == "blackwell" and not self.release.tuned_sm100_experts
+        return is_slow and self.quant in (Quant.BF16, Quant.FP8, Quant.FP8_BLOCK)
 
     @property
     def fp8_expert_multiple(self) -> int:
@@ -206,14 +216,20 @@ class Vllm(PoolSpec, name="vllm"):
         if is_sm100 and release.sm100_prefill_graph_tokens and not given:
             cap = min(release.sm100_prefill_graph_tokens, self.token_budget)
             prefills = (*(size for size in _SM100_PREFILL_SIZES if size < cap), cap)
-            return Graphs(self.decode_graphs(_SM100_DECODE_SIZES, cap // queries), prefills)
+            return Graphs(self._whole_graphs(_SM100_DECODE_SIZES, cap // queries), prefills)
         most = release.sm100_graph_tokens if is_sm100 else 512
         cap = given * queries if given else min(2 * self.max_seqs * queries, most)
         cap = min(cap, self.token_budget)
         sizes = [size for size in (1, 2, 4, *range(8, 256, 8)) if size <= cap]
         sizes += range(256, cap + 1, 16)
-        whole = self.decode_graphs(sizes, cap // queries) if release.whole_graphs else ()
-        return Graphs(whole, piecewise=tuple(sizes))
+        return Graphs(self._whole_graphs(sizes, cap // queries), piecewise=tuple(sizes))
+
+    def _whole_graphs(self, sizes: list[int], most: int) -> tuple[int, ...]:
+        """Attention in chunks lays out its batch on the host at each step, outside any graph."""
+        windows = (block.attention_window for block in self.model.blocks)
+        if not self.release.whole_graphs or any(window and window.chunked for window in windows):
+            return ()
+        return self.decode_graphs(sizes, most)
 
     @classmethod
     def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:

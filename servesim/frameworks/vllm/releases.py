@@ -24,6 +24,10 @@ class Release:
     sm100_graph_tokens: int = 512
     sm100_prefill_graph_tokens: int = 0
     """If set, SM100 has one list of sizes for prefills, and one for decodes up to the slots."""
+    tuned_sm100_experts: bool = False
+    """Before that, SM100 ran bf16 and FP8 experts on Triton's default tiles, or padded."""
+    sorts_logits: bool = False
+    """Whether top-p sorts the whole vocabulary for each request."""
     sampler_bytes: int = 37
     """For each logit at the profiled peak. Sorting for top-p takes most of it."""
     collectives_gib: float = 1.1
@@ -47,7 +51,9 @@ RELEASES = Releases(
     Release(),
     {
         (0, 11, 0): {"whole_graphs": True},
+        (0, 11, 1): {"sorts_logits": True},
         (0, 14, 0): {"async_scheduling": True},
+        (0, 17, 0): {"sorts_logits": False, "tuned_sm100_experts": True},
         (0, 19, 0): {"sampler_bytes": 15, "collectives_gib": 1.85},
         (0, 21, 0): {"deducts_graphs": True},
         (0, 24, 0): {

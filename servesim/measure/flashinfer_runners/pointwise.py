@@ -9,8 +9,8 @@ from servesim.measure.flashinfer_runners.gemm import nvfp4_global_scale
 from servesim.measure.formats import E2M1
 from servesim.measure.runner import BLACKWELL, CUDA, FP8_CUDA, Call, runner
 from servesim.measure.tensors import BLOCK, from_fp8_groups
-from servesim.measure.torch_runners.pointwise import EPSILON
-from servesim.ops import Activation, Norm, Quant, Quantize, Rope, Sample
+from servesim.measure.torch_runners.pointwise import EPSILON, TOP_P
+from servesim.ops import Activation, Norm, Quant, Quantize, Rope, Sample, SampleTopP
 
 
 @runner(Norm, "fused_add_rmsnorm", on=CUDA)
@@ -38,6 +38,12 @@ def _activation(_op: Activation, x: Tensor) -> Call:
 def _sample(_op: Sample, logits: Tensor) -> Call:
     # Without a seed and an offset it would use the generator's state, which a graph cannot.
     return Call(lambda: flashinfer.sampling.sampling_from_logits(logits.float(), seed=1, offset=0))
+
+
+@runner(SampleTopP, "top_p_sampling_from_probs", on=CUDA)
+def _sample_top_p(_op: SampleTopP, logits: Tensor) -> Call:
+    sample = flashinfer.sampling.top_p_sampling_from_probs
+    return Call(lambda: sample(logits.softmax(-1, dtype=torch.float32), TOP_P, seed=1, offset=0))
 
 
 @runner(

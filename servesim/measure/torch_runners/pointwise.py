@@ -28,9 +28,12 @@ from servesim.ops import (
     Quantize,
     Rope,
     Sample,
+    SampleSorted,
+    SampleTopP,
 )
 
 EPSILON = 1e-6
+TOP_P = 0.95
 
 
 def _rows(op: Pointwise, device: torch.device) -> list[Tensor]:
@@ -149,7 +152,7 @@ def _logits(op: Sample, device: torch.device) -> list[Tensor]:
     return [noise(device, op.tokens, op.width).scatter(1, certain, 50.0)]
 
 
-@problem(Sample, inputs=_logits)
+@problem(Sample, SampleTopP, SampleSorted, inputs=_logits)
 def _likeliest(_op: Sample, logits: Tensor) -> Tensor:
     return logits.argmax(-1)
 
@@ -163,3 +166,14 @@ def draw(logits: Tensor) -> Tensor:
 @runner(Sample, "torch softmax")
 def _sample(_op: Sample, logits: Tensor) -> Call:
     return Call(lambda: draw(logits))
+
+
+@runner(SampleSorted, "torch sort")
+@runner(SampleTopP, "torch sort", bound=True)
+def _sample_sorted(_op: Sample, logits: Tensor) -> Call:
+    def run() -> Tensor:
+        ascending, places = logits.float().sort(-1)
+        ascending.masked_fill_(ascending.softmax(-1).cumsum(-1) <= 1 - TOP_P, -torch.inf)
+        return draw(torch.empty_like(ascending).scatter_(-1, places, ascending))
+
+    return Call(run)
