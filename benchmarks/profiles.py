@@ -22,7 +22,7 @@ from servesim.executor.tasks import run_tasks
 from servesim.workload.load import build_workload
 
 LEAST_RUNS, FITTED_RUNS, TIMED_RUNS = 12, 3, 10
-TARGETS = "Targets: TPOT 3.5%, TTFT 12%, 10% of groups worse, ten runs in 30 s."
+TARGETS = "Targets: TPOT 3.5%, TTFT 8%, 15% of groups worse by over a point, ten runs in 30 s."
 
 
 def large_groups() -> list[list[Case]]:
@@ -44,8 +44,9 @@ def picks(cases: list[Case], seed: int) -> Iterator[tuple[str, list[Case]]]:
 
 def fit_cases(cases: list[Case]) -> ProfileFit:
     runs = [
-        MeasuredRun(case.name, case.server, build_workload(case.traffic), case.latencies_ms)
+        MeasuredRun(case.name, case.server, build_workload(case.traffic), means_ms)
         for case in cases
+        for means_ms in [(case.measured["ttft_ms"], case.measured["tpot_ms"])]
     ]
     return fit_profile(runs, workers=1)
 

@@ -69,11 +69,6 @@ class Case:
         return Traffic(**self.traffic_options)
 
     @property
-    def latencies_ms(self) -> tuple[float, float]:
-        """The measured means of TTFT and TPOT."""
-        return self.measured["ttft_ms"], self.measured["tpot_ms"]
-
-    @property
     def is_set_aside(self) -> bool:
         """A fifth of the groups play no part in choosing how servesim models a server."""
         return crc32(" ".join(self.group).encode()) % 5 == 0

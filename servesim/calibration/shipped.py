@@ -37,6 +37,7 @@ TRUST = {
     **dict.fromkeys(("single", "mtp"), (0.5, 1, 0.25)),
     **dict.fromkeys(("field", "other-gpus"), (0.25, 0.5, 0.12)),
     "chat": (0.12, 0.25, 0.06),
+    "power": (0, 0.12, 0),
     **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2, 0.02)),
 }
 """For each of `FITTED`. A suite counts for less, the less is known of its servers and loads."""
@@ -121,12 +122,12 @@ def publish(seen: Observed) -> None:
 def sample(cases: list[Case]) -> list[Case]:
     """A few runs of each group, spread over its loads."""
     chosen: list[Case] = []
-    usable = (case for case in cases if not np.isnan(case.latencies_ms).all())
-    ordered = sorted(usable, key=lambda case: (_label(case), case.traffic.concurrency or 0))
+    ordered = sorted(cases, key=lambda case: (_label(case), case.traffic.concurrency or 0))
     for _, group in groupby(ordered, _label):
         members = [*group]
         members = [case for case in members if _is_quick(case)] or members[:1]
-        count = min(RUNS_PER_GROUP, len(members))
+        most = RUNS_PER_GROUP if max(TRUST[members[0].suite]) > 0.2 else RUNS_PER_GROUP // 3
+        count = min(most, len(members))
         chosen += [members[len(members) * (2 * at + 1) // (2 * count)] for at in range(count)]
     return chosen
 
@@ -165,8 +166,10 @@ def _observe(values: Values, cases: list[Case]) -> list[tuple[Floats, Floats, di
     for case in cases:
         run = simulate_case(case, {}, resolve(values, engine, load_gpu(gpu)))
         measured = [case.measured[column] for column, _ in SCORED.values()]
-        errors = np.log(scored_figures(run) / measured)
-        rows.append((errors, np.nan_to_num(slopes_of(run)), risks(run)))
+        errors = dict(zip(SCORED, np.log(scored_figures(run) / measured), strict=True))
+        if case.suite == "power":  # Its closed loops give TPOT only through their throughput.
+            errors["tpot"] = -errors["throughput"]
+        rows.append((np.array([*errors.values()]), np.nan_to_num(slopes_of(run)), risks(run)))
     return rows
 
 

@@ -2,6 +2,9 @@
 format: 1
 values:
   all:
+    untuned_moe_scale: 1.9
+    sort_us: 500.0
+    sort_logit_ps: 200.0
     draft_launches: 170.0
     chat_template_ms: 10.0
     acceptance_rate: 0.7232
@@ -56,8 +59,8 @@ values:
     collective_scale: 1.312
     draft_request_us: 81.62
     front_end_ms: 32.76
-    launch_exposed: 0.6155
-    launch_us: 54.96
+    launch_exposed: 0.32
+    launch_us: 70.0
     small_kernel_us: 4.018
     stream_us: 50.0
   trtllm:
@@ -67,7 +70,7 @@ values:
     draft_request_us: 54.47
     front_end_ms: 11.41
     launch_exposed: 0.2297
-    launch_us: 41.42
+    launch_us: 50.0
     small_kernel_us: 1.722
     stream_us: 50.0
   vllm:
@@ -76,8 +79,8 @@ values:
     collective_scale: 1.286
     draft_request_us: 35.0
     front_end_ms: 1.377
-    launch_exposed: 0.6203
-    launch_us: 39.96
+    launch_exposed: 0.44
+    launch_us: 41.0
     small_kernel_us: 3.604
     stream_us: 50.0
 bands:

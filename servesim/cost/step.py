@@ -97,14 +97,17 @@ class StageCost:
         self._launch_ps = self._launch_times()
         self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
         self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
+        self._decode_gpu_ps = Memo(lambda most: self._decode_terms[most][most * self._ranks][0])
 
     def step_ps(self, batches: Sequence[Batch], /) -> int:
         # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
-        tokens = total = requests = samples = attention_ps = encoder_ps = 0
+        tokens = total = requests = samples = most_decodes = attention_ps = encoder_ps = 0
         for batch in batches:
             decodes, chunks = batch.decodes, batch.chunks
             if not (decodes or chunks):
                 continue
+            if decodes > most_decodes:
+                most_decodes = decodes
             own = decodes * self._queries
             for new, _ in chunks:
                 own += new
@@ -119,7 +122,10 @@ class StageCost:
                 attention_ps = own
             if batch.encodes:
                 encoder_ps = max(encoder_ps, self._encoder.ps(batch.encodes))
-        ps, floor_ps = self._terms(self._mixed_launches[tokens], total, requests, samples)
+        # With overlap, the host starts to launch while the GPU runs the decodes' last step.
+        lead_ps = self._decode_gpu_ps[most_decodes] if most_decodes and self._overlap else 0
+        launch = self._mixed_launches[tokens]
+        ps, floor_ps = self._terms(launch, total, requests, samples, lead_ps)
         ps += attention_ps
         return encoder_ps + (ps if ps > floor_ps else floor_ps)
 
@@ -170,9 +176,12 @@ class StageCost:
         if samples:
             yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
 
-    def _terms(self, launch: Launched, total: int, requests: int, samples: int) -> tuple[int, int]:
+    def _terms(
+        self, launch: Launched, total: int, requests: int, samples: int, lead_ps: int = 0
+    ) -> tuple[int, int]:
         """The step takes the larger of: the first of these plus attention, and the second."""
         kernels_ps, padded_total, launch_ps, batching = launch
+        launch_ps = launch_ps - lead_ps if launch_ps > lead_ps else 0
         kernels_ps += batching.experts[padded_total or total]
         gpu_ps = kernels_ps + self._sampling[samples] + self._request_gap_ps * requests
         host_ps = self._host_ps + self._host_request_ps * requests

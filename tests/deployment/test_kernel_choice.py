@@ -67,3 +67,9 @@ def test_a_borrowed_kernels_fixed_time_does_not_follow_bandwidth():
     own, borrowed = (Library(load_gpu(name)) for name in ("h100", "h100-pcie"))
     assert borrowed(small).seconds < 1.05 * own(small).seconds
     assert borrowed(large).seconds > 1.5 * own(large).seconds
+
+
+def test_overlap_hides_a_prefills_launches_behind_the_decodes_last_step():
+    server = {"model": "llama-3.3-70b", "gpu": "b200", "tp": 8, "engine_version": "0.19.0"}
+    alone, beside_a_decode = (step_s(n, chunks=[(600, 0)], **server) for n in (0, 1))
+    assert beside_a_decode < 0.9 * alone
