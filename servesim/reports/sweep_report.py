@@ -12,7 +12,10 @@ from servesim.search.sweep import SweepResult
 MOST_ROWS = 200
 MOST_CLASSES = 4
 
-_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+Columns = dict[str, tuple[str, Callable[[float], str]]]
+"""By key: the heading, and what gives a cell's text."""
+
+_COLUMNS: Columns = {
     "request_throughput": ("req/s", figure),
     "output_throughput": ("output tok/s", figure),
     "mean_ttft_ms": ("mean TTFT", figure),
@@ -52,7 +55,7 @@ def run_names(words: pd.DataFrame) -> list[str]:
 
 def run_rows(result: SweepResult) -> pd.DataFrame:
     runs, shown = result.runs, varied_words(result)
-    columns = {"failed": ("failed", "{:,.0f}".format)} if runs["failed"].any() else {}
+    columns: Columns = {"failed": ("failed", "{:,.0f}".format)} if runs["failed"].any() else {}
     if runs["gpus"].nunique() > 1:
         columns["gpus"] = ("GPUs", "{:,.0f}".format)
     columns |= _COLUMNS
