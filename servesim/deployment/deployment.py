@@ -8,7 +8,17 @@ from servesim.cost.constants import Constants, load_constants
 from servesim.cost.timers import timer_for
 from servesim.deployment.pool import CompiledPool
 from servesim.deployment.spec import DeploymentSpec, resolve
-from servesim.engine import Cluster, FrontEnd, Link, Pool, Role, Router, Scheduler, Settings
+from servesim.engine import (
+    Autoscaler,
+    Cluster,
+    FrontEnd,
+    Link,
+    Pool,
+    Role,
+    Router,
+    Scheduler,
+    Settings,
+)
 from servesim.engine.cost import PS_PER_US
 from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
@@ -16,6 +26,7 @@ from servesim.kernels.timing import Timer
 from servesim.options.server import PREFILL, CommandOptions, PrefillOptions, Server
 
 MakeRouter = Callable[[], Router]
+MakeAutoscaler = Callable[..., Autoscaler]
 MakeScheduler = Callable[[Settings], Scheduler]
 
 _TRANSFER_LATENCY_US = 1000
@@ -43,14 +54,25 @@ class Deployment:
         for spelling in fields(CommandOptions):
             del values[spelling.name]
         for pool in self.pools[:-1]:
-            own = vars(pool.spec.layout) | pool.resolved()
+            own = vars(pool.spec.given) | vars(pool.spec.layout) | pool.resolved()
             own |= {"gpu": pool.spec.gpu_source, "replicas": pool.spec.replicas}
             values |= {f.name: own[f.name.removeprefix(PREFILL)] for f in fields(PrefillOptions)}
         tables, profile = self.spec.options.tables, self.spec.options.profile
         return values | {"tables": [*map(str, tables)], "profile": profile and str(profile)}
 
+    @property
+    def front_end_request_us(self) -> float:
+        """What a front end spends on each request, whatever its length."""
+        template_ms = (
+            self.constants.chat_template_ms if self.spec.pools[0].parses_chat_templates else 0
+        )
+        return self.constants.front_end_request_us + 1e3 * template_ms
+
     def cluster(
-        self, router: MakeRouter | None = None, scheduler: MakeScheduler | None = None
+        self,
+        router: MakeRouter | None = None,
+        scheduler: MakeScheduler | None = None,
+        autoscaler: MakeAutoscaler | None = None,
     ) -> Cluster:
         """What the engine runs."""
         pools = tuple(
@@ -61,6 +83,7 @@ class Deployment:
                 scheduler=scheduler or pool.spec.make_scheduler,
                 router=router or self.spec.options.router or "round-robin",
                 replicas=pool.spec.replicas,
+                scaling=pool.spec.scaling.for_engine(autoscaler),
                 ranks=pool.spec.layout.attention_dp,
                 stages=pool.spec.layout.pp,
             )
@@ -70,7 +93,7 @@ class Deployment:
         delay_ms = constants.front_end_ms + constants.handoff_ms * (len(pools) - 1)
         front_end = FrontEnd(
             delay_ps=round(delay_ms * 1e3 * PS_PER_US),
-            request_ps=round(constants.front_end_request_us * PS_PER_US),
+            request_ps=round(self.front_end_request_us * PS_PER_US),
             token_ps=round(constants.front_end_token_us * PS_PER_US),
         )
         link = self._link() if self.spec.is_disaggregated else None

@@ -53,6 +53,8 @@ def launch_script(spec: DeploymentSpec) -> str:
     notes = dict.fromkeys(note for command in commands for note in command.notes)
     if spec.pools[-1].is_over_context:
         notes["The context is over the model's, so pass rotary scaling that covers it."] = None
+    if spec.pools[-1].given.autoscaler:
+        notes["It starts the first replicas. The autoscaler is your cluster's to run."] = None
     heading = [spec.title, *spec.notes, "This script's arguments go to each server.", *notes]
     sections = [
         "\n".join(["#!/usr/bin/env bash", *map(comment, heading)]),

@@ -7,13 +7,12 @@ from typing import Any
 
 from servesim.deployment.expansion import expand, unmodelled_note
 from servesim.engine import Role
-from servesim.errors import InputError
 from servesim.frameworks import pool_spec
 from servesim.frameworks.base import PoolSpec
 from servesim.kernels.store import table_files
 from servesim.model.load import load_model, model_files
 from servesim.model.spec import ModelSpec
-from servesim.options.base import flag
+from servesim.options.base import DoesNotApply
 from servesim.options.server import PREFILL, PREFILL_OPTIONS, ClusterOptions, Server
 
 
@@ -61,7 +60,7 @@ class DeploymentSpec:
         reasons = {name: why for name, why in reasons.items() if all(name in o for o in others)}
         if not self.is_disaggregated:
             reasons["kv_transfer_gb_s"] = "without a prefill pool (--prefill-replicas)"
-        if all(pool.replicas == 1 for pool in self.pools):
+        if all(pool.replicas == 1 and not pool.given.autoscaler for pool in self.pools):
             reasons["router"] = "to a single replica"
         return reasons
 
@@ -97,11 +96,12 @@ def resolve(server: Server, lenient: bool = False) -> DeploymentSpec:
         roles = {Role.SERVER: values}
     pools = tuple(pool_spec(model, role, options) for role, options in roles.items())
     spec = DeploymentSpec(server.model, pools, ClusterOptions.taken_from(values), unmodelled)
-    if server.prefill_all2all_backend and (why := pools[0].inapplicable().get("all2all_backend")):
-        raise InputError(f"--prefill-all2all-backend does not apply {why}.")
+    for name, because in pools[0].inapplicable().items():
+        if name in own:
+            raise DoesNotApply(PREFILL + name, because)
     for name, because in spec.inapplicable().items():
         if values[name] is not None and not (lenient and name in pools[-1].flags):
-            raise InputError(f"{flag(name)} does not apply {because}.")
+            raise DoesNotApply(name, because)
     return spec.without_inapplicable()
 
 

@@ -11,8 +11,8 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from servesim.engine.blocks import BlockRule
-from servesim.engine.request import RequestState
-from servesim.engine.settings import Settings
+from servesim.engine.request import RequestState, Stored
+from servesim.engine.settings import Offload, Settings
 from servesim.engine.views import Request
 
 # A prefix id, or (request index, blocks before) for the blocks that only one request can match.
@@ -55,21 +55,29 @@ class Lru:
                 self.sizes.move_to_end(key, last=False)
 
 
+class Tier(Lru):
+    """The ids in CPU memory, on disk or in a shared store. Each gets all that are released."""
+
+    def __init__(self, settings: Offload | None) -> None:
+        super().__init__(divisible=False)
+        self.room = settings.blocks if settings else 0
+
+
 class PrefixCache:
     """Ids are released last first, so an id is never cached without those before it."""
 
-    def __init__(self, settings: Settings, tokens_per_id: int) -> None:
+    def __init__(self, settings: Settings, tokens_per_id: int, shared: Tier) -> None:
         self.rule = BlockRule(settings)
         self.block_size = settings.block_size
         self.tokens_per_id = tokens_per_id
-        self.offload = settings.offload
         self.references: dict[int, int] = {}
         self.idle = Lru(divisible=self.rule.is_plain)
-        self.cpu = Lru(divisible=False)
+        self.cpu, self.disk, self.shared = Tier(settings.offload), Tier(settings.disk), shared
+        self.tiers = [tier for tier in (self.cpu, self.disk, shared) if tier.room]
         self.left_behind: dict[int, OwnBlocks] = {}
 
     def match(self, request: RequestState) -> tuple[int, int]:
-        """The request's leading tokens that are on the GPU, and in either tier."""
+        """The request's leading tokens that are on the GPU, and there or in CPU memory."""
         depth = self._matched_ids(request, False) if request.prefix_ids else 0
         blocks = self._blocks(depth)
         if (
@@ -80,10 +88,21 @@ class PrefixCache:
             blocks = self._blocks(depth - 1) + left
         if self.left_behind:
             blocks = max(blocks, self._own_blocks(request))
-        offloaded = self._blocks(self._matched_ids(request, True)) if self.offload else 0
+        offloaded = self._blocks(self._matched_ids(request, True)) if self.tiers else 0
         most = (request.tokens - 1) // self.block_size  # one token must run, to sample the next
         on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
         return on_gpu * self.block_size, anywhere * self.block_size
+
+    def look_up(self, request: RequestState) -> Stored:
+        most = (request.tokens - 1) // self.block_size
+        disk, shared = [
+            min(self._blocks(self._stored_ids(request, tier)), most) * self.block_size
+            for tier in (self.disk, self.shared)
+        ]
+        return Stored(disk, shared)
+
+    def _stored_ids(self, request: RequestState, tier: Tier) -> int:
+        return _leading(self._known_ids(request), tier.sizes)
 
     def _matched_ids(self, request: RequestState, offloaded: bool) -> int:
         ids, pinned, idle = self._known_ids(request), self.references, self.idle.sizes
@@ -97,7 +116,7 @@ class PrefixCache:
         return own.start + self.idle.sizes[own.key] // self.rule.groups
 
     def holds(self, request: Request, tokens: int) -> bool:
-        """Whether the id that covers the request's first `tokens` is in either tier."""
+        """Whether the id that covers the request's first `tokens` is on the GPU or the CPU."""
         depth = (tokens - 1) // self.tokens_per_id
         if not 0 <= depth < len(request.prefix_ids):
             return False
@@ -147,7 +166,7 @@ class PrefixCache:
             self.idle.put(own.key, self.rule.in_all_groups(own.blocks))
         if returns:
             self.left_behind[request.index] = own
-        references, groups = self.references, self.rule.full_groups
+        references, groups, tiers = self.references, self.rule.full_groups, self.tiers
         for depth in reversed(range(request.pinned_ids)):
             id_, start = request.prefix_ids[depth], depth * self.tokens_per_id // self.block_size
             blocks = groups * (end - start)
@@ -156,20 +175,21 @@ class PrefixCache:
                 shared -= blocks
             else:
                 self.idle.put(id_, blocks)
-            if self.offload:
-                self.cpu.put(id_, blocks)
+            if tiers:
+                for tier in tiers:
+                    tier.put(id_, blocks)
             end = start
-        if self.offload:
-            self.cpu.trim(self.offload.blocks)
+        for tier in tiers:
+            tier.trim(tier.room)
         request.pinned_ids = 0
         return shared
 
     def _store(self, key: Key, blocks: int) -> None:
         """Cache blocks that no request holds, in each tier."""
         self.idle.put(key, blocks)
-        if self.offload:
-            self.cpu.put(key, blocks)
-            self.cpu.trim(self.offload.blocks)
+        for tier in self.tiers:
+            tier.put(key, blocks)
+            tier.trim(tier.room)
 
     def _known_ids(self, request: RequestState) -> Sequence[int]:
         return request.prefix_ids[: request.tokens // self.tokens_per_id]

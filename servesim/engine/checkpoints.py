@@ -6,10 +6,10 @@ and are evicted like any others. They are kept at the end of a prompt, at the en
 where a prompt forks from a cached one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from servesim.engine.cache import Lru, PrefixCache
+from servesim.engine.cache import Key, Lru, PrefixCache, Tier
 from servesim.engine.request import RequestState
 from servesim.engine.settings import Settings
 
@@ -28,8 +28,8 @@ class _Window:
 class CheckpointCache(PrefixCache):
     """Running requests share the part of a prefix that stays in their windows to their ends."""
 
-    def __init__(self, settings: Settings, tokens_per_id: int) -> None:
-        super().__init__(settings, tokens_per_id)
+    def __init__(self, settings: Settings, tokens_per_id: int, shared: Tier) -> None:
+        super().__init__(settings, tokens_per_id, shared)
         self._states_at_forks = settings.states_at_forks
         self._state_offset = _KEY_STRIDE * (1 + len(settings.windows))
         self._state_pool, self._holders = settings.state_pool, 0
@@ -86,25 +86,35 @@ class CheckpointCache(PrefixCache):
         return shared
 
     def _matched_ids(self, request: RequestState, offloaded: bool) -> int:
-        """The deepest checkpoint within the KV that the full layers have."""
-        ids = request.prefix_ids
         depth = super()._matched_ids(request, offloaded)
+        return self._last_checkpoint(request, depth, self.cpu.sizes if offloaded else (), True)
+
+    def _stored_ids(self, request: RequestState, tier: Tier) -> int:
+        return self._last_checkpoint(request, super()._stored_ids(request, tier), tier.sizes, False)
+
+    def _last_checkpoint(
+        self, request: RequestState, depth: int, tier: Container[Key], or_gpu: bool
+    ) -> int:
+        """The deepest one within the first `depth` ids, for which the full layers have KV."""
+        ids = request.prefix_ids
         if self.rule.has_state:  # A state cannot be wound back to leave a token to run.
             depth = min(depth, (request.tokens - 1) // self.tokens_per_id)
-        while depth and (missing := self._last_missing(ids, depth, offloaded)) is not None:
+        while depth and (missing := self._last_missing(ids, depth, tier, or_gpu)) is not None:
             depth = missing
         return depth
 
-    def _last_missing(self, ids: Sequence[int], depth: int, offloaded: bool) -> int | None:
+    def _last_missing(
+        self, ids: Sequence[int], depth: int, tier: Container[Key], or_gpu: bool
+    ) -> int | None:
         """The place of an id whose window or state the checkpoint at `depth` lacks."""
-        gpu, cpu = self.idle.sizes, self.cpu.sizes if offloaded else {}
         state = ids[depth - 1] + self._state_offset
-        if self.rule.has_state and state not in self._states.sizes and state not in cpu:
+        if self.rule.has_state and not (state in tier or (or_gpu and state in self._states.sizes)):
             return depth - 1
         for window in self._windows:
             for at in reversed(self._within(window, depth)):
                 key = ids[at] + window.offset
-                if ids[at] not in window.references and key not in gpu and key not in cpu:
+                on_gpu = or_gpu and (ids[at] in window.references or key in self.idle.sizes)
+                if not (on_gpu or key in tier):
                     return at
         return None
 
@@ -147,8 +157,8 @@ class CheckpointCache(PrefixCache):
             if pool := self._state_pool:
                 self._states.put(key, 1)
                 self._states.trim(pool.states - self._holders * pool.held_per_request)
-                if self.offload:
-                    self.cpu.put(key, pool.state_blocks)
+                for tier in self.tiers:
+                    tier.put(key, pool.state_blocks)
             else:
                 self._store(key, self.rule.state_blocks)
 

@@ -15,7 +15,7 @@ from servesim.errors import InputError
 
 LAST_PS = 100 * 86400 * PS_PER_S  # records hold 64-bit times, which end after 106 days
 NEVER_PS = 1 << 100
-STEP_END, SEND, WAKE, PAUSE = (phase << 40 for phase in range(4))
+STEP_END, TIME_OUT, SCALE, SEND, WAKE, PAUSE = (phase << 40 for phase in range(6))
 
 
 def too_long() -> InputError:

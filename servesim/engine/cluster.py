@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from servesim.engine.autoscalers import Autoscaler
 from servesim.engine.cost import StepCost
-from servesim.engine.routers import Router
+from servesim.engine.routers import ROUTERS, Router
 from servesim.engine.scheduler import DecodeFirst, Scheduler
 from servesim.engine.settings import Settings
 from servesim.errors import InputError
@@ -21,6 +22,18 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Scaling:
+    """How a pool gains and loses replicas."""
+
+    autoscaler: Callable[[], Autoscaler]
+    """Each run makes its own."""
+    min_replicas: int = 1
+    max_replicas: int
+    startup_ps: int = 0
+    """For so long a new replica has its GPUs, and serves nothing."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Pool:
     """Identical replicas behind a router."""
 
@@ -32,6 +45,8 @@ class Pool:
     router: str | Callable[[], Router] = "round-robin"
     """A name in `ROUTERS`, or a class; each run makes its own."""
     replicas: int = 1
+    """With `scaling`, those that are ready as the run starts."""
+    scaling: Scaling | None = None
     ranks: int = 1
     """Attention-DP ranks per replica."""
     stages: int = 1
@@ -42,6 +57,16 @@ class Pool:
             raise InputError(
                 f"A pool needs at least 1 rank and 1 stage, and 1 to {MAX_REPLICAS:,} replicas."
             )
+        if (bounds := self.scaling) and not (
+            0 <= bounds.min_replicas <= self.replicas <= bounds.max_replicas
+        ):
+            raise InputError(
+                f"A pool starts with {self.replicas} replicas, which is not within its bounds of "
+                f"{bounds.min_replicas} and {bounds.max_replicas}."
+            )
+        limits = self.settings.queue_limits
+        if limits and limits.waiting is not None and self.role is not Role.SERVER:
+            raise InputError(f"The ranks of a {self.role} pool cannot limit their queues.")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -91,3 +116,12 @@ class Cluster:
     @property
     def pools(self) -> tuple[Pool, ...]:
         return self.pool if isinstance(self.pool, tuple) else (self.pool,)
+
+    @property
+    def router_token_ps(self) -> int:
+        """The delay for each prompt token in a router that reads prompts. It is a front end's."""
+        pool = self.pools[0]
+        router = ROUTERS.get(pool.router) if isinstance(pool.router, str) else pool.router
+        reads_prompts: bool = getattr(router, "reads_prompts", False)
+        has_router = pool.replicas > 1 or pool.scaling
+        return self.front_end.token_ps if has_router and reads_prompts else 0

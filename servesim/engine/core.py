@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 
+from servesim.engine.autoscalers import ReplicaMetrics
+from servesim.engine.cache import Tier
 from servesim.engine.clock import NEVER_PS, STEP_END, WAKE, Clock, too_long
 from servesim.engine.cluster import Pool
 from servesim.engine.cost import FOREVER
 from servesim.engine.log import Log
 from servesim.engine.rank import RankSetup, RankState
-from servesim.engine.request import Arrival, Event, RequestState, TransferEnd
+from servesim.engine.request import Arrival, Event, FetchEnd, RequestState, TransferEnd
 from servesim.engine.skipping import Microbatch, StepRunner, repeats_that_fit, steps_unchanged
 from servesim.engine.views import NOT_YET, Replica, Request
 
@@ -31,6 +33,7 @@ class CoreSetup:
     """Takes a request that has done its work in this pool, and the time."""
     make_rank: Callable[[int, RankSetup], RankState]
     tokens_per_id: int | None
+    shared: Tier
 
 
 class EngineCore(Replica):
@@ -42,10 +45,14 @@ class EngineCore(Replica):
         self.index, self.load, self.tokens_per_id = index, 0, setup.tokens_per_id
         self.front_end_ps = 0
         """When its front end is next free."""
+        self.sent_tokens = 0
+        """Of all the prompts sent to it, less those that left before they were prefilled."""
+        self.on_idle: Callable[[EngineCore, int], None] | None = None
+        """Takes the replica and the time, when it next has nothing at all to do."""
         self.scheduler = scheduler = pool.scheduler(settings)
-        shared = partial(RankSetup, pool, scheduler, setup.tokens_per_id, self._leave)
+        own = partial(RankSetup, pool, scheduler, setup.tokens_per_id, setup.shared, self._leave)
         self.ranks = [
-            setup.make_rank(rank, shared(setup.log.odd_gaps_of(index, rank)))
+            setup.make_rank(rank, own(setup.log.odd_gaps_of(index, rank)))
             for rank in range(pool.ranks)
         ]
         self._setup = setup
@@ -60,6 +67,9 @@ class EngineCore(Replica):
         self._overlaps = settings.overlap and pool.stages == 1
         self._polls = pool.stages == 1 and not scheduler.reads_every_step
         self._skips = setup.skip_steps and bool(vars(type(scheduler)).get("allows_skipping"))
+        self._fetches = bool(settings.disk or settings.shared)
+        self._sheds = bool(settings.queue_limits and settings.queue_limits.waiting is not None)
+        self._enqueues_at_once = pool.ranks == 1 and not (self._fetches or self._sheds)
         self._inbox: deque[Event] = deque()
         self._cancelled: list[RequestState] = []
         self._last_prefill_step = 0
@@ -84,7 +94,7 @@ class EngineCore(Replica):
             # With overlap, the next step was scheduled as this one started.
             read_before_ps = now_ps - done.step_ps if self._overlaps else now_ps
         if inbox and inbox[0].due_ps < read_before_ps and not (self._polls and self._read_delay(0)):
-            self._read(read_before_ps)
+            self._read(read_before_ps, now_ps)
         if self._cancelled:
             self._cancel(now_ps)
         # Only the microbatch that has just ended holds decodes, so if it has no work none has.
@@ -95,7 +105,7 @@ class EngineCore(Replica):
 
     def _schedule(self, work: Microbatch, now_ps: int) -> bool:
         """Fill a microbatch and start it, if there is work for it."""
-        pending = prefills = False
+        pending = prefills = has_freed = False
         for rank in self.ranks:
             if self._slots:
                 rank.share_slots(work.index, self._slots)
@@ -107,16 +117,20 @@ class EngineCore(Replica):
             batch = rank.finish_batch(work.index)
             if rank.finished or rank.has_preempted:
                 rank.release_finished()
+                if self._sheds:
+                    rank.shed(now_ps)
                 if rank.placed > rank.running:  # What held its queue back may be gone next step.
-                    self._policy_steps = 1
+                    self._policy_steps, has_freed = 1, True
             if batch.chunks:
                 prefills, steps = True, 1
-                if rank.kv_pool.load_ps:
-                    wait_ps, rank.kv_pool.load_ps = max(wait_ps, rank.kv_pool.load_ps), 0
-            elif batch.decodes and (unchanged := steps_unchanged(batch, rank.kv_pool)) < steps:
+            elif not batch.decodes:
+                continue
+            elif (unchanged := steps_unchanged(batch, rank.kv_pool)) < steps:
                 steps = unchanged
+            if rank.kv_pool.load_ps:
+                wait_ps, rank.kv_pool.load_ps, steps = max(wait_ps, rank.kv_pool.load_ps), 0, 1
         if steps == FOREVER:
-            self._retries = self._policy_steps == 1 and not runner.in_flight
+            self._retries = has_freed and not runner.in_flight
             return False
         if self._policy_steps < steps:
             steps = self._policy_steps
@@ -184,7 +198,7 @@ class EngineCore(Replica):
             elif work.repeats > most:
                 work.repeats = most
 
-    def _read(self, before_ps: int) -> None:
+    def _read(self, before_ps: int, now_ps: int) -> None:
         inbox, ranks, arrivals = self._inbox, self.ranks, []
         while inbox and inbox[0].due_ps < before_ps:
             event = inbox.popleft()
@@ -192,18 +206,37 @@ class EngineCore(Replica):
             if request.ended:
                 continue
             if isinstance(event, Arrival):
-                if len(ranks) == 1:
+                if self._enqueues_at_once:
                     ranks[0].enqueue(request)
                 else:
                     arrivals.append(request)
             elif isinstance(event, TransferEnd):
                 ranks[request.rank].transferred(request)
+            elif isinstance(event, FetchEnd):
+                ranks[request.rank].queue.put_back(request)
             else:
                 self._cancelled.append(request)
         if arrivals:
-            self.scheduler.place(arrivals, ranks)
+            self._place(arrivals, now_ps)
         if self._slots:
             self._queues = []
+
+    def _place(self, arrivals: list[RequestState], now_ps: int) -> None:
+        ranks = self.ranks
+        if len(ranks) > 1:
+            self.scheduler.place(arrivals, ranks)
+        else:
+            for request in arrivals:
+                ranks[0].enqueue(request)
+        if self._sheds:
+            for rank in ranks:
+                rank.shed(now_ps)
+        if self._fetches:
+            for request in arrivals:
+                rank = ranks[request.rank]
+                if not request.ended and (end_ps := rank.kv_pool.fetch(request, now_ps)) > now_ps:
+                    rank.queue.set_aside(request)
+                    self.post(FetchEnd(end_ps, request))
 
     def _cancel(self, now_ps: int) -> None:
         """A request in a microbatch that is in flight stays until that step ends."""
@@ -220,10 +253,11 @@ class EngineCore(Replica):
 
     def _leave(self, request: RequestState, now_ps: int) -> None:
         self.load -= 1
+        if request.prefilled_ps == NOT_YET:
+            request.prefilled_ps = now_ps  # It has no prefill left to do.
+            self.sent_tokens -= request.prompt
         if not request.cancelled:
             self._setup.on_done(request, now_ps)
-        elif request.prefilled_ps == NOT_YET:
-            request.prefilled_ps = now_ps  # It has no prefill left to do.
 
     def post(self, event: Event) -> None:
         """Tell the replica of an event, which may be due later."""
@@ -281,12 +315,37 @@ class EngineCore(Replica):
         while now_ps < clock.last_ps:
             self._step(now_ps)
             self._plan_turn(now_ps)
+            if self._next_ps == NEVER_PS:
+                if self.on_idle and self.is_idle():
+                    self.on_idle(self, now_ps)
+                return
             now_ps = self._next_ps
-            if now_ps >= independent_ps and now_ps >= peek() and now_ps != NEVER_PS:
+            if now_ps >= independent_ps and now_ps >= peek():
                 self._set_alarm()
                 return
-        if now_ps != NEVER_PS:
-            raise too_long()
+        raise too_long()
+
+    def is_idle(self) -> bool:
+        holds_kv = any(rank.transferring for rank in self.ranks)
+        return self._next_ps == NEVER_PS and not (self.load or holds_kv)
+
+    def is_over_limits(self) -> bool:
+        """Whether its queue limits shed the request that has just been routed to it."""
+        limits = self._setup.pool.settings.queue_limits
+        if limits and limits.requests is not None and self.load > limits.requests:
+            return True
+        if limits and limits.prompt_tokens is not None:
+            prefilled = sum([rank.prefilled_tokens for rank in self.ranks])
+            return self.sent_tokens - prefilled >= limits.prompt_tokens
+        return False
+
+    def metrics(self) -> ReplicaMetrics:
+        running = waiting = waiting_tokens = 0
+        for rank in self.ranks:
+            running += rank.running
+            waiting += rank.placed - rank.running
+            waiting_tokens += rank.waiting_tokens
+        return ReplicaMetrics(self.index, running, waiting, waiting_tokens, self.kv_use())
 
     @property
     def waiting(self) -> int:

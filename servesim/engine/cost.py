@@ -47,6 +47,10 @@ class Batch:
     """How many of the chunks end their prompt, and so sample a token."""
     encodes: list[tuple[int, int]] = field(default_factory=list)
     """For each prompt that starts and needs an encoder first: (items, the tokens they become)."""
+    adapters: int = 0
+    """How many LoRA adapters its requests use."""
+    adapter_tokens: int = 0
+    """The new tokens of those requests, drafts included."""
 
 
 class StepCost(Protocol):

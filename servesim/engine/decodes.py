@@ -38,6 +38,8 @@ class Decodes:
         self.token_ps = NOT_YET
         """When the members last got a token, apart from the `newcomers`."""
         self.newcomers: list[RequestState] = []
+        self.adapters: dict[int, int] = {}
+        """How many members use each."""
 
     def add(self, request: RequestState) -> None:
         request.origin = origin = request.tokens - self.emitted
@@ -53,6 +55,8 @@ class Decodes:
             self.newcomers.append(request)
         if request.final_tokens < request.prompt + request.max_tokens:
             self._stopping_early = True
+        if request.adapter >= 0:
+            self.adapters[request.adapter] = self.adapters.get(request.adapter, 0) + 1
 
     def pop_finished(self) -> RequestState:
         request = self.endings.pop(0)[2]
@@ -77,6 +81,8 @@ class Decodes:
         self.block_sum.remove(request.origin + self._padding)
         for span in self.spans:
             span.remove(request.origin)
+        if request.adapter >= 0 and (others := self.adapters.pop(request.adapter) - 1):
+            self.adapters[request.adapter] = others
 
     def output_left(self, request: RequestState) -> float:
         """Until a member reaches its `max_tokens`."""
@@ -110,8 +116,16 @@ class RankBatch(Batch):
         self.sampling: list[RequestState] = []
         """The requests whose prefills end in this step."""
         self.paused = False
+        self.adapted_chunks: list[tuple[int, int]] = []
+        """(adapter, tokens) of the chunks that have one."""
         self.tokens_to_edge = float(FOREVER)
         """Until a context reaches the edge of a window or chunk, where `span_growth` changes."""
+
+    def count_adapters(self, tokens_per_decode: int) -> None:
+        decodes = self.decoding.adapters if self.decodes else {}
+        self.adapters = len({*decodes, *[adapter for adapter, _ in self.adapted_chunks]})
+        self.adapter_tokens = tokens_per_decode * sum(decodes.values())
+        self.adapter_tokens += sum([tokens for _, tokens in self.adapted_chunks])
 
     def add_up_spans(self) -> None:
         decoding = self.decoding

@@ -9,10 +9,11 @@ from servesim.engine.cluster import Link
 from servesim.engine.core import EngineCore
 from servesim.engine.cost import PS_PER_S
 from servesim.engine.decodes import RankBatch
+from servesim.engine.queues import Queue
 from servesim.engine.rank import RankSetup, RankState
 from servesim.engine.records import Limit
 from servesim.engine.request import Arrival, RequestState, TransferEnd
-from servesim.engine.views import NOT_YET, Request
+from servesim.engine.views import NOT_YET, Request, Waiting
 
 
 def prefill_twin(request: RequestState) -> RequestState:
@@ -22,13 +23,29 @@ def prefill_twin(request: RequestState) -> RequestState:
     twin.computed, request.computed = request.computed, 0
     twin.hit_tokens = request.hit_tokens
     twin.encoder_items, twin.encoder_tokens = request.encoder_items, request.encoder_tokens
+    twin.priority, twin.session, twin.adapter = request.priority, request.session, request.adapter
     twin.twin, request.twin = request, twin
     return twin
+
+
+def copy_progress(source: RequestState, request: RequestState) -> None:
+    """Tell a request how far its prefill twin has come."""
+    request.scheduled_ps, request.prefilled_ps = source.scheduled_ps, source.prefilled_ps
+    request.hit_tokens, request.offload_hit_tokens = source.hit_tokens, source.offload_hit_tokens
+    request.disk_hit_tokens = source.disk_hit_tokens
+    request.shared_hit_tokens = source.shared_hit_tokens
 
 
 def _twin(request: RequestState) -> RequestState:
     assert request.twin
     return request.twin
+
+
+def _pop(queue: Waiting) -> RequestState:
+    request = queue[0]
+    assert isinstance(request, RequestState)
+    queue.remove(request)
+    return request
 
 
 class Transfers:
@@ -41,9 +58,7 @@ class Transfers:
 
     def prefilled(self, source: RequestState, now_ps: int) -> None:
         request = _twin(source)
-        request.scheduled_ps, request.prefilled_ps = source.scheduled_ps, now_ps
-        request.hit_tokens = source.hit_tokens
-        request.offload_hit_tokens = source.offload_hit_tokens
+        copy_progress(source, request)
         if request.blocks:
             self.move(request, request.prompt, now_ps)
         else:
@@ -117,6 +132,7 @@ class PrefillRank(RankState):
     def _prefilled(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
         self.running -= 1
         self.transferring += 1
+        self.prefilled_tokens += request.prompt
         request.prefilled_ps = now_ps
         self._leave(request, now_ps)
         request.ended = False
@@ -143,15 +159,16 @@ class DecodeRank(RankState):
         super().__init__(index, setup)
         self.port_free_ps = 0
         self._transfers = transfers
-        self._incoming: deque[RequestState] = deque()
+        settings = setup.pool.settings
+        self._incoming: Waiting = Queue(by_priority=True) if settings.by_priority else deque()
         self._receiving: set[RequestState] = set()
-        self._received: deque[RequestState] = deque()
+        self._received: Waiting = deque()
+        if not settings.has_plain_queue:
+            self._received = Queue(settings.by_priority, self.adapter_slots)
 
     def enqueue(self, request: Request) -> None:
         assert isinstance(request, RequestState)
-        super().enqueue(request)
-        self.waiting.pop()
-        self._incoming.append(request)
+        self._join_queue(request, self._incoming)
 
     def transferred(self, request: RequestState) -> None:
         self._received.append(request)
@@ -159,18 +176,21 @@ class DecodeRank(RankState):
     def start_batch(self, microbatch: int, now_ps: int) -> bool:
         pending = super().start_batch(microbatch, now_ps)
         while self._received and self.running < self.max_running:
-            self._start(self._received.popleft(), self.batches[microbatch], now_ps)
+            self._start(_pop(self._received), self.batches[microbatch], now_ps)
             pending = super().start_batch(microbatch, now_ps)
         if self._received:
             self.limit = Limit.REQUEST_SLOTS
+        elif len(self._received):
+            self.limit = Limit.ADAPTER_SLOTS
         elif self.port_free_ps > now_ps:
             self.limit = Limit.LINK
         while self._incoming and not self.waiting:
             if limit := self.scheduler.refuses_transfer(self, self._incoming[0]):
                 self.limit = limit
                 break
-            request = self._incoming.popleft()
-            self.kv_pool.admit(request)
+            request = _pop(self._incoming)
+            self.waiting_tokens -= request.tokens
+            self.kv_pool.admit(request, now_ps)
             self.kv_pool.extend(request, request.tokens)
             self.transferring += 1
             self._receiving.add(request)
@@ -181,6 +201,8 @@ class DecodeRank(RankState):
         self._receiving.remove(request)
         self.transferring -= 1
         self.running += 1
+        if self.adapter_slots:
+            self.kv_pool.load_ps += self.adapter_slots.take(request)
         if not self.scheduler.samples_first_token:
             request.first_token_ps = request.token_ps = now_ps
             request.tokens += 1
@@ -195,6 +217,7 @@ class DecodeRank(RankState):
                 self._received.remove(request)
         elif request in self._incoming:
             self._incoming.remove(request)
+            self.waiting_tokens -= request.tokens
         else:
             return super().cancel(request, now_ps, in_flight)
         self._leave(request, now_ps)

@@ -22,7 +22,8 @@ def token_gaps(cluster: Cluster, workload: Workload, records: Records) -> Weight
     """The gaps that clients see, as ascending (seconds, weight). Count and mean are exact.
 
     A step's tokens are one chunk. With a stream interval of N, a chunk goes out with the first
-    token, every ⌈N / acceptance length⌉ steps after it, and with the last.
+    token, every ⌈N / acceptance length⌉ steps after it, and with the last. Without one, the
+    gaps of a request that later timed out count too.
     """
     settings = cluster.pools[-1].settings
     every = ceil(settings.stream_interval / settings.acceptance_length)
@@ -64,14 +65,15 @@ def _chunk_gaps(
     requests = records.requests
     stream_ps = requests["finish_ps"] - requests["first_token_ps"]
     steps = np.ceil((workload.output_tokens - 1) / cluster.pools[-1].settings.acceptance_length)
-    streamed = np.flatnonzero(stream_ps)
+    streamed = np.flatnonzero(stream_ps * (requests["rejection"] == 0))
     if not len(streamed):
         return
     count = np.ceil(np.maximum(steps[streamed], 1) / every).sum()
     followed = streamed[:: ceil(count / MOST_CHUNKS)]
     batches = records.pools[-1].batches
     by_replica = np.argsort(batches["replica"], kind="stable")
-    bounds = np.cumsum([0, *np.bincount(batches["replica"], minlength=cluster.pools[-1].replicas)])
+    counts = np.bincount(batches["replica"], minlength=len(records.pools[-1].lifetimes))
+    bounds = np.cumsum([0, *counts])
     parts = []
     for replica in np.unique(requests["replica"][followed]):
         own = followed[requests["replica"][followed] == replica]
@@ -80,7 +82,7 @@ def _chunk_gaps(
         own_steps = np.maximum(steps[own], 1).astype(np.int64)
         parts.append(_follow(timeline, first_ps, first_ps + stream_ps[own], own_steps, every))
     gap_ps = np.concatenate(parts)
-    mean_ps = stream_ps.sum(dtype=float) / count
+    mean_ps = stream_ps[streamed].sum(dtype=float) / count
     yield gap_ps * (mean_ps / gap_ps.mean()), np.full(len(gap_ps), count / len(gap_ps))
 
 

@@ -11,6 +11,7 @@ from servesim.engine.cluster import Pool
 from servesim.engine.decodes import RankBatch
 from servesim.engine.rank import RankState
 from servesim.engine.records import (
+    ADAPTERS,
     BATCH,
     BUSIEST,
     CHUNK,
@@ -31,8 +32,8 @@ def row_format(dtype: np.dtype[np.void]) -> Struct:
     return layout
 
 
-_batch, _chunk, _encode, _busiest, _odd_gap = (
-    row_format(dtype).pack for dtype in (BATCH, CHUNK, ENCODE, BUSIEST, ODD_GAP)
+_batch, _chunk, _encode, _busiest, _adapters, _odd_gap = (
+    row_format(dtype).pack for dtype in (BATCH, CHUNK, ENCODE, BUSIEST, ADAPTERS, ODD_GAP)
 )
 _write_request = row_format(REQUEST).pack_into
 _BATCH_BYTES, _REQUEST_BYTES = BATCH.itemsize, REQUEST.itemsize
@@ -77,6 +78,7 @@ class Log:
         self._decode_tokens = 1 + pool.settings.draft_tokens
         self._batches, self._chunks, self._encodes = bytearray(), bytearray(), bytearray()
         self._busiest, self._odd_gaps = bytearray(), bytearray()
+        self._adapter_rows = bytearray() if pool.settings.adapters else None
         self._span_sums = array("d")
         self.lifetimes: list[list[int]] = []
 
@@ -115,6 +117,10 @@ class Log:
         )
         if self._has_ranks:
             self._add_busiest([rank.batches[microbatch] for rank in ranks])
+        if self._adapter_rows is not None:
+            count = max([rank.batches[microbatch].adapters for rank in ranks])
+            tokens = max([rank.batches[microbatch].adapter_tokens for rank in ranks])
+            self._adapter_rows += _adapters(count, tokens)
         if self._spans:
             batches = [rank.batches[microbatch] for rank in ranks]
             sums = [(*batch.span_context, *batch.span_growth) for batch in batches]
@@ -142,6 +148,7 @@ class Log:
     def records(self) -> PoolRecords:
         batches = np.frombuffer(self._batches, BATCH)
         sums = np.frombuffer(self._span_sums).reshape(len(batches), 2, self._spans)
+        adapters = self._adapter_rows
         return PoolRecords(
             batches=batches,
             chunks=np.frombuffer(self._chunks, CHUNK),
@@ -151,4 +158,5 @@ class Log:
             odd_gaps=np.frombuffer(self._odd_gaps, ODD_GAP),
             encodes=np.frombuffer(self._encodes, ENCODE),
             lifetimes=np.array([tuple(times) for times in self.lifetimes], LIFETIME),
+            adapters=None if adapters is None else np.frombuffer(adapters, ADAPTERS),
         )

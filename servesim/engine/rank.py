@@ -5,12 +5,18 @@ from collections.abc import Callable, Sequence, ValuesView
 from dataclasses import dataclass
 from operator import attrgetter
 
+from servesim.engine.adapters import AdapterSlots
+from servesim.engine.cache import Tier
 from servesim.engine.cluster import Pool
 from servesim.engine.decodes import Decodes, RankBatch
 from servesim.engine.kv import KvPool
+from servesim.engine.queues import Queue
+from servesim.engine.records import Limit, Rejection
 from servesim.engine.request import RequestState
-from servesim.engine.scheduler import Scheduler
-from servesim.engine.views import NOT_YET, Rank, Request
+from servesim.engine.scheduler import Scheduler, urgency
+from servesim.engine.views import NOT_YET, Rank, Request, Waiting
+
+_admission = attrgetter("admission")
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class RankSetup:
     pool: Pool
     scheduler: Scheduler
     tokens_per_id: int | None
+    shared: Tier
     on_leave: Callable[[RequestState, int], None]
     on_odd_gap: Callable[[int, int], None]
 
@@ -31,8 +38,15 @@ class RankState(Rank):
         pool, settings = setup.pool, setup.pool.settings
         self.index, self.dp_size, self.scheduler = index, pool.ranks, setup.scheduler
         self._on_leave, self._on_odd_gap = setup.on_leave, setup.on_odd_gap
-        self.kv = self.kv_pool = KvPool(settings, setup.tokens_per_id)
-        self.waiting, self.prefilling = deque(), []
+        self.kv = self.kv_pool = KvPool(settings, setup.tokens_per_id, setup.shared)
+        self.adapter_slots = AdapterSlots(settings.adapters) if settings.adapters else None
+        self.queue = Queue(settings.by_priority, self.adapter_slots)
+        self.waiting = deque() if settings.has_plain_queue else self.queue
+        self.prefilling = []
+        self.waiting_tokens = 0
+        """Of the requests that hold no blocks."""
+        self.prefilled_tokens = 0
+        """Of all the prompts that it has ever finished, each counted once."""
         self.placed = self.running = self.transferring = self.prompt_tokens = 0
         self.limit = self.now_ps = 0
         self.max_running = min(settings.max_seqs, self.scheduler.max_batch)
@@ -57,7 +71,7 @@ class RankState(Rank):
         self.limit = 0
         self.has_preempted = False
         while not self.kv_pool.grow(batch.decoding):
-            self._make_room()
+            self._take_blocks_back()
         return bool(self.waiting or self.prefilling)
 
     def finish_batch(self, microbatch: int) -> RankBatch:
@@ -70,6 +84,10 @@ class RankState(Rank):
         batch.context = decoding.origins + count * decoding.emitted if count else 0.0
         if decoding.spans:
             batch.add_up_spans()
+        if self.adapter_slots:
+            batch.count_adapters(self.scheduler.decode_tokens)
+            if not self.limit and len(self.waiting) and not self.waiting:
+                self.limit = Limit.ADAPTER_SLOTS
         return batch
 
     def share_slots(self, microbatch: int, slots: int) -> None:
@@ -79,10 +97,33 @@ class RankState(Rank):
 
     def enqueue(self, request: Request) -> None:
         assert isinstance(request, RequestState)
+        self._join_queue(request, self.waiting)
+
+    def _join_queue(self, request: RequestState, queue: Waiting) -> None:
         request.rank = self.index
         self.placed += 1
         self.prompt_tokens += request.prompt
-        self.waiting.append(request)
+        self.waiting_tokens += request.prompt
+        queue.append(request)
+
+    def fix_order(self, count: int) -> None:
+        self.queue.fix_order(count)
+
+    def shed(self, now_ps: int) -> None:
+        """Drop the requests that are over the queue's limit."""
+        limits = self.kv_pool.settings.queue_limits
+        while limits and limits.waiting is not None and len(self.queue) > limits.waiting:
+            request = self.queue.last()
+            assert isinstance(request, RequestState)
+            request.rejection = request.rejection or Rejection.SHED
+            self._dequeue(request)
+            self._leave(request, now_ps)
+
+    def _dequeue(self, request: RequestState) -> None:
+        self.waiting.remove(request)
+        self.waiting_tokens -= request.tokens
+        if self.kv_pool.cache:
+            self.kv_pool.cache.left_behind.pop(request.index, None)
 
     def prefill(self, request: Request, most_tokens: int) -> int:
         assert isinstance(request, RequestState)
@@ -91,8 +132,11 @@ class RankState(Rank):
         kv, batch, admitted = self.kv_pool, self._batch, request.blocks
         if not admitted:
             self.waiting.remove(request)
-            kv.admit(request)
+            self.waiting_tokens -= request.tokens
+            kv.admit(request, self.now_ps)
             self.running += 1
+            if self.adapter_slots:
+                kv.load_ps += self.adapter_slots.take(request)
             request.admission = self._admissions = self._admissions + 1
             if request.scheduled_ps == NOT_YET:
                 request.scheduled_ps = self.now_ps
@@ -117,6 +161,8 @@ class RankState(Rank):
             if admitted:
                 self.prefilling.remove(request)
         request.computed += tokens
+        if request.adapter >= 0:
+            batch.adapted_chunks.append((request.adapter, tokens))
         if request.prefix_ids and not self._defers_caching:
             self.kv_pool.publish(request)
         return tokens
@@ -166,19 +212,36 @@ class RankState(Rank):
                     break
         return found + [(each.prompt + each.max_tokens - each.tokens, each) for each in starting]
 
-    def _make_room(self) -> None:
-        if self.finished and self.scheduler.waits_for_finishing:
+    def make_room(self, request: Request, most_tokens: int) -> bool:
+        assert isinstance(request, RequestState)
+        kv = self.kv_pool
+        blocks = kv.rule.blocks(min(request.tokens, request.computed + most_tokens))
+        while request.blocks and blocks - request.blocks > kv.free:
+            self._take_blocks_back()
+            kv.grow(self._batch.decoding)
+        return request.blocks > 0
+
+    def _take_blocks_back(self) -> None:
+        """Take those of one victim, or of the requests that have finished."""
+        scheduler = self.scheduler
+        if self.finished and scheduler.waits_for_finishing:
             self.release_finished()
             return
-        victim = self.scheduler.victim(self)
+        victim = scheduler.victim(self)
         assert isinstance(victim, RequestState)
-        newest = max(self.finished, key=attrgetter("admission"), default=victim)
-        if newest.admission > victim.admission:
-            self.finished.remove(newest)
-            self._release(newest, self._cacheable_tokens(newest))
-            self.has_preempted = True
-        else:
+        order = urgency if scheduler.settings.by_priority else _admission
+        first = max([victim, *self.finished], key=order)
+        if first is victim:
             self._preempt(victim)
+        else:
+            self.finished.remove(first)
+            self._release(first, self._cacheable_tokens(first))
+            self.has_preempted = True
+
+    def preempt(self, request: Request) -> None:
+        assert isinstance(request, RequestState)
+        self._preempt(request)
+        self.kv_pool.grow(self._batch.decoding)
 
     def _preempt(self, request: RequestState) -> None:
         self.has_preempted = True
@@ -189,6 +252,9 @@ class RankState(Rank):
             kept = min(kept, request.prompt)
         self.kv_pool.release(request, kept, returns=True)
         request.computed = 0
+        self.waiting_tokens += request.tokens
+        if self.adapter_slots:
+            self.adapter_slots.give_back(request)
         self.scheduler.requeue(self, request)
 
     def _stop(self, request: RequestState, batch: RankBatch) -> None:
@@ -211,9 +277,7 @@ class RankState(Rank):
                 self.kv_pool.release(request, request.computed)
                 break
         else:
-            self.waiting.remove(request)
-            if self.kv_pool.cache:
-                self.kv_pool.cache.left_behind.pop(request.index, None)
+            self._dequeue(request)
         self._leave(request, now_ps)
         return True
 
@@ -249,6 +313,7 @@ class RankState(Rank):
             batch.sampling.clear()
             batch.chunks.clear()
             batch.encodes.clear()
+            batch.adapted_chunks.clear()
             batch.prefills_done, batch.paused = 0, False
 
     def _cache_prompts(self, batch: RankBatch) -> None:
@@ -280,6 +345,7 @@ class RankState(Rank):
     def _prefilled(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
         if request.prefilled_ps == NOT_YET:
             request.prefilled_ps = request.transferred_ps = now_ps
+            self.prefilled_tokens += request.prompt
         if request.token_ps == NOT_YET:
             request.first_token_ps = now_ps
         else:
@@ -306,7 +372,7 @@ class RankState(Rank):
     def release_finished(self) -> None:
         """Free the slots and blocks of `finished`, once the next step has been scheduled."""
         if len(self.finished) > 1:
-            self.finished.sort(key=attrgetter("admission"))
+            self.finished.sort(key=_admission)
         for request in self.finished:
             self._release(request, request.tokens - 1)
         self.finished.clear()
@@ -323,6 +389,8 @@ class RankState(Rank):
         self.placed -= 1
         self.prompt_tokens -= request.prompt
         request.ended = True
+        if self.adapter_slots:
+            self.adapter_slots.give_back(request)
         self._on_leave(request, now_ps)
 
     def transferred(self, request: RequestState) -> None:

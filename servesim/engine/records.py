@@ -94,6 +94,9 @@ ENCODE = np.dtype([("batch", "u4"), ("rank", "i4"), ("items", "i4"), ("tokens", 
 # One row per batch, for the rank with the most tokens in the step.
 BUSIEST = np.dtype([("rank", "i4"), ("decodes", "i4"), ("context", "f8")])
 
+# One row per batch: the most LoRA adapters on a rank, and the most tokens that go through them.
+ADAPTERS = np.dtype([("count", "i4"), ("tokens", "i4")])
+
 # Gaps between tokens that differ from their step's time. A negative count takes back gaps that
 # the batches imply.
 ODD_GAP = np.dtype([("gap_ps", "i8"), ("count", "i4")])
@@ -133,6 +136,8 @@ class PoolRecords:
     odd_gaps: Rows
     encodes: Rows
     lifetimes: Rows
+    adapters: Rows | None
+    """None without LoRA."""
 
     def held_ps(self, until_ps: int) -> Ints:
         """For how long each replica had its GPUs, up to a time."""

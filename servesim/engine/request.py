@@ -3,6 +3,16 @@
 from servesim.engine.views import NOT_YET, Request
 
 
+class Stored:
+    """The leading tokens of a request that were on disk and in the shared tier when it arrived."""
+
+    def __init__(self, disk: int, shared: int) -> None:
+        self.disk, self.shared = disk, shared
+        self.tokens = max(disk, shared)
+        self.read_from = self.tokens
+        """Those from here on have been read into CPU memory for it."""
+
+
 class RequestState(Request):
     """A driver makes one, and reads its times once it has finished."""
 
@@ -18,6 +28,8 @@ class RequestState(Request):
         self.encoder_items = self.encoder_tokens = 0  # such as images, which end its prompt
         self.computed = self.preemptions = self.hit_tokens = 0
         self.offload_hit_tokens = self.disk_hit_tokens = self.shared_hit_tokens = 0
+
+        self.stored: Stored | None = None
 
         self.replica = self.prefill_replica = self.rank = -1
         self.twin: RequestState | None = None  # the same request in the other pool
@@ -54,6 +66,10 @@ class Arrival(Event):
 
 class TransferEnd(Event):
     """Its KV has reached the decode pool."""
+
+
+class FetchEnd(Event):
+    """Its prefix has been read from disk or from the shared tier."""
 
 
 class Cancellation(Event):

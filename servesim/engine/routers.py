@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from random import Random
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from mypy_extensions import mypyc_attr
 
@@ -53,6 +53,8 @@ class PrefixAware:
     MISS_WEIGHT = 4  # a recomputed token also delays the requests that come later
     LOAD_FACTOR = 1.5
     LOAD_SLACK = 8
+    reads_prompts: ClassVar[bool] = True
+    """A router that says so takes time for each of a prompt's tokens."""
 
     def __init__(self) -> None:
         self._sent: defaultdict[Replica, deque[tuple[Request, int]]] = defaultdict(deque)
@@ -88,38 +90,59 @@ class PrefixAware:
 class PrefixEstimated:
     """It cannot see the caches, and takes each to hold the latest prompts that it sent there.
 
-    The share of the prompt that is thought to be cached weighs as much as a replica's load, as a
-    share of the busiest one's.
+    As in the Gateway API inference extension's default profile, three scores weigh alike: the share
+    of the prompt's start that is thought to be cached, free KV, and a short queue.
     """
 
     REMEMBERED_TOKENS = 500_000  # llm-d's default: 31,250 blocks of 16 tokens
+    MATCHED_TOKENS = 4096  # 256 blocks of 64 characters
+    reads_prompts: ClassVar[bool] = True
+    remembers_prefixes: ClassVar[bool] = True
+    """A router that says so is kept from a warm-up, as the caches are."""
 
     def __init__(self) -> None:
         self._sent: defaultdict[int, OrderedDict[int, None]] = defaultdict(OrderedDict)
         self._random = Random(0)  # It breaks ties.
 
     def route(self, request: Request, replicas: Sequence[Replica]) -> Replica:
-        ids = request.prefix_ids
-        by_load = sorted(self._random.sample(replicas, len(replicas)), key=_load)
-        if not ids:
-            return by_load[0]
-        most = max(1, by_load[-1].load)
-        scores = [self._share(ids, replica.index) - replica.load / most for replica in by_load]
-        best = by_load[scores.index(max(scores))]
+        if len(self._sent) > len(replicas):
+            for drained in self._sent.keys() - {replica.index for replica in replicas}:
+                del self._sent[drained]
+        replicas = self._random.sample(replicas, len(replicas))
+        tokens_per_id = replicas[0].tokens_per_id or 1
+        ids = request.prefix_ids[: -(-self.MATCHED_TOKENS // tokens_per_id)]
+        queues = [replica.waiting for replica in replicas]
+        longest, spread = max(queues), max(1, max(queues) - min(queues))
+        scores = [
+            self._share(ids, replica.index) - replica.kv_use() + (longest - waiting) / spread
+            for replica, waiting in zip(replicas, queues, strict=True)
+        ]
+        best = replicas[scores.index(max(scores))]
         sent = self._sent[best.index]
         for id_ in reversed(ids):
             sent[id_] = None
             sent.move_to_end(id_)
-        while len(sent) * (best.tokens_per_id or 1) > self.REMEMBERED_TOKENS:
+        while len(sent) * tokens_per_id > self.REMEMBERED_TOKENS:
             sent.popitem(last=False)
         return best
 
     def _share(self, ids: Sequence[int], index: int) -> float:
         sent = self._sent[index]
-        return next((at for at, id_ in enumerate(ids) if id_ not in sent), len(ids)) / len(ids)
+        matched = next((at for at, id_ in enumerate(ids) if id_ not in sent), len(ids))
+        return matched / max(1, len(ids))
 
 
-BLIND = (RoundRobin, AtRandom)
+class BySession:
+    """Consistent hashing: a session stays on one replica, and few move as others come and go."""
+
+    def route(self, request: Request, replicas: Sequence[Replica]) -> Replica:
+        key = request.session if request.session >= 0 else request.index
+        # The inner hash spreads out neighbouring numbers.
+        scores = [hash((hash((key, replica.index)), key)) for replica in replicas]
+        return replicas[scores.index(max(scores))]
+
+
+BLIND = (RoundRobin, AtRandom, BySession)
 """Routers whose choices ignore the replicas' state."""
 
 ROUTERS: dict[str, type[Router]] = {
@@ -128,6 +151,7 @@ ROUTERS: dict[str, type[Router]] = {
     "least-loaded": LeastLoaded,
     "prefix-aware": PrefixAware,
     "prefix-estimated": PrefixEstimated,
+    "session": BySession,
 }
 
 

@@ -11,6 +11,11 @@ from servesim.engine.settings import Settings
 from servesim.engine.views import Rank, Request
 
 
+def urgency(request: Request) -> tuple[int, int, int]:
+    """Sorts the most urgent first, and then the oldest."""
+    return request.priority, request.sent_ps, request.index
+
+
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Scheduler:
     """One replica's policy. Only `schedule` must be written.
@@ -68,6 +73,8 @@ class Scheduler:
 
     def victim(self, rank: Rank) -> Request:
         """The decoding or prefilling request to preempt when the decodes lack blocks."""
+        if self.settings.by_priority:
+            return max([*rank.decoding(), *rank.prefilling], key=urgency)
         return rank.prefilling[-1] if rank.prefilling else next(reversed(rank.decoding()))  # type: ignore[call-overload]
 
     def requeue(self, rank: Rank, request: Request) -> None:
@@ -83,14 +90,17 @@ class Scheduler:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class DecodeFirst(Scheduler):
-    """Decodes, and then prompts in order of arrival, share one token budget."""
+    """Decodes, and then prompts in the order of the queue, share one token budget."""
 
     allows_skipping: ClassVar[bool] = True
 
     def schedule(self, rank: Rank) -> Limit | None:
         budget = self.budget_for_prompts(rank)
         if rank.prefilling and budget > 0:
-            budget -= rank.prefill(rank.prefilling[0], budget)
+            request = rank.prefilling[0]
+            # In order of arrival it is the newest, and so its own victim.
+            if not self.settings.by_priority or rank.make_room(request, budget):
+                budget -= rank.prefill(request, budget)
         while rank.waiting:
             if rank.has_preempted:
                 return Limit.KV_POOL

@@ -7,11 +7,45 @@ from servesim.errors import InputError
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Offload:
-    """A rank's second tier of prefix cache, in CPU memory. A step waits for the KV it loads."""
+    """A tier of prefix cache beyond the GPU's, and the time that a rank takes to read from it."""
 
     blocks: int
     token_ps: int
     latency_ps: int = 0
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Adapters:
+    """Room for LoRA adapters. A step waits for those that it loads."""
+
+    slots: int
+    """On the GPU, and so the most that running requests can use."""
+    cpu_slots: int
+    load_ps: int = 0
+    """From CPU memory to the GPU."""
+    read_ps: int = 0
+    """From disk to CPU memory."""
+    base_takes_slot: bool = False
+    """Whether the requests without an adapter count as using one."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.slots <= self.cpu_slots:
+            raise InputError(
+                f"--max-loras is {self.slots} and --max-cpu-loras is {self.cpu_slots}. "
+                "CPU memory must hold at least as many adapters as the GPU, and that at least 1."
+            )
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class QueueLimits:
+    """A request that would pass one of these is shed."""
+
+    requests: int | None = None
+    """In flight on a replica, as a request is sent to it."""
+    prompt_tokens: int | None = None
+    """Of those that have not been prefilled, likewise. The new request's own do not count."""
+    waiting: int | None = None
+    """In a rank's queue, as it reads a request. The newest of the least urgent is the one shed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +94,13 @@ class Settings:
     """Each step is scheduled as the one before it starts. Unused with pipeline stages."""
     prefix_caching: bool = True
     offload: Offload | None = None
+    """In CPU memory."""
+    disk: Offload | None = None
+    shared: Offload | None = None
+    """One store for all ranks of the pool. KV from it or from disk passes through CPU memory."""
+    by_priority: bool = False
+    queue_limits: QueueLimits | None = None
+    adapters: Adapters | None = None
     stream_interval: int = 1
     linear_prefill_tokens: float | None = None
     """For a scheduler that sizes chunks by time: a prompt of n tokens takes n × (n + this)."""
@@ -67,10 +108,19 @@ class Settings:
     acceptance_length: float = 1
     """Mean tokens per decode step: a multiple of 1/64 from 1 to 1 + draft_tokens."""
 
+    @property
+    def has_plain_queue(self) -> bool:
+        """Whether requests only ever wait in order of arrival."""
+        return not (
+            self.by_priority or self.adapters or self.queue_limits or self.disk or self.shared
+        )
+
     def __post_init__(self) -> None:
         for name in ("token_budget", "max_seqs", "max_model_len", "block_size", "stream_interval"):
             if getattr(self, name) < 1:
                 raise InputError(f"{name} is {getattr(self, name)}. It must be at least 1.")
+        if (self.disk or self.shared) and not self.offload:
+            raise InputError("A disk or shared tier needs a CPU tier. Give --kv-offload-gib too.")
         length, most = self.acceptance_length, 1 + self.draft_tokens
         if not 1 <= length <= most or length * 64 % 1:
             raise InputError(

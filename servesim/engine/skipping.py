@@ -92,10 +92,11 @@ class StepRunner:
             self._pass_stages(work, now_ps + wait_ps, 0)
         else:
             if prefills:
-                work.step_ps = self._cost.step_ps(work.batches) + wait_ps
+                work.step_ps = self._cost.step_ps(work.batches)
                 work.growth_ps, linear = 0, 1
             else:
                 work.step_ps, work.growth_ps, linear = self._cost.decode_line(work.batches)
+            work.step_ps += wait_ps
             work.end_ps = now_ps + work.step_ps
         work.start_ps, work.first_ps, work.ended = now_ps, work.step_ps, 0
         work.repeats = (steps if steps < linear else linear) - 1

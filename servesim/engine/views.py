@@ -1,8 +1,7 @@
 """All that schedulers and routers see. They read the attributes, and act through the methods."""
 
-from collections import deque
-from collections.abc import Sequence, ValuesView
-from typing import Final
+from collections.abc import Iterator, Sequence, ValuesView
+from typing import Final, Protocol
 
 from servesim.engine.blocks import BlockRule
 
@@ -64,13 +63,28 @@ class Kv:
         return final_blocks - self.rule.blocks(request.tokens)
 
 
+class Waiting(Protocol):
+    """A deque of requests. Under priorities, one joins the back or the front of its own priority.
+
+    It passes over those whose LoRA adapter cannot have a slot, except in its length.
+    """
+
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[Request]: ...
+    def __contains__(self, request: object, /) -> bool: ...
+    def __getitem__(self, at: int, /) -> Request: ...
+    def append(self, request: Request, /) -> None: ...
+    def appendleft(self, request: Request, /) -> None: ...
+    def remove(self, request: Request, /) -> None: ...
+
+
 class Rank:
     """One attention-DP rank, as its next batch is being scheduled."""
 
     dp_size: int
     now_ps: int
     kv: Kv
-    waiting: deque[Request]
+    waiting: Waiting
     prefilling: list[Request]
     """Admitted, with part of the prompt still to run."""
     running: int
@@ -93,6 +107,18 @@ class Rank:
 
     def prefill(self, request: Request, most_tokens: int) -> int:
         """Run part of a prompt in this step, admitting it if it waits. Returns the tokens run."""
+        raise NotImplementedError
+
+    def make_room(self, request: Request, most_tokens: int) -> bool:
+        """Preempt victims until a prefill's next chunk fits. False if it was one of them."""
+        raise NotImplementedError
+
+    def preempt(self, request: Request) -> None:
+        """Send a prefilling request, or one that decodes in this batch, back to the queue."""
+        raise NotImplementedError
+
+    def fix_order(self, count: int) -> None:
+        """Let no later request, however urgent, pass the first `count` that wait."""
         raise NotImplementedError
 
     def pause_decodes(self) -> None:

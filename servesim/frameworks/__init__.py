@@ -35,7 +35,7 @@ def pool_spec(model: ModelSpec, role: Role, values: dict[str, Any]) -> PoolSpec:
         gpu_source=values["gpu"],
         role=role,
         layout=Layout(**{spec.name: values[spec.name] for spec in fields(Layout)}),
-        replicas=values["replicas"],
+        replicas=max(values["replicas"], values.get("min_replicas") or 0),
         given_quant=values["quant"] and Quant(values["quant"]),
         given=EngineOptions.taken_from(values),
     )

@@ -87,6 +87,7 @@ class PoolSpec(PoolSettings):
         if self.role is not Role.SERVER:
             reasons["dcp" if self.role is Role.PREFILL else "pcp"] = f"to a {self.role} pool"
         reasons |= context_refusals(self.context, self.model, self.layout.tp)
+        reasons |= self.scaling.inapplicable()
         return reasons | self.lacks_context_parallel | self.experts.inapplicable()
 
     def without_inapplicable(self) -> Self:
@@ -116,6 +117,7 @@ class PoolSpec(PoolSettings):
             )
         check_context(self.context)
         self.experts.check()
+        self.scaling.check()
         self._check_expert_shards()
         if layout.pp > model.layers:
             raise InputError(

@@ -29,6 +29,7 @@ _VLLM_POLICIES = {
     "random": "random",
     "prefix-aware": "cache_aware",
     "prefix-estimated": "cache_aware",
+    "session": "consistent_hash",
 }
 
 
@@ -85,4 +86,7 @@ def vllm_router(endpoints: Endpoints, policy: str) -> Command:
         "--prefill": urls[Role.PREFILL],
         "--decode": urls[Role.DECODE],
     }
-    return Command("vllm-router", flags, notes=["The router is in the package vllm-router."])
+    notes = ["The router is in the package vllm-router."]
+    if policy == "session":
+        notes.append("Clients name their session in the header X-Session-ID.")
+    return Command("vllm-router", flags, notes=notes)

@@ -8,6 +8,7 @@ from servesim.frameworks.experts import ExpertRules
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.layout import Layout
 from servesim.frameworks.releases import Version
+from servesim.frameworks.scaling import ScalingRules
 from servesim.hardware.gpu import Gpu
 from servesim.model.context_parallel import ContextParallel
 from servesim.model.shard import Shard
@@ -61,8 +62,14 @@ class PoolSettings:
     @property
     def title(self) -> str:
         replicas = f"{self.replicas} replicas of " if self.replicas > 1 else ""
+        if self.given.autoscaler:
+            replicas = f"{self.scaling.label} of "
         layout = f" {self.layout.label}" if self.layout.gpus > 1 else ""
         return f"{replicas}{self.layout.gpus} × {self.gpu.name}{layout}"
+
+    @property
+    def scaling(self) -> ScalingRules:
+        return ScalingRules(self.given, self.replicas)
 
     @property
     def version(self) -> Version:
@@ -203,6 +210,11 @@ class PoolSettings:
         return False
 
     @property
+    def parses_chat_templates(self) -> bool:
+        """Whether its front end parses the chat template anew for every request."""
+        return False
+
+    @property
     def memory_fraction(self) -> float:
         return self.given.gpu_memory_utilization or self.defaults.memory_fraction
 
@@ -242,6 +254,7 @@ class PoolSettings:
             "stream_interval": self.given.stream_interval or 1,
             "draft_tokens": self.draft_tokens,
             **self.experts.resolved(),
+            **self.scaling.resolved(),
         }
 
 

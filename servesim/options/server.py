@@ -23,6 +23,7 @@ DEFAULT_ENGINE = "vllm"
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
 MAX_SEQS = 2**18
+DAY_S = 86_400
 
 PREFILL = "prefill_"
 """Starts the name of an option that the prefill pool has in place of the decode pool's."""
@@ -34,6 +35,7 @@ _ranks = partial(option, panel="Layout", ge=1, le=MAX_RANKS)
 _prefill = partial(option, None, panel="Prefill pool (any of these adds one)")
 _engine = partial(option, None, panel="Engine (defaults are the engine's own)")
 _experts = partial(option, None, panel="Expert parallelism")
+_scaling = partial(option, None, panel="Autoscaling")
 _timings = partial(option, panel="Timings")
 
 
@@ -86,6 +88,14 @@ class PrefillOptions(Options):
         ge=1,
         le=MAX_TOKENS,
     )
+    prefill_min_replicas: int | None = _prefill(
+        help="Default: --min-replicas.", ge=0, le=MAX_REPLICAS
+    )
+    prefill_max_replicas: int | None = _prefill(
+        help="Default: --max-replicas.", ge=1, le=MAX_REPLICAS
+    )
+    prefill_startup_s: float | None = _prefill(help="Default: --startup-s.", ge=0, le=DAY_S)
+    prefill_scale_target: float | None = _prefill(help="Default: --scale-target.", ge=1e-3, le=1e6)
 
 
 PREFILL_OPTIONS = [spec.name.removeprefix(PREFILL) for spec in fields(PrefillOptions)]
@@ -203,7 +213,34 @@ class ExpertOptions(Options):
 
 
 @options
-class EngineOptions(FrameworkOptions, ExpertOptions, _CommonOptions):
+class ScalingOptions(Options):
+    autoscaler: str | None = _scaling(
+        help="Add and remove replicas by the rule of hpa, dynamo or llm-d. "
+        "The run starts with --replicas, or --min-replicas if that is more."
+    )
+    min_replicas: int | None = _scaling(
+        help="Default: 1. At 0, requests wait for a replica to start.", ge=0, le=MAX_REPLICAS
+    )
+    max_replicas: int | None = _scaling(help="Default: 100.", ge=1, le=MAX_REPLICAS)
+    startup_s: float | None = _scaling(
+        help="How long a new replica has its GPUs before it serves. Default: 180.", ge=0, le=DAY_S
+    )
+    scale_target: float | None = _scaling(
+        help="The load on a replica over which more are added. Lower is safer and costs more. "
+        "Default: 0.8 for hpa, 1 for dynamo and 0.85 for llm-d.",
+        ge=1e-3,
+        le=1e6,
+    )
+    scale_metric: Literal["utilization", "kv-use", "requests", "waiting"] | None = _scaling(
+        help="hpa: what --scale-target measures. Default: utilization, of slots or KV."
+    )
+    scale_for: Literal["throughput", "latency"] | None = _scaling(
+        help="dynamo: which of its sets of thresholds to use. Default: throughput."
+    )
+
+
+@options
+class EngineOptions(ScalingOptions, FrameworkOptions, ExpertOptions, _CommonOptions):
     """The settings of one pool's servers."""
 
     def __post_init__(self) -> None:
@@ -219,7 +256,8 @@ class EngineOptions(FrameworkOptions, ExpertOptions, _CommonOptions):
 class WiringOptions(Options):
     router: str | None = option(
         None,
-        help="round-robin (the default), random, least-loaded, prefix-aware or prefix-estimated.",
+        help="round-robin (the default), random, least-loaded, prefix-aware, prefix-estimated "
+        "or session.",
         panel="Layout",
     )
     kv_transfer_gb_s: float | None = option(

@@ -12,10 +12,11 @@ from tests.engine.toys import ENGINES, MS, check_empty, cluster
 
 class Driver:
     def __init__(self, cluster, **options):
-        self.finish_ps = {}
+        self.finish_ps, self.accepted = {}, []
         self.simulator = Simulator(cluster, self.receive, **options)
 
     def receive(self, request, at_ps):
+        assert request.index not in self.finish_ps
         self.finish_ps[request.index] = at_ps
 
     def send(self, index, prompt, output, at_ps, **fields):
@@ -55,15 +56,22 @@ def drive(cluster, load, cancelled_share, seed, skip_steps=True):
                 else ()
             )
             lengths = int(load.input_tokens[index]), int(load.output_tokens[index])
-            request, rejection = driver.send(index, *lengths, at_ps, prefix_ids=ids)
+            fields = {"prefix_ids": ids}
+            if load.priorities is not None:
+                fields["priority"] = int(load.priorities[index])
+            if load.adapters:
+                fields["adapter"] = int(load.adapters.codes[index])
+            if load.timeout_s is not None and load.timeout_s[index] < 1:
+                fields["deadline_ps"] = at_ps + round(load.timeout_s[index] * 1e12)
+            request, rejection = driver.send(index, *lengths, at_ps, **fields)
             if not rejection:
                 requests[index] = request
         elif index in requests and index not in driver.finish_ps:
             simulator.cancel(requests[index])
             cancelled.add(index)
-    finish_ps = driver.finish()
-    assert finish_ps.keys() == requests.keys() - cancelled
-    return finish_ps, len(cancelled)
+    assert driver.finish().keys() == requests.keys() - cancelled
+    driver.accepted = list(requests.values())
+    return driver
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -71,9 +79,9 @@ def test_cancelling_frees_everything_and_skipping_stays_exact(engine):
     cancelled = 0
     for seed in range(150):
         case = random_case(engine, seed)
-        skipped, count = drive(*case, 0.4, seed)
-        assert skipped == drive(*case, 0.4, seed, skip_steps=False)[0], f"seed {seed}"
-        cancelled += count
+        skipped, stepped = drive(*case, 0.4, seed), drive(*case, 0.4, seed, skip_steps=False)
+        assert skipped.finish_ps == stepped.finish_ps, f"seed {seed}"
+        cancelled += len(skipped.accepted) - len(skipped.finish_ps)
     assert cancelled > 300
 
 

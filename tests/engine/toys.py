@@ -103,6 +103,8 @@ def check_empty(simulator):
             for rank in replica.ranks:
                 assert rank.kv.free == rank.kv.unpromised == pool.setup.pool.settings.num_blocks
                 assert rank.running == rank.placed == rank.transferring == rank.prompt_tokens == 0
+                assert rank.waiting_tokens == len(rank.waiting) == 0
+                assert not (rank.adapter_slots and rank.adapter_slots.users)
                 assert not (rank.kv_pool.cache and rank.kv_pool.cache.references)
 
 

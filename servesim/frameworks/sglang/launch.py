@@ -32,6 +32,7 @@ _POLICIES = {
     "random": "random",
     "prefix-aware": "cache_aware",
     "prefix-estimated": "cache_aware",
+    "session": "manual",
 }
 _KV_DTYPES = {Quant.BF16: "bf16", Quant.FP8: "fp8_e4m3"}
 
@@ -119,6 +120,8 @@ def router(endpoints: Endpoints, policy: str) -> Command:
         "--decode": [each.url for each in endpoints.get(Role.DECODE, ())],
     }
     notes = ["The router is in the package sglang-router."]
+    if policy == "session":
+        notes.append("Clients name their session in the header X-SMG-Routing-Key.")
     return Command("python3 -m sglang_router.launch_router", flags, notes=notes)
 
 

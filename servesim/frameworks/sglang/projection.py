@@ -35,6 +35,15 @@ class Projection:
         self._prompts_left += self._paged(rest)
         self._admitted.append(request)
 
+    def forget(self, victims: list[Request]) -> None:
+        """Count decodes that have been preempted."""
+        blocks, self._free_blocks = self._rank.kv.free - self._free_blocks, self._rank.kv.free
+        output_left = sum([_left(victim) for victim in victims])
+        self._decodes -= len(victims)
+        self._output_left -= output_left
+        self.free += blocks * self._block_tokens
+        self.unplanned += blocks * self._block_tokens + output_left
+
     def fits(self, candidate: Request, tokens: int, blocks: int) -> bool:
         """Whether there is a token to spare for each decode just before any of them ends."""
         room = self.free - self._prompts_left - self._page

@@ -55,7 +55,8 @@ RELEASES = Releases(
     Release(),
     {
         (0, 5, 10): {"plain_prefill_graph_tokens": 2048},
-        (0, 5, 13): {"prefill_graphs_cover_chunk": True, "overlaps_drafts": True},
+        (0, 5, 11): {"overlaps_drafts": True},
+        (0, 5, 13): {"prefill_graphs_cover_chunk": True},
         (1, 0, 0): {
             "graphs_cover_given_slots": True,
             "extra_buffer": True,

@@ -20,6 +20,7 @@ FIRST_RATIO, LAST_RATIO, DECAY_STEPS = 0.7, 0.7 * 0.14, 600
 DP_CONSERVATIVENESS = 0.3
 RETRACTION_STEPS = 20
 SPARE_DECODE_TOKENS = 512
+PREEMPTION_THRESHOLD = 10  # a request takes the slot of one whose priority is further off than this
 MAX_PREFILL_TOKENS: Final = 16384  # mypyc keeps a signature only if its defaults are constants
 CHUNK_SMOOTHING, CHUNK_ALIGNMENT = 0.75, 64
 
@@ -57,29 +58,34 @@ class SglangScheduler(Scheduler):
         With `projects_decodes`, forced output lengths are planned exactly, as in 1.0.
         """
         super().__init__(settings)
-        self._projects_decodes, self._chunk_waits = projects_decodes, False
+        self._projects_decodes, self._asks_again = projects_decodes, False
         self._recv_interval, self._max_prefill_tokens = recv_interval, max_prefill_tokens
         self.reads_every_step = recv_interval == 1
         self.max_batch = FOREVER  # decodes draw on no budget
         self._chunk_tokens = settings.token_budget if settings.chunked_prefill else FOREVER
         self._estimates: defaultdict[Rank, _Estimate] = defaultdict(_Estimate)
         self._placed = 0
+        self._least_urgent = -FOREVER  # of the priorities that it has ever admitted
+        self._is_full = self._takes_slots = False
 
     def plan(self, ranks: Sequence[Rank], step: int) -> int:
-        self._chunk_waits = False
+        self._asks_again = False
         super().plan(ranks, step)
-        return 1 if self._chunk_waits else FOREVER
+        return 1 if self._asks_again else FOREVER
 
     def schedule(self, rank: Rank) -> Limit | None:
         first = rank.prefilling[0] if rank.prefilling else rank.waiting[0]
         projects = self._projects_decodes and first.has_forced_length()
+        self._is_full = False
         limit = self._fill_projected(rank) if projects else self._fill(rank)
+        if limit == Limit.KV_POOL and self.settings.by_priority:
+            self._asks_again = True  # With priorities, it forgets a refusal at once.
         rank.pause_decodes()
         return limit
 
     def _fill_projected(self, rank: Rank) -> Limit | None:
         kv, state, step = rank.kv, self._estimates[rank], rank.decode_steps()
-        if not rank.prefilling:
+        if not (rank.prefilling or self.settings.by_priority):
             if rank.running >= rank.max_running:
                 return Limit.REQUEST_SLOTS
             if state.refused_at_release == kv.releases and rank.running:
@@ -110,13 +116,20 @@ class SglangScheduler(Scheduler):
                 if rank.decoding() or rank.finishing():
                     most = min(most, int(memory.unplanned))
                 if most <= 0:  # The decodes are owed all that is free.
-                    self._chunk_waits = True
+                    self._asks_again = True
                     return Limit.KV_POOL, used
             else:
                 request = rank.waiting[0]
                 tokens, blocks = rank.kv.quote(request)
-                if limit := self._refusal(rank, used, tokens, most):
-                    return limit, used
+                if self._is_over_budget(used, tokens, most):
+                    return Limit.TOKEN_BUDGET, used
+                if (victims := self._slot_for(rank, request, memory.unplanned)) is None:
+                    return Limit.REQUEST_SLOTS, used
+                if victims:
+                    memory.forget(victims)
+                    tokens, blocks = rank.kv.quote(request)
+                if rank.prefilling and self._pages(tokens) > most:  # Only one may be partly run.
+                    return Limit.KV_POOL, used
                 fits = blocks <= rank.kv.free and memory.fits(request, tokens, blocks)
                 if not fits and (rank.running or rank.transferring):
                     return Limit.KV_POOL, used
@@ -130,14 +143,35 @@ class SglangScheduler(Scheduler):
                 return Limit.KV_POOL, used
         return None, used
 
-    def _refusal(self, rank: Rank, used: int, tokens: int, most: int) -> Limit | None:
+    def _is_over_budget(self, used: int, tokens: int, most: int) -> bool:
         needed = 0 if self.settings.chunked_prefill else self._pages(tokens)
-        if most <= 0 or (used and used + needed >= self._max_prefill_tokens):
-            return Limit.TOKEN_BUDGET
-        if rank.running >= rank.max_running:
-            return Limit.REQUEST_SLOTS
-        # Only one prompt may be partly run.
-        return Limit.KV_POOL if rank.prefilling and self._pages(tokens) > most else None
+        return most <= 0 or (used > 0 and used + needed >= self._max_prefill_tokens)
+
+    def _slot_for(self, rank: Rank, request: Request, room: float) -> list[Request] | None:
+        """None if the request can have no slot. Else the decodes that were preempted for it."""
+        if not self.settings.by_priority:
+            return [] if rank.running < rank.max_running else None
+        self._least_urgent = max(self._least_urgent, request.priority)
+        if rank.running < rank.max_running and not self._is_full:
+            return []
+        self._is_full, bar = True, request.priority + PREEMPTION_THRESHOLD
+        if self._least_urgent <= bar:
+            return None
+        newest_first = [each for each in rank.decoding() if each.priority > bar][::-1]
+        lacking = rank.kv.quote(request)[0] + min(request.max_tokens, OUTPUT_CLIP) - room
+        victims = []
+        for victim in sorted(newest_first, key=lambda each: -each.priority):
+            victims.append(victim)
+            lacking -= min(victim.prompt + victim.max_tokens - rank.context(victim), OUTPUT_CLIP)
+            if lacking <= 0:
+                self._takes_slots = True
+                for each in victims:
+                    rank.preempt(each)
+                self._takes_slots = False
+                return victims
+        if victims:  # What they are owed, and so the answer, changes with each step.
+            self._asks_again = True
+        return None
 
     def steps_until_read(self, decode_steps: int) -> int:
         return -decode_steps % self._recv_interval
@@ -150,10 +184,11 @@ class SglangScheduler(Scheduler):
             used = self._pages(rank.prefill(rank.prefilling[0], chunk))
         if not rank.waiting:
             return None
-        if rank.running >= rank.max_running:
-            return Limit.REQUEST_SLOTS
-        if estimate.refused_at_release == kv.releases:  # no retry until the batch shrinks
-            return Limit.KV_POOL
+        if not self.settings.by_priority:
+            if rank.running >= rank.max_running:
+                return Limit.REQUEST_SLOTS
+            if estimate.refused_at_release == kv.releases:  # no retry until the batch shrinks
+                return Limit.KV_POOL
         room = kv.free * kv.block_size - self._planned_tokens(rank, estimate)
         while rank.waiting:
             request = rank.waiting[0]
@@ -161,8 +196,13 @@ class SglangScheduler(Scheduler):
             over = used and used + self._pages(tokens) >= self._max_prefill_tokens
             if over or used >= chunk:
                 return Limit.TOKEN_BUDGET
-            if rank.running >= rank.max_running:
+            free = kv.free
+            if (victims := self._slot_for(rank, request, room)) is None:
                 return Limit.REQUEST_SLOTS
+            if victims:
+                room += (kv.free - free) * kv.block_size
+                room += sum([_planned_output(rank, victim) for victim in victims])
+                blocks = kv.quote(request)[1]
             if not self._fits(rank, request, blocks, room):
                 estimate.refused_at_release = kv.releases
                 return Limit.KV_POOL
@@ -214,6 +254,8 @@ class SglangScheduler(Scheduler):
 
     def requeue(self, rank: Rank, request: Request) -> None:
         rank.waiting.append(request)
+        if self._takes_slots:
+            return
         decoding, estimate = rank.decoding(), self._estimates[rank]
         soon = sum(rank.context(each) - each.prompt + RETRACTION_STEPS for each in decoding)
         estimate.ratio = min(1.0, soon / (sum(each.max_tokens for each in decoding) + 1))

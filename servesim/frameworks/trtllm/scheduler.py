@@ -39,6 +39,10 @@ class TrtLlmScheduler(Scheduler):
         return limit
 
     def plan(self, ranks: Sequence[Rank], step: int) -> int:
+        if self.settings.by_priority:
+            # Priorities only order the requests for which the list of active ones has no room.
+            for rank in ranks:
+                rank.fix_order(self.settings.max_seqs - rank.running)
         if len(ranks) == 1 and self._batch_wait_steps:
             period = self._batch_wait_steps
             wait = self._batch_wait(ranks[0], step)

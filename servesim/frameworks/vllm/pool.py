@@ -91,6 +91,10 @@ class Vllm(PoolSpec, name="vllm"):
         return self.release.async_pipelines
 
     @property
+    def parses_chat_templates(self) -> bool:
+        return self.release.parses_chat_templates
+
+    @property
     def tiles_decodes(self) -> bool:
         """FlashAttention-2 does. It serves a bf16 cache where versions 3 and 4 do not run."""
         is_older = self.gpu.family in ("ampere", "geforce")

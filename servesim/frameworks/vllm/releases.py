@@ -21,6 +21,7 @@ class Release:
     """Whether async scheduling hides the host's work in a pipeline too."""
     caches_hybrids: bool = False
     whole_graphs: bool = False
+    parses_chat_templates: bool = False
     sm100_graph_tokens: int = 512
     sm100_prefill_graph_tokens: int = 0
     """If set, SM100 has one list of sizes for prefills, and one for decodes up to the slots."""
@@ -50,8 +51,8 @@ class Release:
 RELEASES = Releases(
     Release(),
     {
-        (0, 11, 0): {"whole_graphs": True},
-        (0, 11, 1): {"sorts_logits": True},
+        (0, 11, 0): {"whole_graphs": True, "parses_chat_templates": True},
+        (0, 11, 1): {"sorts_logits": True, "parses_chat_templates": False},
         (0, 14, 0): {"async_scheduling": True},
         (0, 17, 0): {"sorts_logits": False, "tuned_sm100_experts": True},
         (0, 19, 0): {"sampler_bytes": 15, "collectives_gib": 1.85},
