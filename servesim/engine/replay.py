@@ -123,6 +123,7 @@ class Replay:
         self._sessions = Sessions(workload, workload.sessions.codes) if workload.sessions else None
         self._ramp_ps = round(workload.ramp_s * PS_PER_S)
         self._assign_clients(workload)
+        self.simulator.expect_burst(workload.first_burst)
         # Requests may be submitted ahead of their time, as long as they stay in order of time.
         # Think times would break that order, and so would a rejection that frees its client.
         self._ahead = (

@@ -205,6 +205,20 @@ class Workload:
         return limits, groups * (np.array(limits)[groups] > 0)
 
     @property
+    def first_burst(self) -> int:
+        """How many requests are sent at time 0."""
+        openers = self.openers
+        ready = openers[self.arrival_s[openers] == 0]
+        if not self.has_clients:
+            return len(ready)
+        limits, groups = self.client_groups()
+        has_client = np.ones(len(groups), bool)
+        for group in np.flatnonzero(limits):
+            at_once = 1 if self.ramp_s else limits[group]
+            has_client[np.flatnonzero(groups == group)[at_once:]] = False
+        return int(has_client[self.sessions.codes[ready] if self.sessions else ready].sum())
+
+    @property
     def span_s(self) -> float:
         """From the first arrival to the last. It is 0 when all requests are ready at once."""
         last = self.openers[-1] if self.dependencies else -1
