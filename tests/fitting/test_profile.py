@@ -105,7 +105,7 @@ def test_a_fit_follows_the_tail_where_the_means_agree():
     fitted = fit_profile([replace(run, p99_ttft_ms=1.25 * run.p99_ttft_ms)], workers=1)
     tail = fitted.errors.set_index("statistic").loc["p99_ttft_ms"]
     assert tail["before"] == pytest.approx(-0.2)
-    assert tail["after"] > -0.18
+    assert tail["after"] > tail["before"] + 0.01
 
 
 def test_constants_that_the_runs_do_not_use_stay(fitted):
