@@ -29,7 +29,7 @@ def run(
     skip_steps: bool = True,
     progress: Callable[[int], None] | None = None,
     computed_tokens: Ints | None = None,
-    stop: Callable[[Rows], bool] | None = None,
+    stop: Callable[[Rows], object] | None = None,
 ) -> Records:
     """Send every request. Each ends once: completed, rejected, shed or timed out.
 
@@ -97,7 +97,7 @@ class Replay:
         skip_steps: bool = True,
         progress: Callable[[int], None] | None = None,
         computed_tokens: Ints | None = None,
-        stop: Callable[[Rows], bool] | None = None,
+        stop: Callable[[Rows], object] | None = None,
     ) -> None:
         self._prefixes = prefixes = workload.prefixes
         tokens_per_id = prefixes.tokens_per_id if prefixes else None
@@ -145,7 +145,7 @@ class Replay:
         limits, groups = workload.client_groups()
         starts = workload.session_starts
         for group, limit in enumerate(limits):
-            self._clients.append(Clients(limit, starts[groups == group]))
+            self._clients.append(Clients(int(limit), starts[groups == group]))
         if workload.sessions:
             groups = groups[workload.sessions.codes]
         self._groups = _column(groups)
