@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pandas as pd
 from rich.table import Table
 
+from servesim.engine import Role
 from servesim.reports import run_tables
 from servesim.reports.text import (
     LABEL_WIDTH,
@@ -20,6 +20,7 @@ from servesim.reports.text import (
     table,
 )
 from servesim.results.latency import STATISTICS
+from servesim.results.replicas import fleet_sizes
 from servesim.results.sessions import session_figures
 from servesim.results.simulation import RunResult
 from servesim.units import GIB
@@ -31,6 +32,7 @@ _LIMITS = {
     "request_slots": "request slots",
     "kv_pool": "KV memory",
     "adapter_slots": "adapter slots",
+    "startup": "the start of replicas",
     "link": "the KV link",
     "batch_wait": "batching of prefills",
     "front_end": "the front end",
@@ -109,23 +111,17 @@ def _attainment_and_cost(run: RunResult) -> Facts:
     if (per_million := metrics["cost_per_million_output_tokens"]) is not None:
         hourly = (run.cost or 0) / run.duration_s * 3600
         yield "Cost", f"{money(per_million)} per million output tokens, {money(hourly)} an hour"
-    if run.is_autoscaled:
-        for name, replicas in run.replicas.groupby("pool", sort=False):
-            yield "Autoscaling", (f"{name}: " if run.cluster.link else "") + _scaling(replicas)
+    for name, (_, pool, _) in run.pools.items():
+        if pool.scaling and run.duration_s:
+            yield "Autoscaling", (f"{name}: " if run.cluster.link else "") + _scaling(run, name)
 
 
-def _scaling(replicas: pd.DataFrame) -> str:
-    started_s, stopped_s = (np.sort(replicas[name]) for name in ("started_s", "stopped_s"))
-    times_s = np.union1d(started_s, stopped_s)
-    held = np.searchsorted(started_s, times_s, "right") - np.searchsorted(
-        stopped_s, times_s, "right"
-    )
-    mean = np.average(held[:-1], weights=np.diff(times_s))
-    starting = (replicas["ready_s"] - replicas["started_s"]).sum() / (stopped_s - started_s).sum()
-    return (
-        f"{held[:-1].min():,} to {held.max():,} replicas, {figure(mean)} on average; "
-        f"{(started_s > 0).sum():,} starts took {percent(starting)} of their time"
-    )
+def _scaling(run: RunResult, name: Role) -> str:
+    own = run.replicas[run.replicas["pool"] == name]
+    fewest, most = fleet_sizes(run.pools[name].records.lifetimes, run.outcomes.end_ps)
+    held_s, starting_s = ((own[end] - own["started_s"]).sum() for end in ("stopped_s", "ready_s"))
+    sizes = f"{fewest:,} to {most:,} replicas, {figure(held_s / run.duration_s)} on average"
+    return f"{sizes}; starting them took {percent(starting_s / held_s)} of the GPU-hours"
 
 
 def _sessions(run: RunResult) -> Facts:

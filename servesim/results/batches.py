@@ -77,6 +77,7 @@ def take(ran: PoolRecords, kept: Ints) -> PoolRecords:
         batches=ran.batches[kept],
         chunks=_rows_of(ran.chunks, kept),
         busiest=None if ran.busiest is None else ran.busiest[kept],
+        adapters=None if ran.adapters is None else ran.adapters[kept],
         span_context=ran.span_context[kept],
         span_growth=ran.span_growth[kept],
         odd_gaps=ran.odd_gaps[:0],

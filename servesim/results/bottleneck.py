@@ -14,6 +14,7 @@ from servesim.results.batches import TimedBatches, thinned
 from servesim.results.latency import ttft_split_ms
 from servesim.results.metrics import RunMetrics
 from servesim.results.outcomes import Mask
+from servesim.results.replicas import count_between, fleet_sizes
 from servesim.results.steps import sample_steps
 from servesim.workload.requests import Ints
 
@@ -23,6 +24,8 @@ SATURATED = 0.85
 """A link or a pool that is busy for this share of its time holds up what is around it."""
 WORTHWHILE_GAIN = 1.1
 """If steps twice as large prefill less than this much faster, the GPUs are the limit."""
+
+_CAP_PREFILLS = ("compute", "request_slots", "kv_pool", "batch_wait")
 
 Waits = defaultdict[tuple[Role, str], float]
 """Mean milliseconds per request, by pool and limit."""
@@ -60,7 +63,7 @@ def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
         return None
     engine = run.pools[pool].engine
     # In a pool that only prefills, slots and KV also do no more than cap the size of a step.
-    caps_steps = limit == "token_budget" or (pool == Role.PREFILL and limit != "front_end")
+    caps_steps = limit == "token_budget" or (pool == Role.PREFILL and limit in _CAP_PREFILLS)
     if caps_steps and _gain_from_larger_steps(run, pool) < WORTHWHILE_GAIN:
         limit = "compute"
     elif limit == "request_slots":
@@ -73,23 +76,40 @@ def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
 def _waits(run: RunMetrics, admitted: _Admitted) -> Waits:
     waits: Waits = defaultdict(float)
     front_end, busy_ms = run.cluster.front_end, {}
-    for name, (_, pool, _) in run.pools.items():
-        waited_ps, busy_ps = np.zeros(len(Limit)), 0.0
+    for name, (_, pool, ran) in run.pools.items():
+        waited_ps, busy_ps, starting_ps = np.zeros(len(Limit)), 0.0, 0.0
         for rows, own_busy_ps, held_ps in run.batches(name):
             limits = _limits(pool, rows)
             if name == Role.PREFILL:  # It stalls only while finished prompts cannot leave.
                 limits[held_ps > own_busy_ps] = Limit.LINK
-            waited_ps += np.bincount(limits, held_ps * rows["waiting"], len(Limit))
+            own_ps = held_ps * rows["waiting"]
+            if pool.scaling:  # More replicas were on their way, so it is they that were late.
+                late = count_between(ran.lifetimes, "started", "ready", rows["start_ps"]) > 0
+                starting_ps += own_ps.sum(where=late)
+                own_ps[late] = 0
+            waited_ps += np.bincount(limits, own_ps, len(Limit))
             busy_ps += own_busy_ps.sum()
         busy_ms[name] = busy_ps / PS_PER_MS / run.mean_serving(name)
         waited_ms = waited_ps / PS_PER_MS / admitted.requests
         for limit in filter(None, Limit):
             waits[name, limit.name.lower()] = float(waited_ms[limit])
+        if pool.scaling:
+            starting_ps += _wait_at_zero_ps(ran.lifetimes, run.records.requests[admitted.among])
+            waits[name, "startup"] = float(starting_ps) / PS_PER_MS / admitted.requests
     if Role.PREFILL in busy_ms:
         _trace_back_pressure(run, admitted, waits, busy_ms[Role.PREFILL])
-    own_ps = front_end.delay_ps + front_end.request_ps + front_end.token_ps * admitted.mean_input
-    waits[next(iter(run.pools)), "front_end"] = admitted.split_ms["front_end"] - own_ps / PS_PER_MS
+    tokens_ps = (front_end.token_ps + run.cluster.router_token_ps) * admitted.mean_input
+    own_ms = (front_end.delay_ps + front_end.request_ps + tokens_ps) / PS_PER_MS
+    waits[next(iter(run.pools)), "front_end"] = admitted.split_ms["front_end"] - own_ms
     return waits
+
+
+def _wait_at_zero_ps(lifetimes: Rows, requests: Rows) -> float:
+    """The total wait of those sent while a pool had no replica ready, which no batch records."""
+    held = requests[count_between(lifetimes, "ready", "draining", requests["sent_ps"]) == 0]
+    ready_ps = np.sort(lifetimes["ready_ps"])
+    next_ready_ps = ready_ps.take(ready_ps.searchsorted(held["sent_ps"]), mode="clip")
+    return float((np.minimum(next_ready_ps, held["finish_ps"]) - held["sent_ps"]).sum(dtype=float))
 
 
 def _limits(pool: Pool, batches: Rows) -> Ints:
@@ -172,10 +192,14 @@ def _remedy(run: RunMetrics, name: Role, limit: str) -> tuple[str, str]:
             if name == Role.SERVER:
                 advice = ". Longer steps raise the worst gaps between tokens"
         case "compute":
-            option, value = f"{own}replicas", pool.replicas
+            option, value = _replicas_flag(run, name, own)
             advice = f" or {own}tp. The GPUs prefill at full speed; larger steps would add little"
         case "front_end":
-            option, value, advice = f"{own}replicas", pool.replicas, ". Each has its own front end"
+            option, value = _replicas_flag(run, name, own)
+            advice = ". Each replica has its own front end"
+        case "startup":
+            option, value = f"{own}min-replicas", pool.scaling.min_replicas
+            advice = f", or lower {own}startup-s (now {pool.scaling.startup_s:g})"
         case "request_slots":
             option, value = "--max-num-seqs", pool.max_num_seqs
         case "kv_pool" if blocks := pool.given.num_gpu_blocks_override:
@@ -195,3 +219,13 @@ def _remedy(run: RunMetrics, name: Role, limit: str) -> tuple[str, str]:
             option, steps = flag(waits), getattr(pool.given, waits)
             return option, f"Lower {option} (now {steps}), which makes prefills wait for others."
     return option, f"Raise {option} (now {value:.10g}){advice}."
+
+
+def _replicas_flag(run: RunMetrics, name: Role, own: str) -> tuple[str, int]:
+    """The flag that gives a pool more replicas, and its value."""
+    _, pool, ran = run.pools[name]
+    if not pool.scaling:
+        return f"{own}replicas", pool.replicas
+    if fleet_sizes(ran.lifetimes, run.outcomes.end_ps)[1] >= pool.scaling.max_replicas:
+        return f"{own}max-replicas", pool.scaling.max_replicas
+    return f"{own}min-replicas", pool.scaling.min_replicas

@@ -125,9 +125,7 @@ class RunMetrics:
 
     @property
     def is_autoscaled(self) -> bool:
-        """Whether any replica came or went."""
-        late, early = self.replicas["ready_s"] > 0, self.replicas["draining_s"] < self.duration_s
-        return bool((late | early).any())
+        return any(pool.scaling for pool in self.cluster.pools)
 
     def mean_serving(self, name: Role) -> float:
         """How many of a pool's replicas were in service, on average. It is never quite 0."""

@@ -10,12 +10,25 @@ from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
 from servesim.results.batches import TimedBatches, slices
 from servesim.results.outcomes import Outcomes
-from servesim.workload.requests import Floats
+from servesim.workload.requests import Floats, Ints
 
 
 def replica_column(pool: Role) -> str:
     """Where a request's record names its replica in a pool."""
     return "prefill_replica" if pool == Role.PREFILL else "replica"
+
+
+def count_between(lifetimes: Rows, since: str, until: str, times_ps: Ints) -> Ints:
+    """How many replicas were between two times of their lives, at each of `times_ps`."""
+    came, went = (np.sort(lifetimes[f"{name}_ps"]) for name in (since, until))
+    return came.searchsorted(times_ps, "right") - went.searchsorted(times_ps, "right")
+
+
+def fleet_sizes(lifetimes: Rows, end_ps: int) -> tuple[int, int]:
+    """The fewest and the most replicas that a pool held at once, before `end_ps`."""
+    changes_ps = np.concatenate(([0], lifetimes["started_ps"], lifetimes["stopped_ps"]))
+    held = count_between(lifetimes, "started", "stopped", changes_ps[changes_ps < max(end_ps, 1)])
+    return int(held.min()), int(held.max())
 
 
 def replica_frame(

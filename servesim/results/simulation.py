@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from servesim.deployment.deployment import Deployment, MakeRouter, MakeScheduler
+from servesim.deployment.deployment import Deployment, MakeAutoscaler, MakeRouter, MakeScheduler
 from servesim.deployment.launch import launch_script, write_launch_script
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import run
@@ -97,14 +97,17 @@ def simulate(
     price: Price = None,
     router: MakeRouter | None = None,
     scheduler: MakeScheduler | None = None,
+    autoscaler: MakeAutoscaler | None = None,
     measure: bool = False,
     progress: Progress | None = None,
 ) -> RunResult:
-    """Serve `traffic` on `server`. `router` and `scheduler` replace the built-in ones.
+    """Serve `traffic` on `server`. `router`, `scheduler` and `autoscaler` replace the built-in.
 
     `ttft_ms` and `tpot_ms` are the limits that a request must meet, and `price` is per GPU-hour.
     With `measure`, the kernels that the run needs are first timed on this machine's device.
     """
+    if autoscaler and isinstance(server, Server):  # Its name lets the bounds on replicas apply.
+        server = replace(server, autoscaler=getattr(autoscaler, "__name__", "custom"))
     source = resolve(server) if isinstance(server, Server) else server
     spec = source.spec if isinstance(source, Deployment) else source
     targets = Targets.of(ttft_ms, tpot_ms, price)
@@ -120,7 +123,7 @@ def simulate(
             raise InputError("A Deployment already has its timings. To measure, give its Server.")
         source = measured(source, workload, progress)
     deployment = source if isinstance(source, Deployment) else Deployment(source)
-    cluster = deployment.cluster(router, scheduler)
+    cluster = deployment.cluster(router, scheduler, autoscaler)
     report = (lambda done: progress(done, len(workload))) if progress else None
     records = run(cluster, workload, progress=report)
     return RunResult(

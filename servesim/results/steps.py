@@ -55,4 +55,7 @@ def batches_of(pool: CompiledPool, records: PoolRecords, place: int) -> list[Bat
     first, last = np.searchsorted(records.encodes["batch"], [place, place + 1])
     for _, rank, items, tokens in records.encodes[first:last].tolist():
         batches[rank].encodes.append((items, tokens))
+    if records.adapters is not None:
+        busiest_batch = batches[0 if records.busiest is None else records.busiest[place]["rank"]]
+        busiest_batch.adapters, busiest_batch.adapter_tokens = records.adapters[place].item()
     return batches

@@ -63,10 +63,10 @@ def test_the_python_call_is_the_same_on_any_number_of_workers():
 
 
 def test_a_flag_is_left_out_of_the_runs_to_which_it_does_not_apply(swept):
-    flags = "--gpu h100 --burstiness 2 --acceptance-rate 0.5"
-    rows, report = swept(f"{flags} --vary request-rate=inf,9 --vary draft-tokens=default,2")
+    flags = "--gpu h100 --router random --acceptance-rate 0.5"
+    rows, report = swept(f"{flags} --vary replicas=1,2 --vary draft-tokens=default,2")
     commands = rows["simulate_command"].str
-    assert commands.contains("--burstiness").tolist() == [False, False, True, True]
+    assert commands.contains("--router").tolist() == [False, False, True, True]
     assert commands.contains("--acceptance-rate").tolist() == [False, True] * 2
     assert "left out of 2 of the 4 runs" in " ".join(report.split())
 
