@@ -2,17 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from math import inf
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from servesim.errors import InputError
-from servesim.files.bundled import TRACES, bundled
 from servesim.options.base import MAX_REQUESTS as MAX_REQUESTS
 from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 from servesim.options.classes import MAX_CLASSES, MIN_TIMEOUT_S, TrafficClass
+from servesim.options.trace_files import files_of, find_trace, with_files_moved
 
 DAY_S = 86_400
 DEFAULT_REQUESTS = 1_000
@@ -33,7 +33,7 @@ TRACE_ONLY = (
     *("start_s", "end_s", "head", "repeat", "time_column", "input_column", "output_column"),
     *("time_unit", "day_first", "tokens_per_id"),
 )
-_FILE_FIELDS = ("trace", "lengths", "metrics")
+_SOURCES_OF_RATE = {"trace", "metrics", "duration_s"}
 
 
 @options
@@ -445,11 +445,7 @@ class Traffic(Options):
         if self.request_rate or not self.is_mix:
             return self.request_rate
         for member in self.classes:
-            if not member.request_rate and member.own_load.keys() & {
-                "trace",
-                "metrics",
-                "duration_s",
-            }:
+            if not member.request_rate and _SOURCES_OF_RATE & member.own_load.keys():
                 return None
         rates = (member.request_rate or inf for member in self.classes)
         return sum(rate for rate in rates if rate < inf) or None
@@ -466,27 +462,22 @@ class Traffic(Options):
     @property
     def trace_path(self) -> Path | None:
         """The file or folder behind `trace` or `lengths`."""
-        name = self.trace or self.lengths
-        return None if name is None else _trace_path(name)
+        name = self.lengths if self.trace is None else self.trace
+        return None if name is None else find_trace(name)
 
     @property
     def files(self) -> tuple[Path, ...]:
         """All that the load is read from, with its classes'. A folder is followed by its traces."""
         loads = (self.given(), *(dict(member.load) for member in self.classes))
-        return tuple(dict.fromkeys(path for load in loads for path in _files(load)))
+        return tuple(dict.fromkeys(path for load in loads for path in files_of(load)))
 
     def relocated(self, locate: Callable[[Any], Any]) -> Self:
         """With each name of a file or folder replaced by what `locate` makes of it."""
-
-        def moved(load: dict[str, Any]) -> dict[str, Any]:
-            return load | {
-                name: tuple(map(locate, value)) if isinstance(value, tuple) else locate(value)
-                for name, value in load.items()
-                if name in _FILE_FIELDS
-            }
-
-        classes = [replace(c, load=tuple(moved(dict(c.load)).items())) for c in self.classes]
-        return replace(self, **moved(self.given() | {"classes": classes}))
+        classes = [
+            replace(member, load=tuple(with_files_moved(dict(member.load), locate).items()))
+            for member in self.classes
+        ]
+        return replace(self, **with_files_moved(self.given() | {"classes": classes}, locate))
 
 
 def requests_in(duration_s: float, rate: float) -> int:
@@ -496,30 +487,3 @@ def requests_in(duration_s: float, rate: float) -> int:
             f"{MAX_REQUESTS:,} requests. Lower --duration-s or --request-rate."
         )
     return max(1, round(duration_s * rate))
-
-
-def traces_in(folder: Path) -> list[Path]:
-    """Its JSON and JSON Lines files, by name."""
-    is_trace = re.compile(r"(?i)[^.].*\.(jsonl?|ndjson)(\.gz)?").fullmatch
-    return sorted(path for path in folder.glob("*") if is_trace(path.name))
-
-
-def _trace_path(name: str | Path) -> Path:
-    """The user's file beats a bundled trace of its name, which beats a folder."""
-    path, traces = Path(name).expanduser(), bundled(TRACES)
-    if path.exists() and not (path.is_dir() and str(name).lower() in traces):
-        return path
-    if str(name).lower() not in traces:
-        raise InputError(
-            f"There is no trace file {name}. Give a path, or a bundled trace: {', '.join(traces)}."
-        )
-    return traces[str(name).lower()]
-
-
-def _files(load: dict[str, Any]) -> Iterator[Path]:
-    for name in filter(load.__contains__, _FILE_FIELDS):
-        if isinstance(load[name], tuple):
-            yield from (Path(str(scrape)).expanduser() for scrape in load[name])
-        else:
-            yield (path := _trace_path(str(load[name])))
-            yield from traces_in(path) if path.is_dir() else ()

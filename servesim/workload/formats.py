@@ -11,7 +11,8 @@ from servesim.errors import InputError
 from servesim.files.records import json_records
 from servesim.files.tabular import InputTable, first_records, read_table
 from servesim.options.base import MAX_TOKENS, flag
-from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic, traces_in
+from servesim.options.trace_files import traces_in
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
 from servesim.workload.benchmarks import read_aiperf, read_vllm_result, vllm_result_in
 from servesim.workload.cells import constant
 from servesim.workload.class_columns import with_classes

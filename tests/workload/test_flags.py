@@ -274,6 +274,7 @@ def test_tokens_per_id(read):
         ({"max_pause_s": 1}, "--max-pause-s does not apply"),
         ({"warm_start": True}, "--warm-start does not apply"),
         ({"scrape_interval_s": 1}, "--scrape-interval-s does not apply"),
+        ({"trace": "", "input_len": None, "output_len": None}, "There is no trace file"),
         ({"trace": "chat"}, "--input-len does not apply"),
     ],
 )
