@@ -1,0 +1,1 @@
+"""`servesim serve`: the engine behind an OpenAI-compatible API. See docs/serve.md."""
