@@ -169,6 +169,8 @@ def _format_name(table: InputTable, columns: tuple[str, str], prefixes: Prefixes
         return _LENGTH_COLUMNS.get(columns, "table")
     if "parent_chat_id" in table:
         return "Qwen Bailian"
+    if "wait_for" in table or ("session_id" in table and "delay" in table):
+        return "Mooncake"
     if prefixes is None:
         # Prompts that are shorter than one block have ids, but share none.
         return "Mooncake" if any(table.texts("hash_ids", blank="")) else "table"

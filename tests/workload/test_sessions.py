@@ -50,6 +50,13 @@ def test_turns_that_lose_their_times_follow_each_other(read, flags):
     assert waits(read(rows, **flags).workload)[3] == ([1], 0)
 
 
+@pytest.mark.parametrize("keys", [{"session_id": 1, "delay": 5}, {"wait_for": ["a"]}])
+def test_mooncakes_session_keys_tell_the_unit_of_time_without_hash_ids(read, keys):
+    rows = [{"request_id": "a", "session_id": 1, "timestamp": 0}, keys, {"timestamp": 2000}]
+    trace = read([each | {"input_length": 9, "output_length": 1} for each in rows])
+    assert (trace.format, trace.workload.span_s) == ("Mooncake", 2)
+
+
 JOIN = [
     row(1, request_id="a", session_id="main", timestamp=0, wait_for=[]),
     row(2, request_id="b", session_id="left", timestamp=7, wait_for=["a"], delay=10),
