@@ -22,12 +22,14 @@ from servesim.options.fitting import Benchmarked
 from servesim.options.measuring import Measuring
 from servesim.options.search import Demand, Search
 from servesim.options.server import Server
+from servesim.options.serving import Serving
 from servesim.options.step import Step
 from servesim.options.traffic import Traffic
 from servesim.options.validation import Check
 from servesim.results import explanation, simulation
 from servesim.search import result, search
 from servesim.search import sweep as sweeping
+from servesim.server.serving import serve
 from servesim.workload.export import export_trace
 
 __all__ = [
@@ -42,6 +44,7 @@ __all__ = [
     "ProfileFit",
     "Search",
     "Server",
+    "Serving",
     "Simulation",
     "Step",
     "Sweep",
@@ -55,6 +58,7 @@ __all__ = [
     "measure_kernels",
     "plan_measurements",
     "report_tables",
+    "serve",
     "simulate",
     "summarize_trace",
     "sweep",

@@ -74,6 +74,9 @@ _SERVESIM = {
     "validate": _Entry(
         "Predict measured benchmark runs, and show the errors.", "validate.validate"
     ),
+    "serve": _Entry(
+        "Answer OpenAI API requests with a deployment's timing, without a GPU.", "serve.serve"
+    ),
     "calibrate": _Entry("Adapt servesim to your GPUs and your server.", _CALIBRATE),
     "trace": _Entry("Summarise or export a trace or a generated load.", _TRACE),
     "list": _Entry("List the bundled models, GPUs or kernel tables.", _LIST),
