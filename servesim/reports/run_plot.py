@@ -106,7 +106,7 @@ def _distribution(axes: Axes, run: RunResult, name: str) -> None:
     if axes.lines and high > 10 * low:
         figures.log_axis(axes.xaxis)
     if len(axes.lines) > 1:
-        axes.legend(loc="upper left")
+        axes.legend(loc="lower right")
     if not axes.lines:
         figures.show_no_data(axes, "No reply had a second token")
 

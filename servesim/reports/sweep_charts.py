@@ -24,6 +24,7 @@ _FIGURES = {
     "output_throughput": ("Output throughput", "Tokens/s"),
     "slo_attainment": ("Requests that meet the limits", "%"),
     "request_goodput": ("Goodput", "Requests/s"),
+    "gpus": ("GPUs, on average", "GPUs"),
     "cost_per_million_output_tokens": ("Cost", "$ per million output tokens"),
 }
 
@@ -31,16 +32,16 @@ _FIGURES = {
 def plot_sweep(result: SweepResult, path: Path) -> None:
     from servesim.reports.chart_plot import plot_charts
 
-    plot_charts(
-        f"{result.title} (bands and thin lines are 80% intervals)", sweep_charts(result), path
-    )
+    charts = sweep_charts(result)
+    note = ", with 80% intervals" if "low" in charts[0].points else ""
+    plot_charts(result.title + note, charts, path)
 
 
 def sweep_charts(result: SweepResult) -> list[Chart]:
     runs, axis = result.runs, _axis(result)
     shown = [key for key in _FIGURES if runs[key].notna().any()]
-    if "cost_per_million_output_tokens" not in shown:  # Charts come in pairs.
-        shown = [key for key in shown if key != "request_goodput"]
+    if runs["gpus"].nunique() == 1:
+        shown.remove("gpus")
     return [_chart(result, key, axis) for key in shown]
 
 

@@ -57,7 +57,7 @@ def run_rows(result: SweepResult) -> pd.DataFrame:
     runs, shown = result.runs, varied_words(result)
     columns: Columns = {"failed": ("failed", "{:,.0f}".format)} if runs["failed"].any() else {}
     if runs["gpus"].nunique() > 1:
-        columns["gpus"] = ("GPUs", "{:,.0f}".format)
+        columns["gpus"] = ("GPUs", lambda gpus: f"{round(gpus, 1):,g}")
     columns |= _COLUMNS
     of_classes = runs.columns[runs.columns.str.endswith(".slo_attainment")][:MOST_CLASSES]
     columns |= {name: (f"met in {name.rpartition('.')[0]}", attainment) for name in of_classes}

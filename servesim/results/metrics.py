@@ -129,8 +129,9 @@ class RunMetrics:
 
     def mean_serving(self, name: Role) -> float:
         """How many of a pool's replicas were in service, on average. It is never quite 0."""
-        own = self.replicas[self.replicas["pool"] == name]
-        return max(float((own["stopped_s"] - own["ready_s"]).sum()) / self.duration_s, 1e-9)
+        lifetimes, end_ps = self.pools[name].records.lifetimes, self.outcomes.end_ps
+        ready_ps, stopped_ps = (lifetimes[at].clip(max=end_ps) for at in ("ready_ps", "stopped_ps"))
+        return max(float((stopped_ps - ready_ps).sum(dtype=float)), 1) / end_ps
 
     @property
     def cost(self) -> float | None:

@@ -44,7 +44,7 @@ class SweepResult:
         plan = self.plan
         values = ([DEFAULT if value is None else value for value in row] for row in plan.values)
         figures = [
-            _figures(outcome) | {"gpus": point.spec.gpus}
+            _figures(outcome, point.spec.gpus)
             if isinstance(point, Point) and isinstance(outcome, dict)
             else {}
             for point, outcome in zip(plan.points, self.outcomes, strict=True)
@@ -159,14 +159,16 @@ def _simulate(point: Point, measure: bool) -> Outcome:
         return InputError(str(error))  # The original's traceback would keep the run in memory.
 
 
-def _figures(result: dict[str, Any]) -> dict[str, Any]:
+def _figures(result: dict[str, Any], first_gpus: int) -> dict[str, Any]:
     """The scalars of a JSON result and of its classes, with its intervals and its bottleneck."""
     figures = _scalars(result)
     for name, own in (result.get("classes") or {}).items():
         figures |= {f"{name}.{key}": value for key, value in _scalars(own).items()}
     for key, (low, high) in result["intervals"].items():
         figures |= {f"{key}_low": low, f"{key}_high": high}
-    return figures | {"bottleneck": result["bottleneck"] and result["bottleneck"]["limit"]}
+    figures["bottleneck"] = result["bottleneck"] and result["bottleneck"]["limit"]
+    hours = result["duration"] / 3600  # An autoscaler changes the GPUs, so their mean is given.
+    return figures | {"gpus": round(result["gpu_hours"] / hours, 6) if hours else 1.0 * first_gpus}
 
 
 def _scalars(values: dict[str, Any]) -> dict[str, Any]:

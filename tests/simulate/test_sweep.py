@@ -92,6 +92,12 @@ def test_measure_times_the_kernels_of_each_run(monkeypatch, slow_tables):
     assert timed["mean_tpot_ms"].tolist() == slow["mean_tpot_ms"].tolist()
 
 
+def test_an_autoscaled_run_has_its_mean_gpus(swept):
+    scaling = "--vary autoscaler=default,hpa --startup-s 0 --replicas 4 --request-rate 0.02"
+    rows, _ = swept(f"--gpu h100 {scaling}")
+    assert 1 < rows["gpus"][1] < rows["gpus"][0] == 4
+
+
 def test_launch_commands_can_be_varied(swept):
     commands = [f"vllm serve Qwen/Qwen3-8B --max-num-seqs {seqs}" for seqs in (1, 64)]
     rows, _ = swept(f"--gpu h100 --vary 'command={commands[0]},{commands[1]},{commands[0]}'")
