@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+_MOST_LISTED = 80
+"""More than the bundled models, and fewer than a command's flags."""
+
 
 class InputError(ValueError):
     """Bad input. The message is short, and names the cause and a remedy."""
@@ -17,7 +20,12 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a name that is not among `known`, suggesting the nearest or listing all."""
     names = sorted(known)
     close = get_close_matches(str(name).lower(), names, n=3, cutoff=0.7)
-    remedy = f"Did you mean {' or '.join(close)}?" if close else f"Choose from {', '.join(names)}."
+    if close:
+        remedy = f"Did you mean {' or '.join(close)}?"
+    elif len(names) > _MOST_LISTED:
+        remedy = "--help lists those that there are."
+    else:
+        remedy = f"Choose from {', '.join(names)}."
     return InputError(f"Unknown {what} '{name}'. {remedy}")
 
 
