@@ -72,6 +72,7 @@ def _sections(run: RunResult) -> Iterator[Table | Facts]:
             yield run_tables.session_table(run.sessions)
     yield _waiting(run)
     yield _resources(run)
+    yield _power(run)
     if completed and len(run.replicas) > 1:
         yield run_tables.replica_table(run)
 
@@ -100,6 +101,19 @@ def _load(run: RunResult) -> Facts:
             yield "", "Some API servers cannot stream this fast. Raise --stream-interval."
     if hours := metrics["gpu_hours"]:
         yield "GPU-hours", figure(hours) if hours >= 0.1 else f"{hours:.5f}"
+
+
+def _power(run: RunResult) -> Facts:
+    if not (power := run.power):
+        return
+    total = f", {figure(power.total_w / 1e3)} kW in all" if run.mean_gpus > 1.05 else ""
+    yield "Power", f"{figure(power.gpu_w)} W a GPU{total}"
+    if len(pools := power.gpu_w_by_pool) > 1:
+        yield "", ", ".join(f"{name} {figure(watts)} W" for name, watts in pools.items())
+    if per_token_j := run.metrics["energy_j_per_token"]:
+        yield "Energy", f"{figure(per_token_j)} J per output token"
+        watts, joules = _interval(run, "power_w"), _interval(run, "energy_j_per_token")
+        yield "", f"80% intervals: {watts} W, {joules} J"
 
 
 def _attainment_and_cost(run: RunResult) -> Facts:

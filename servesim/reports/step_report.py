@@ -40,6 +40,9 @@ def _summary(explanation: StepResult) -> Iterator[tuple[str, str]]:
     if pool.spec.draft_tokens and step.decode_count:
         per_token_ms = figure(explanation.step_ms / pool.acceptance_length)
         yield "Drafts", f"{pool.acceptance_length:.2f} tokens per decode, at {per_token_ms} ms each"
+    if (watts := explanation.power_w) and (spec := pool.spec.gpu.power_w):
+        energy_j = figure(ops["energy_j"].sum() * pool.spec.layout.stage_gpus)
+        yield "Power", f"{watts:,.0f} W a GPU, of its {spec.limit:,.0f}; {energy_j} J for the step"
     for label, column in (("Kinds", "kind"), ("Bound by", "bound"), ("Timings", "source")):
         yield label, shares({str(k): v for k, v in ops.groupby(column)["share"].sum().items()})
     yield from (("Note", note) for note in explanation.deployment.spec.notes)

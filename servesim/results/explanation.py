@@ -18,6 +18,7 @@ from servesim.errors import InputError
 from servesim.kernels.roofline import roofline
 from servesim.options.server import Server
 from servesim.options.step import Step
+from servesim.results.power import StepPower
 
 HOST = "host"
 
@@ -58,11 +59,19 @@ class StepResult:
     @cached_property
     def ops(self) -> pd.DataFrame:
         """A row for each op of each kind of layer, and one for the host. `ms` sums to `step_ms`."""
-        rows = [self._row(item) for item in _merged(self.pool.cost.itemise(self.batches))]
+        items = [*_merged(self.pool.cost.itemise(self.batches))]
+        rows = [*map(self._row, items)]
         host_ms = max(self.step_ms - sum(row["ms"] for row in rows), 0.0)
         host = {"layer": HOST, "op": HOST, "kind": HOST, "ms": host_ms, "source": "fitted"}
         ops = pd.DataFrame([*rows, host | {"shape": "", "kernel": "", "bound": HOST}])
-        return ops.assign(share=ops["ms"] / self.step_ms)
+        power = StepPower.of(self.pool.spec.gpu, items, self.batches, self.step_ms / 1e3)
+        return ops.assign(share=ops["ms"] / self.step_ms, **power._asdict())
+
+    @property
+    def power_w(self) -> float | None:
+        """Of one GPU, while such steps run back to back. None if its spec gives no power."""
+        energy_j = float(self.ops["energy_j"].sum())
+        return energy_j / self.step_ms * 1e3 if self.pool.spec.gpu.power_w else None
 
     def _row(self, item: Item) -> dict[str, Any]:
         op, call_s = item.op, item.seconds / item.times

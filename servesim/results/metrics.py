@@ -22,6 +22,7 @@ from servesim.results.latency import (
     ttft_split_ms,
 )
 from servesim.results.outcomes import STATUS, TIER_COLUMNS, Mask, Outcomes
+from servesim.results.power import RunPower
 from servesim.results.replicas import replica_column, replica_frame
 from servesim.results.sessions import session_frame
 from servesim.results.versus import versus_benchmark, versus_scrapes
@@ -148,6 +149,12 @@ class RunMetrics:
         return break_down((pool.compiled, pool.records) for pool in self.pools.values())
 
     @cached_property
+    def power(self) -> RunPower | None:
+        """What the GPUs draw. None if a GPU's spec does not give its power."""
+        pools = {name: (pool.compiled, pool.records) for name, pool in self.pools.items()}
+        return RunPower.of(pools, self.outcomes.window_ps)
+
+    @cached_property
     def ttft_split_ms(self) -> dict[str, float]:
         """`front_end`, `queue`, `prefill` and `transfer`, which add up to the mean TTFT."""
         return ttft_split_ms(self.records.requests, self.served)
@@ -209,8 +216,8 @@ class RunMetrics:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The figures of a `vllm bench serve` result, and some more. None where undefined."""
-        figures, cost = self.outcomes.figures(), self.cost
-        outputs = figures["total_output_tokens"]
+        figures, cost, power = self.outcomes.figures(), self.cost, self.power
+        outputs, rate = figures["total_output_tokens"], figures["output_throughput"]
         gaps_s, gap_counts = self._token_gaps
         return figures | {
             **latency_figures("itl_ms", statistics(gaps_s * 1e3, gap_counts)),
@@ -218,4 +225,6 @@ class RunMetrics:
             "kv_capacity_tokens": self.kv_capacity_tokens,
             "gpu_hours": sum(self.gpu_hours.values()),
             "cost_per_million_output_tokens": cost / outputs * 1e6 if cost and outputs else None,
+            "power_w": power and power.gpu_w,
+            "energy_j_per_token": power.total_w / rate if power and rate else None,
         }

@@ -139,6 +139,20 @@ class Outcomes:
         return by_name
 
     @cached_property
+    def window_ps(self) -> tuple[int, int]:
+        """From when and until when rates are measured."""
+        workload = self.workload
+        if not (workload.steady_state and self.completed.any()):
+            return 0, self.end_ps
+        since = self.rows["first_token_ps"][workload.session_starts[: workload.concurrency]].max()
+        if (until := self.rows["sent_ps"].max()) <= since:
+            raise InputError(
+                "There is no steady state: the last request is sent before every client has "
+                "a first token. Raise --num-requests."
+            )
+        return int(since), int(until)
+
+    @cached_property
     def _per_second(self) -> Floats:
         """What each request adds to the requests that are completed per second."""
         workload, completed = self.workload, self.completed
@@ -147,12 +161,7 @@ class Outcomes:
         if not workload.steady_state:
             return completed / (self.end_ps / PS_PER_S)
         first, last = self.rows["first_token_ps"], self.rows["finish_ps"]
-        since = first[workload.session_starts[: workload.concurrency]].max()
-        if (until := self.rows["sent_ps"].max()) <= since:
-            raise InputError(
-                "There is no steady state: the last request is sent before every client has "
-                "a first token. Raise --num-requests."
-            )
+        since, until = self.window_ps
         # A reply's tokens are taken to come evenly between its first and its last.
         done = [((at - first + 1) / (last - first + 1)).clip(0, 1) for at in (since, until)]
         per_second: Floats = completed * (done[1] - done[0]) / (float(until - since) / PS_PER_S)

@@ -13,7 +13,12 @@ Sample = tuple[float, list[Batch]]
 def sample_steps(
     pool: CompiledPool, records: PoolRecords, weights: Floats, count: int
 ) -> list[Sample]:
-    """Up to `count` steps, evenly spread by `weights` over the batches, whose sum they share.
+    places = sample_places(records, weights, count)
+    return [(weight, batches_of(pool, records, place)) for weight, place in places]
+
+
+def sample_places(records: PoolRecords, weights: Floats, count: int) -> list[tuple[float, int]]:
+    """Up to `count` batches, evenly spread by `weights`, each with its share of their sum.
 
     Batches are put in order of their step time first, so that like ones lie together and a
     small sample has the right mix.
@@ -24,10 +29,7 @@ def sample_steps(
     marks = (np.arange(count) + 0.5) * total / count
     places = np.searchsorted(np.cumsum(weights[order]), marks)
     chosen, repeats = np.unique(order[places], return_counts=True)
-    return [
-        (total * repeat / count, batches_of(pool, records, place))
-        for place, repeat in zip(chosen.tolist(), repeats.tolist(), strict=True)
-    ]
+    return list(zip((total * repeats / count).tolist(), chosen.tolist(), strict=True))
 
 
 def batches_of(pool: CompiledPool, records: PoolRecords, place: int) -> list[Batch]:
