@@ -26,6 +26,7 @@ _FIGURES = {
     "request_goodput": ("Goodput", "Requests/s"),
     "gpus": ("GPUs, on average", "GPUs"),
     "cost_per_million_output_tokens": ("Cost", "$ per million output tokens"),
+    "energy_j_per_token": ("Energy", "J per output token"),
 }
 
 
