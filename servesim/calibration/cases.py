@@ -32,13 +32,17 @@ _TRAFFIC_COLUMNS = (
     *("distinct_prompts", "warm_cache", "input_mean", "output_mean", "output_sd"),
 )
 
-SCORED = {
+TIMED = {
     "ttft": ("ttft_ms", "mean_ttft_ms"),
     "tpot": ("tpot_ms", "mean_tpot_ms"),
     "p90_ttft": ("p90_ttft_ms", "p90_ttft_ms"),
     "p99_ttft": ("p99_ttft_ms", "p99_ttft_ms"),
     "p99_tpot": ("p99_tpot_ms", "p99_tpot_ms"),
     "throughput": ("output_throughput", "output_throughput"),
+}
+SCORED = TIMED | {
+    "power": ("power_w", "power_w"),
+    "energy": ("energy_j_per_token", "energy_j_per_token"),
 }
 """For each figure that is scored: its column, and its key in a run's metrics."""
 FITTED = ("ttft", "tpot", "p99_ttft")

@@ -17,8 +17,9 @@ import yaml
 from numpy.typing import NDArray
 
 from servesim.calibration.bands import fit_band
-from servesim.calibration.cases import FIELD_CASES, FITTED, SCORED, Case, read_cases
+from servesim.calibration.cases import FIELD_CASES, FITTED, TIMED, Case, read_cases
 from servesim.calibration.linear import Linearised
+from servesim.calibration.power import publish_power
 from servesim.calibration.profile import rounded, solve_own
 from servesim.calibration.sensitivity import slopes_of
 from servesim.calibration.validation import scored_figures, simulate_case
@@ -43,7 +44,7 @@ TRUST = {
 """For each of `FITTED`. A suite counts for less, the less is known of its servers and loads."""
 FIXED = set(product(("hopper", "blackwell"), ("memory_scale", "kernel_gap_us")))
 """These two families are what the others' constants are relative to."""
-_FITTED_COLUMNS = [[*SCORED].index(name) for name in FITTED]
+_FITTED_COLUMNS = [[*TIMED].index(name) for name in FITTED]
 Values = Mapping[str, Mapping[str, float]]
 Key = tuple[str, str]
 """An owner and a constant."""
@@ -57,7 +58,7 @@ class Observed(NamedTuple):
     keys: list[Key]
     runs: Linearised
     errors: Floats
-    """[run, figure of `SCORED`], as ln(predicted / measured)."""
+    """[run, figure of `TIMED`], as ln(predicted / measured)."""
     risk: pd.DataFrame
 
     def errors_at(self, values: Floats) -> Floats:
@@ -68,7 +69,7 @@ class Observed(NamedTuple):
             "p99_tpot": moves["tpot"],
             "throughput": -moves["tpot"],
         }
-        errors: Floats = self.errors + np.transpose([moves[name] for name in SCORED])
+        errors: Floats = self.errors + np.transpose([moves[name] for name in TIMED])
         return errors
 
     def solve(self, kept: Mask) -> Floats:
@@ -91,12 +92,14 @@ class Observed(NamedTuple):
 
 
 def main(field_cases: Path = FIELD_CASES) -> None:
-    cases = sample([*read_cases(), *read_cases(field_cases)])
+    every_case = [*read_cases(), *read_cases(field_cases)]
+    cases = sample(every_case)
     values: Values = shipped().values
     for _ in range(ROUNDS):
         seen = observe(cases, values)
         values = _nested(seen.keys, seen.solve(np.full(len(cases), fill_value=True)))
     publish(seen)
+    publish_power(every_case, values)
 
 
 def publish(seen: Observed) -> None:
@@ -154,7 +157,7 @@ def folds(cases: list[Case]) -> Iterator[Mask]:
 
 
 def report(title: str, errors: Floats, labels: NDArray[np.str_]) -> None:
-    percent = pd.DataFrame(100 * np.expm1(errors), labels, [*SCORED])
+    percent = pd.DataFrame(100 * np.expm1(errors), labels, [*TIMED])
     absolute, signed = (each.groupby(level=0).median() for each in (percent.abs(), percent))
     frame = absolute.join(signed, rsuffix=" ±").assign(runs=percent.index.value_counts())
     print(f"{title}: median error in percent, and its sign\n{frame.round(1).to_string()}\n")
@@ -165,8 +168,8 @@ def _observe(values: Values, cases: list[Case]) -> list[tuple[Floats, Floats, di
     rows = []
     for case in cases:
         run = simulate_case(case, {}, resolve(values, engine, load_gpu(gpu)))
-        measured = [case.measured[column] for column, _ in SCORED.values()]
-        errors = dict(zip(SCORED, np.log(scored_figures(run) / measured), strict=True))
+        measured = [case.measured[column] for column, _ in TIMED.values()]
+        errors = dict(zip(TIMED, np.log(scored_figures(run, TIMED) / measured), strict=True))
         if case.suite == "power":  # Its closed loops give TPOT only through their throughput.
             errors["tpot"] = -errors["throughput"]
         rows.append((np.array([*errors.values()]), np.nan_to_num(slopes_of(run)), risks(run)))
@@ -203,7 +206,7 @@ def _weights(cases: list[Case]) -> Floats:
 
 
 def _bands(errors: Floats, with_profiles: Floats, risk: pd.DataFrame) -> dict[str, Band]:
-    sizes = pd.DataFrame(np.abs(errors), columns=[*SCORED]).drop(columns="throughput")
+    sizes = pd.DataFrame(np.abs(errors), columns=[*TIMED]).drop(columns="throughput")
     # Few publishers give p90. For the others it is taken to lie between the mean and p99.
     sizes["p90_ttft"] = sizes["p90_ttft"].fillna((sizes["ttft"] + sizes["p99_ttft"]) / 2)
     bands = {}

@@ -117,9 +117,8 @@ def simulate_case(
         return attempt(replace(server, gpu_memory_utilization=_RAISED_FRACTION))
 
 
-def scored_figures(run: RunResult) -> Floats:
-    """Those of `SCORED`."""
-    return np.array([run.metrics[key] for _, key in SCORED.values()], dtype=float)
+def scored_figures(run: RunResult, figures: dict[str, tuple[str, str]] = SCORED) -> Floats:
+    return np.array([run.metrics[key] for _, key in figures.values()], dtype=float)
 
 
 def result_frame(cases: Sequence[Case], predicted: ArrayLike) -> pd.DataFrame:

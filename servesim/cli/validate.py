@@ -14,6 +14,8 @@ from servesim.options.validation import Check
 from servesim.reports.text import show, table
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from servesim.calibration.validation import ValidationResult
 
 _MOST_ERRORS = 5
@@ -21,6 +23,8 @@ _COLUMNS = {"tpot": "TPOT", "tpot_signed": "signed", "tpot_p90": "p90", "tpot_pe
 _COLUMNS |= {"ttft": "TTFT", "ttft_signed": "signed", "ttft_peer": "peer"}
 _TAIL_COLUMNS = {"p90_ttft": "p90 TTFT", "p99_ttft": "p99 TTFT", "p99_ttft_signed": "signed"}
 _TAIL_COLUMNS |= {"p99_ttft_peer": "peer", "p99_tpot": "p99 TPOT", "throughput": "throughput"}
+_POWER_COLUMNS = {"power": "power", "power_signed": "signed"}
+_POWER_COLUMNS |= {"energy": "energy", "energy_signed": "signed"}
 
 
 def validate(
@@ -59,23 +63,25 @@ def _report(validation: "ValidationResult", written: bool) -> None:
     for _, row in failed.head(_MOST_ERRORS).iterrows():
         show(f"Case {row['case']}: {row['error']}")
     if validation.has_measurements:
-        show("\nMedian errors, as |predicted / measured − 1|.\n")
-        show(_errors(validation, "Group", ("suite", *GROUP), _COLUMNS), "")
-        show(_errors(validation, "Suite", ("suite",), _COLUMNS))
-        if validation.summary()[list(_TAIL_COLUMNS)].notna().any(axis=None):
-            show("", _errors(validation, "Suite", ("suite",), _TAIL_COLUMNS))
+        show("\nMedian errors, as |predicted / measured − 1|.")
+        groups, suites = validation.summary(("suite", *GROUP)), validation.summary()
+        for label, summary, columns in (
+            ("Group", groups, _COLUMNS),
+            ("Group", groups, _POWER_COLUMNS),
+            *(("Suite", suites, each) for each in (_COLUMNS, _TAIL_COLUMNS, _POWER_COLUMNS)),
+        ):
+            if (rows := _errors(label, summary, columns)).rows:
+                show("", rows)
     elif not written:
         show(validation.predictions.round(2).to_string(index=False), soft_wrap=True)
 
 
-def _errors(
-    validation: "ValidationResult", label: str, by: tuple[str, ...], columns: dict[str, str]
-) -> Table:
-    summary = validation.summary(by)
+def _errors(label: str, summary: "pd.DataFrame", columns: dict[str, str]) -> Table:
+    """Without the rows and columns for which nothing was measured."""
     shown = [name for name in columns if summary[name].notna().any()]
     rows = table(label, "runs", *(columns[name] for name in shown))
-    for _, row in summary.reset_index().iterrows():
+    for _, row in summary.dropna(how="all", subset=shown).reset_index().iterrows():
         cells = (format(row[name], "+.1%" if name.endswith("signed") else ".1%") for name in shown)
-        names = " ".join(row[list(by)])
+        names = " ".join(row.iloc[: summary.index.nlevels])
         rows.add_row(names, f"{row['answered']:,}", *("-" if "nan" in c else c for c in cells))
     return rows

@@ -100,7 +100,7 @@ def _sources(
                 chosen.append((is_partial, file, engine))
     for is_partial, file, engine in sorted(chosen):
         with archive.open(file.as_posix()) as data:
-            rows = pd.read_parquet(data)
+            rows = pd.read_parquet(data).drop(columns="power", errors="ignore")
         yield engine, is_partial, rows.assign(framework="NCCL") if engine == "nccl" else rows
     if twin := SAME_LINKS.get(system):
         for engine, _, rows in _sources(archive, twin, wanted & {"custom_allreduce"}):

@@ -40,7 +40,7 @@ def risks(run: RunMetrics) -> dict[str, float]:
 
 
 def intervals(run: RunMetrics) -> dict[str, tuple[float, float]]:
-    """For the means and tails of TTFT and TPOT, and `output_throughput`, where a run has them."""
+    """For the means and tails of TTFT and TPOT, throughput, power and energy, if a run has them."""
     if not run.served.any():
         return {}
     path, own = run.deployment.spec.options.profile, risks(run)
@@ -59,6 +59,8 @@ def intervals(run: RunMetrics) -> dict[str, tuple[float, float]]:
         for factor in reversed(scaled["mean_tpot_ms"])
     ]
     scaled["output_throughput"] = tuple(run.duration_s / duration_s for duration_s in durations_s)
+    if run.power:
+        scaled |= run.power.factors(scaled["output_throughput"])
     return {
         name: (value * min(1, low), value * max(1, high))
         for name, (low, high) in scaled.items()

@@ -69,6 +69,8 @@ def convert(
         kernel=source["kernel_source"],
         # DeepEP's tables have a column for each phase instead, and count nodes.
         seconds=source["latency"] / 1e3 if "latency" in source else float("nan"),
+        # A reading of 0 means that there was none.
+        power_w=source["power"].where(source["power"] > 0) if "power" in source else float("nan"),
         node_gpus=gpu.gpus_per_node,
         provenance=f"{origin}; "
         + (source["framework"] + " " + source["version"].astype("str") + "; " + source["device"]),

@@ -72,7 +72,7 @@ def _typed(cells: InputTable) -> pd.DataFrame:
     columns: dict[str, Any] = {name: cells.texts(name, blank="") for name in COLUMNS[:-1]}
     if not any(map(cells.__contains__, _DEEPEP_TIMES)):
         columns["latency"] = cells.floats("latency", blank=np.nan if "latency" in cells else None)
-    for name in filter(cells.__contains__, _DEEPEP_TIMES):
+    for name in filter(cells.__contains__, (*_DEEPEP_TIMES, "power")):
         columns[name] = cells.floats(name, blank=np.nan)
     for name in filter(cells.__contains__, ("op_name", *_CHOICES)):
         columns[name] = pd.Series(cells.texts(name)).str.lower()
