@@ -19,6 +19,8 @@ EXAMPLES: list[ops.Op] = [
     ops.DecodeAttention(3, 70, BF16, 8, 2, 128),
     ops.PrefillAttention(3, 70, BF16, 8, 2, 128, 128),
     *(ops.Gemm(13, 256, 512, quant) for quant in Quant),
+    ops.LoraShrink(24, 3, 256, 16),
+    ops.LoraExpand(24, 3, 256, 16),
     *(ops.BatchedGemm(13, 256, 512, quant, 2) for quant in (BF16, FP8, FP8_BLOCK)),
     *(ops.Quantize(13, 1024, quant) for quant in Quant if quant.quantizes_input),
     *(op(2**14, 2) for op in COLLECTIVES),

@@ -8,6 +8,7 @@ from fractions import Fraction
 from math import ceil, inf, lcm
 from typing import Any
 
+from servesim.cost.lora import adapter_bytes
 from servesim.cost.stage import Stage
 from servesim.engine import StatePool, Window
 from servesim.errors import DoesNotFit
@@ -28,6 +29,8 @@ class Memory:
     """What kernels add to the weights."""
     tables: float
     """Rotary tables."""
+    adapters: float
+    """The slots for LoRA."""
     activations: float
     runtime: float
     """Outside PyTorch."""
@@ -50,7 +53,8 @@ class Memory:
     @property
     def overhead(self) -> float:
         """All that is in use besides the weights and the KV pool."""
-        return self.padding + self.tables + self.activations + self.runtime + self.graphs
+        loaded = self.padding + self.tables + self.adapters
+        return loaded + self.activations + self.runtime + self.graphs
 
     @property
     def block_bytes(self) -> float:
@@ -120,6 +124,7 @@ def plan_memory(stages: Sequence[Stage], pool: PoolSpec) -> Memory:
             f"{memory.overhead / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, "
             f"leaving no KV cache at a memory fraction of {pool.memory_fraction:.2f}. "
             "Raise --tp or --pp, or use a narrower --quant."
+            + (" Fewer --max-loras take less too." if memory.adapters else "")
         )
     return memory
 
@@ -132,11 +137,12 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
         if isinstance(block, RoutedExperts)
     )
     tables = sum(table.size_bytes for table in pool.model.rotary_tables)
+    adapters = pool.lora.max_loras * adapter_bytes(stage) if pool.lora else 0
     activations = _peak_activations(stage, pool)
 
     per_token = _kv_per_token(stage)
     state = sum(count * block.state_bytes(shard) for _, block, _, count in stage.body)
-    kv_pool = pool.kv_bytes(weights + padding + tables, activations, pool.runtime_bytes)
+    kv_pool = pool.kv_bytes(weights + padding + tables + adapters, activations, pool.runtime_bytes)
     fixed = pool.fixed_pools(kv_pool, _kv_needs(stage, state))
     if blocks := pool.given.num_gpu_blocks_override:
         token_bytes, reserved = fixed[:2] if fixed else (per_token, 0)
@@ -146,6 +152,7 @@ def _plan(stage: Stage, pool: PoolSpec) -> Memory:
         weights=weights,
         padding=padding,
         tables=tables,
+        adapters=adapters,
         activations=activations,
         runtime=pool.runtime_bytes,
         graphs=pool.graph_bytes,

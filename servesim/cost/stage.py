@@ -54,6 +54,7 @@ class Stage:
     draft_tokens: int = 0
     index: int = 0
     stages: int = 1
+    lora_rank: int = 0
 
     @cached_property
     def drafter(self) -> list[Layers]:
@@ -163,4 +164,5 @@ class Stage:
 
 def stages_of(pool: PoolSpec) -> tuple[Stage, ...]:
     shard, stages = pool.shard, pool.layout.pp
-    return tuple(Stage(pool.model, shard, pool.draft_tokens, at, stages) for at in range(stages))
+    drafts, rank = pool.draft_tokens, pool.lora.max_lora_rank if pool.lora else 0
+    return tuple(Stage(pool.model, shard, drafts, at, stages, rank) for at in range(stages))

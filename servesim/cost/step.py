@@ -10,6 +10,7 @@ from servesim.cost.batching import Batching
 from servesim.cost.constants import Constants
 from servesim.cost.curves import DecodeCurve, Line, PrefillCurve, SkimmingCurve
 from servesim.cost.encoder import EncoderCost
+from servesim.cost.lora import LoraCost
 from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
@@ -88,6 +89,7 @@ class StageCost:
         ]
         self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
         self._encoder = EncoderCost(stage, self._price, constants.launch_us * PS_PER_US)
+        self._lora = LoraCost(stage, self._price) if stage.lora_rank else None
         self._batchings = cache(partial(Batching, stage, self._price))
         self._tiled = [
             (limited.index(window) if window in limited else -1, curve)
@@ -127,6 +129,8 @@ class StageCost:
         launch = self._mixed_launches[tokens]
         ps, floor_ps = self._terms(launch, total, requests, samples, lead_ps)
         ps += attention_ps
+        if self._lora:
+            ps += self._lora.ps(batches)
         return encoder_ps + (ps if ps > floor_ps else floor_ps)
 
     def decode_line(self, batches: Sequence[Batch], /) -> Line:
@@ -140,6 +144,8 @@ class StageCost:
             ps, growth, steps = _highest([self._attention_line(b) for b in batches if b.decodes])
         gpu_ps, floor_ps = self._decode_terms[most][total]
         ps += gpu_ps
+        if self._lora:
+            ps += self._lora.ps(batches)
         if ps > floor_ps and growth >= 0:
             return ps, growth, steps
         return _highest([(ps, growth, steps), (floor_ps, 0, FOREVER)])
@@ -173,6 +179,8 @@ class StageCost:
         for prefill in self._prefills if slowest.chunks else ():
             calls = prefill.calls(*prefill.equivalent(slowest.chunks))
             yield from self._items(calls, prefill.ps(slowest.chunks))
+        if self._lora:
+            yield from self._items(self._lora.calls(batches), self._lora.ps(batches))
         if samples:
             yield from self._items(self.stage.sampling_calls(samples), self._sampling[samples])
 

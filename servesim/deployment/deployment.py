@@ -6,7 +6,7 @@ from typing import Any
 
 from servesim.cost.constants import Constants, load_constants
 from servesim.cost.timers import timer_for
-from servesim.deployment.pool import CompiledPool
+from servesim.deployment.pool import LINK_EFFICIENCY, CompiledPool
 from servesim.deployment.spec import DeploymentSpec, resolve
 from servesim.engine import (
     Autoscaler,
@@ -30,7 +30,6 @@ MakeAutoscaler = Callable[..., Autoscaler]
 MakeScheduler = Callable[[Settings], Scheduler]
 
 _TRANSFER_LATENCY_US = 1000
-_LINK_EFFICIENCY = 0.8
 
 
 class Deployment:
@@ -60,14 +59,6 @@ class Deployment:
         tables, profile = self.spec.options.tables, self.spec.options.profile
         return values | {"tables": [*map(str, tables)], "profile": profile and str(profile)}
 
-    @property
-    def front_end_request_us(self) -> float:
-        """What a front end spends on each request, whatever its length."""
-        template_ms = (
-            self.constants.chat_template_ms if self.spec.pools[0].parses_chat_templates else 0
-        )
-        return self.constants.front_end_request_us + 1e3 * template_ms
-
     def cluster(
         self,
         router: MakeRouter | None = None,
@@ -91,9 +82,12 @@ class Deployment:
         )
         constants = self.constants
         delay_ms = constants.front_end_ms + constants.handoff_ms * (len(pools) - 1)
+        request_us = constants.front_end_request_us
+        if self.spec.pools[0].parses_chat_templates:
+            request_us += 1e3 * constants.chat_template_ms
         front_end = FrontEnd(
             delay_ps=round(delay_ms * 1e3 * PS_PER_US),
-            request_ps=round(self.front_end_request_us * PS_PER_US),
+            request_ps=round(request_us * PS_PER_US),
             token_ps=round(constants.front_end_token_us * PS_PER_US),
         )
         link = self._link() if self.spec.is_disaggregated else None
@@ -121,7 +115,7 @@ class Deployment:
         link = gpu.link_among(self.spec.gpus)
         in_one_domain = sender.gpu == gpu and self.spec.gpus <= link.gpus
         network_gb_s = min(gpu.network_gb_s, sender.gpu.network_gb_s)
-        gb_s = self.spec.options.kv_transfer_gb_s or _LINK_EFFICIENCY * (
+        gb_s = self.spec.options.kv_transfer_gb_s or LINK_EFFICIENCY * (
             link.pair_gb_s if in_one_domain else network_gb_s
         )
         return Link(

@@ -4,16 +4,18 @@ from functools import lru_cache
 from typing import Any
 
 from servesim.cost.constants import Constants
+from servesim.cost.lora import adapter_bytes
 from servesim.cost.memory import Memory, block_settings, kv_room, plan_memory
 from servesim.cost.stage import stages_of
 from servesim.cost.step import ReplicaCost, StageCost
-from servesim.engine import PS_PER_S, Batch, Offload, Settings
+from servesim.engine import FOREVER, PS_PER_S, Adapters, Batch, Offload, Settings
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.kernels.timing import Timer
 from servesim.units import GIB
 
-_HOST_LINK_EFFICIENCY = 0.8
+LINK_EFFICIENCY = 0.8
+_DISK_GB_S = 5  # About one NVMe drive, which GPU servers have for each GPU.
 
 # Deployments that differ only in what a step does not see, such as replicas, share their curves.
 _stage_cost = lru_cache(maxsize=128)(StageCost)
@@ -63,7 +65,10 @@ class CompiledPool:
             chunked_prefill=spec.chunked_prefill,
             overlap=spec.overlap,
             prefix_caching=spec.prefix_caching,
-            offload=self._offload(blocks["num_blocks"] // self.memory.blocks),
+            **self._tiers(blocks["num_blocks"] // self.memory.blocks),
+            by_priority=spec.by_priority,
+            queue_limits=spec.queue_limits,
+            adapters=self._adapters(),
             stream_interval=spec.given.stream_interval or 1,
             linear_prefill_tokens=self._linear_prefill_tokens(),
             draft_tokens=spec.draft_tokens,
@@ -81,11 +86,36 @@ class CompiledPool:
         growth_ps = second_ps - first_ps
         return tokens * max(0, 2 * first_ps / growth_ps - 1) if growth_ps > 0 else None
 
-    def _offload(self, groups: int) -> Offload | None:
-        if not (gib := self.spec.given.kv_offload_gib):
+    def _tiers(self, groups: int) -> dict[str, Any]:
+        """Each GPU stores and reads its own part of the KV."""
+        given, gpu, layout, memory = self.spec.given, self.spec.gpu, self.spec.layout, self.memory
+        shared_gib = (given.kv_shared_gib or 0) / (layout.tp * layout.pp)
+        tiers = {
+            "offload": (given.kv_offload_gib, LINK_EFFICIENCY * gpu.host_gb_s),
+            "disk": (given.kv_disk_gib, given.kv_disk_gb_s or _DISK_GB_S),
+            "shared": (shared_gib, given.kv_shared_gb_s or LINK_EFFICIENCY * gpu.network_gb_s),
+        }
+        return {
+            name: Offload(
+                blocks=int(gib * GIB // memory.block_bytes) * groups,
+                token_ps=_copy_ps(memory.kv_per_token, gb_s),
+            )
+            for name, (gib, gb_s) in tiers.items()
+            if gib
+        }
+
+    def _adapters(self) -> Adapters | None:
+        if not (lora := self.spec.lora):
             return None
-        bytes_per_s = self.spec.gpu.host_gb_s * 1e9 * _HOST_LINK_EFFICIENCY
-        return Offload(
-            blocks=int(gib * GIB // self.memory.block_bytes) * groups,
-            token_ps=round(self.memory.kv_per_token / bytes_per_s * PS_PER_S),
+        size_bytes = adapter_bytes(self.stages[0])
+        return Adapters(
+            slots=lora.max_loras,
+            cpu_slots=lora.max_cpu_loras or FOREVER,
+            load_ps=_copy_ps(size_bytes, LINK_EFFICIENCY * self.spec.gpu.host_gb_s),
+            read_ps=_copy_ps(size_bytes, _DISK_GB_S),
+            base_takes_slot=lora.base_takes_slot,
         )
+
+
+def _copy_ps(size_bytes: float, gb_s: float) -> int:
+    return round(size_bytes / (gb_s * 1e9) * PS_PER_S)

@@ -88,7 +88,7 @@ class PrefixCache:
             blocks = self._blocks(depth - 1) + left
         if self.left_behind:
             blocks = max(blocks, self._own_blocks(request))
-        offloaded = self._blocks(self._matched_ids(request, True)) if self.tiers else 0
+        offloaded = self._blocks(self._offloaded_ids(request)) if self.tiers else 0
         most = (request.tokens - 1) // self.block_size  # one token must run, to sample the next
         on_gpu, anywhere = min(blocks, most), min(max(blocks, offloaded), most)
         return on_gpu * self.block_size, anywhere * self.block_size
@@ -100,6 +100,11 @@ class PrefixCache:
             for tier in (self.disk, self.shared)
         ]
         return Stored(disk, shared)
+
+    def _offloaded_ids(self, request: RequestState) -> int:
+        if self.idle.divisible:  # An id that the GPU has in part may not be on the CPU at all.
+            return self._stored_ids(request, self.cpu)
+        return self._matched_ids(request, True)
 
     def _stored_ids(self, request: RequestState, tier: Tier) -> int:
         return _leading(self._known_ids(request), tier.sizes)

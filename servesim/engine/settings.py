@@ -30,10 +30,7 @@ class Adapters:
 
     def __post_init__(self) -> None:
         if not 1 <= self.slots <= self.cpu_slots:
-            raise InputError(
-                f"--max-loras is {self.slots} and --max-cpu-loras is {self.cpu_slots}. "
-                "CPU memory must hold at least as many adapters as the GPU, and that at least 1."
-            )
+            raise InputError("Adapters need at least 1 slot, and as many in CPU memory.")
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -120,7 +117,7 @@ class Settings:
             if getattr(self, name) < 1:
                 raise InputError(f"{name} is {getattr(self, name)}. It must be at least 1.")
         if (self.disk or self.shared) and not self.offload:
-            raise InputError("A disk or shared tier needs a CPU tier. Give --kv-offload-gib too.")
+            raise InputError("A disk or shared tier needs a CPU tier: set `offload` too.")
         length, most = self.acceptance_length, 1 + self.draft_tokens
         if not 1 <= length <= most or length * 64 % 1:
             raise InputError(

@@ -196,7 +196,7 @@ class Arguments:
 
     def number(self, typed: str) -> float | None:
         value = self.get(typed)
-        return None if value is None else self._number(typed, value)
+        return None if value is None else self.as_number(typed, value)
 
     def integer(self, typed: str) -> int | None:
         return max(self.integers(typed), default=None)
@@ -212,12 +212,12 @@ class Arguments:
         if isinstance(value, str) and value.startswith("["):
             value = value.strip("[]").split(",")
         items = value if isinstance(value, list) else [] if value is None else [value]
-        numbers = [self._number(typed, str(item).strip("[], ")) for item in items]
+        numbers = [self.as_number(typed, str(item).strip("[], ")) for item in items]
         if any(number % 1 for number in numbers):
             raise self.bad(typed, "a whole number", value)
         return [*map(int, numbers)]
 
-    def _number(self, typed: str, value: object) -> float:
+    def as_number(self, typed: str, value: object) -> float:
         found = re.fullmatch(r"(-?(?:\d{1,18}\.?\d*|\.\d+)(?:e-?\d)?)(\w*)", str(value).strip())
         if not found or (found[2] and found[2] not in self.suffixes):
             raise self.bad(typed, "a number", value)

@@ -9,9 +9,9 @@ from servesim.errors import InputError
 from servesim.frameworks.context import check_context, context_refusals
 from servesim.frameworks.launch import Command, Endpoints, Setup, vllm_router
 from servesim.frameworks.memory import LIBRARY_BYTES, FixedPools, KvNeeds, KvRoom
-from servesim.frameworks.settings import Defaults, PoolSettings
+from servesim.frameworks.settings import LORA_SIZES, Defaults, PoolSettings
 from servesim.ops import Quant
-from servesim.options.server import FrameworkOptions
+from servesim.options.server import FrameworkOptions, QueueLimitOptions, TierOptions
 from servesim.units import GIB, MIB
 
 __all__ = ["FRAMEWORKS", "Defaults", "PoolSpec"]
@@ -20,6 +20,8 @@ __all__ = ["FRAMEWORKS", "Defaults", "PoolSpec"]
 _GRAPH_BYTES_PER_LAYER = 0.21 * MIB
 # The other formats have no one usual method, so the engine is left to read the checkpoint's.
 _CHECKPOINT_METHODS = {Quant.FP8_BLOCK: "fp8", Quant.NVFP4: "modelopt_fp4"}
+
+QUEUE_LIMITS = tuple(spec.name for spec in fields(QueueLimitOptions))
 
 FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
 
@@ -76,19 +78,37 @@ class PoolSpec(PoolSettings):
         """The options that would have no effect on this pool, each with the reason."""
         reasons = {
             name: f"without --engine {' or '.join(owners)}"
-            for name in (spec.name for spec in fields(FrameworkOptions))
+            for name in (*(spec.name for spec in fields(FrameworkOptions)), *QUEUE_LIMITS)
             if name not in self.flags
             for owners in [[key for key, other in FRAMEWORKS.items() if name in other.flags]]
         }
         if self.layout.pp > 1:
             reasons["async_scheduling"] = "with pipeline stages"
-        if not self.prefix_caching:
-            reasons["kv_offload_gib"] = "without prefix caching"
+        if self.role is Role.DECODE:
+            reasons |= dict.fromkeys(QUEUE_LIMITS, "to a decode pool")
+        if not self.lora:
+            reasons |= dict.fromkeys(LORA_SIZES, "without --enable-lora")
+        reasons |= self._inapplicable_tiers()
         if self.role is not Role.SERVER:
             reasons["dcp" if self.role is Role.PREFILL else "pcp"] = f"to a {self.role} pool"
         reasons |= context_refusals(self.context, self.model, self.layout.tp)
         reasons |= self.scaling.inapplicable()
         return reasons | self.lacks_context_parallel | self.experts.inapplicable()
+
+    @property
+    def has_storage_tiers(self) -> bool:
+        """Whether its prefix cache can reach a disk or a shared store."""
+        return True
+
+    def _inapplicable_tiers(self) -> dict[str, str]:
+        names = [spec.name for spec in fields(TierOptions)]
+        if not self.prefix_caching:
+            return dict.fromkeys(names, "without prefix caching")
+        if not self.has_storage_tiers:
+            return {name: f"to {self.release_name}" for name in names if name != "kv_offload_gib"}
+        sizes = {"disk": self.given.kv_disk_gib, "shared": self.given.kv_shared_gib}
+        absent = [tier for tier, gib in sizes.items() if not gib]
+        return {f"kv_{tier}_gb_s": f"without --kv-{tier}-gib" for tier in absent}
 
     def without_inapplicable(self) -> Self:
         return self.tuned(**dict.fromkeys(self.inapplicable().keys() & self.given.given()))
@@ -118,6 +138,12 @@ class PoolSpec(PoolSettings):
         check_context(self.context)
         self.experts.check()
         self.scaling.check()
+        if (self.given.kv_disk_gib or self.given.kv_shared_gib) and not self.given.kv_offload_gib:
+            raise InputError(
+                "KV from a disk or a shared store passes through CPU memory. Give --kv-offload-gib."
+            )
+        if (lora := self.lora) and lora.max_loras > (lora.max_cpu_loras or lora.max_loras):
+            raise InputError(f"--max-cpu-loras must be at least --max-loras, {lora.max_loras}.")
         self._check_expert_shards()
         if layout.pp > model.layers:
             raise InputError(
@@ -228,8 +254,8 @@ class PoolSpec(PoolSettings):
         return vllm_router(endpoints, policy)
 
     def given_flags(self) -> dict[str, Any]:
-        """The options that were given and are in `flags`, by their names at launch."""
-        given = self.given.given()
+        """The options in `flags` that were given, and those of LoRA, by their names at launch."""
+        given = self.given.given() | self.lora_options
         return {flag: given[name] for name, flag in self.flags.items() if name in given}
 
     @property

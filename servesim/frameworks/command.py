@@ -19,6 +19,7 @@ from servesim.files.streams import read_text
 from servesim.frameworks import frameworks
 from servesim.frameworks.arguments import Arguments, Flag, is_unknown, known_flags, plain_name
 from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.settings import LORA_SIZES
 from servesim.model.names import QUANT_NAMES
 from servesim.ops import Quant
 from servesim.options.server import KV_DTYPE_SYNONYMS, Server
@@ -145,7 +146,9 @@ class Command:
     def option(self, name: str) -> Any:
         if method := getattr(self, name, None):
             return method()
-        return self.as_typed(name) if name in self.pool.flags else None
+        value = self.as_typed(name) if name in self.pool.flags else None
+        # Unlike our --max-loras, an engine's own turns nothing on.
+        return None if name in LORA_SIZES and not self.final("enable_lora") else value
 
     def as_typed(self, name: str) -> Any:
         """The value of the option's flag in the pool's `flags`."""

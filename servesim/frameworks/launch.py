@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from servesim.engine import Role
 from servesim.frameworks.shell import Shell, variable
+from servesim.options.server import EngineOptions
 
 # The script sets these for each process whose command uses them.
 ADDRESS = variable("ADDRESS")
@@ -31,6 +32,9 @@ _VLLM_POLICIES = {
     "prefix-estimated": "cache_aware",
     "session": "consistent_hash",
 }
+
+
+DISK_FOLDER, SHARED_FOLDER = "kv-disk", "kv-shared"
 
 
 class Setup(NamedTuple):
@@ -90,3 +94,12 @@ def vllm_router(endpoints: Endpoints, policy: str) -> Command:
     if policy == "session":
         notes.append("Clients name their session in the header X-Session-ID.")
     return Command("vllm-router", flags, notes=notes)
+
+
+def storage_notes(given: EngineOptions) -> list[str]:
+    notes = []
+    if gib := given.kv_disk_gib:
+        notes.append(f"Put {DISK_FOLDER} on a local disk with {gib:g} GiB for each GPU.")
+    if gib := given.kv_shared_gib:
+        notes.append(f"Put {SHARED_FOLDER} on a file system of {gib:g} GiB that all nodes mount.")
+    return notes

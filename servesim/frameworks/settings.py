@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from servesim.engine import Role
+from servesim.engine import QueueLimits, Role
 from servesim.frameworks.experts import ExpertRules
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.layout import Layout
@@ -18,6 +18,8 @@ from servesim.options.server import RELEASE, EngineOptions
 
 Rules = TypeVar("Rules", bound=ExpertRules)
 
+LORA_SIZES = ("max_loras", "max_lora_rank", "max_cpu_loras")
+
 
 class Defaults(NamedTuple):
     token_budget: int
@@ -27,6 +29,14 @@ class Defaults(NamedTuple):
     overlap: bool = True
     prefix_caching: bool = True
     memory_fraction: float = 0.9
+
+
+class Lora(NamedTuple):
+    max_loras: int = 1
+    max_lora_rank: int = 16
+    max_cpu_loras: int | None = 0
+    """None is no limit. As a default, 0 stands for `max_loras`."""
+    base_takes_slot: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +56,7 @@ class PoolSettings:
     framework: ClassVar[str]
     default_version: ClassVar[Version] = (0, 0, 0)
     """The newest release whose defaults are known."""
+    lora_defaults: ClassVar[Lora] = Lora()
 
     @property
     def defaults(self) -> Defaults:
@@ -215,6 +226,27 @@ class PoolSettings:
         return False
 
     @property
+    def by_priority(self) -> bool:
+        return self.given.scheduling_policy == "priority"
+
+    @property
+    def queue_limits(self) -> QueueLimits | None:
+        requests, tokens = self.given.max_num_queued_reqs, self.given.max_num_queued_tokens
+        return QueueLimits(requests=requests, prompt_tokens=tokens) if requests or tokens else None
+
+    @property
+    def lora(self) -> Lora | None:
+        given, defaults = self.given, self.lora_defaults
+        if not _either(given.enable_lora, bool(given.max_loras)):
+            return None
+        slots, on_cpu = given.max_loras or defaults.max_loras, defaults.max_cpu_loras
+        return defaults._replace(
+            max_loras=slots,
+            max_lora_rank=given.max_lora_rank or defaults.max_lora_rank,
+            max_cpu_loras=given.max_cpu_loras or (slots if on_cpu == 0 else on_cpu),
+        )
+
+    @property
     def memory_fraction(self) -> float:
         return self.given.gpu_memory_utilization or self.defaults.memory_fraction
 
@@ -237,6 +269,12 @@ class PoolSettings:
         queries = 1 + self.draft_tokens
         return tuple(size * queries for size in (*(s for s in sizes if s < cap), cap) if size)
 
+    @property
+    def lora_options(self) -> dict[str, Any]:
+        if not (lora := self.lora):
+            return {}
+        return {"enable_lora": True} | {name: getattr(lora, name) for name in LORA_SIZES}
+
     def resolved(self) -> dict[str, Any]:
         """The options whose default depends on the model, the GPU or the framework."""
         return {
@@ -255,6 +293,7 @@ class PoolSettings:
             "draft_tokens": self.draft_tokens,
             **self.experts.resolved(),
             **self.scaling.resolved(),
+            **self.lora_options,
         }
 
 

@@ -12,6 +12,7 @@ from servesim.ops.experts import (
     Packing,
     Phase,
 )
+from servesim.ops.lora import LoraExpand, LoraShrink
 from servesim.ops.matmul import BatchedGemm, Gemm, Moe, Routing
 from servesim.ops.pointwise import (
     Activation,
@@ -65,6 +66,8 @@ __all__ = [
     "HyperConnection",
     "IndexScores",
     "Kind",
+    "LoraExpand",
+    "LoraShrink",
     "MlaDecode",
     "Moe",
     "Norm",

@@ -35,6 +35,9 @@ _ranks = partial(option, panel="Layout", ge=1, le=MAX_RANKS)
 _prefill = partial(option, None, panel="Prefill pool (any of these adds one)")
 _engine = partial(option, None, panel="Engine (defaults are the engine's own)")
 _experts = partial(option, None, panel="Expert parallelism")
+_queue = partial(option, None, panel="Priorities and queue limits")
+_tiers = partial(option, None, panel="Prefix cache beyond the GPU")
+_lora = partial(option, None, panel="LoRA")
 _scaling = partial(option, None, panel="Autoscaling")
 _timings = partial(option, panel="Timings")
 
@@ -129,9 +132,6 @@ class _CommonOptions(Options):
         help="KV blocks per rank, not checked against memory.", ge=1, le=2**40
     )
     enable_prefix_caching: bool | None = _engine(help="Reuse the KV of shared prefixes.")
-    kv_offload_gib: float | None = _engine(
-        help="CPU memory per GPU for a second tier of prefix cache.", gt=0, le=2**20
-    )
     enable_chunked_prefill: bool | None = _engine(help="Split long prompts over steps.")
     async_scheduling: bool | None = _engine(help="Form each step while the last one runs.")
     graph_max_batch: int | None = _engine(
@@ -213,6 +213,65 @@ class ExpertOptions(Options):
 
 
 @options
+class QueueLimitOptions(Options):
+    """Each framework lists those that it has."""
+
+    max_num_queued_reqs: int | None = _queue(
+        help="Shed requests over this many: in flight on a replica under vLLM, and waiting on a "
+        "rank under SGLang.",
+        ge=1,
+        le=10**9,
+    )
+    max_num_queued_tokens: int | None = _queue(
+        help="vLLM: shed requests while a replica has this many prompt tokens yet to prefill.",
+        ge=1,
+        le=10**12,
+    )
+
+
+@options
+class QueueOptions(QueueLimitOptions):
+    scheduling_policy: Literal["fcfs", "priority"] | None = _queue(
+        help="Serve in order of arrival (the default), or the lowest priority value first."
+    )
+
+
+@options
+class TierOptions(Options):
+    kv_offload_gib: float | None = _tiers(
+        help="CPU memory per GPU for a second tier of prefix cache.", gt=0, le=2**20
+    )
+    kv_disk_gib: float | None = _tiers(help="Local disk per GPU, behind that.", gt=0, le=2**30)
+    kv_disk_gb_s: float | None = _tiers(help="Read from it by each GPU. Default: 5.", ge=0.01)
+    kv_shared_gib: float | None = _tiers(
+        help="A store that all replicas share, behind both. Its whole size.", gt=0, le=2**40
+    )
+    kv_shared_gb_s: float | None = _tiers(
+        help="Read from it by each GPU. Default: 80% of the GPU's network.", ge=0.01
+    )
+
+
+@options
+class LoraOptions(Options):
+    enable_lora: bool | None = _lora(help="Set memory aside for the adapters that a load names.")
+    max_loras: int | None = _lora(
+        help="Adapters on the GPU, and so in a batch. It implies --enable-lora. "
+        "Default: 1 for vLLM, 8 for SGLang and 4 for TensorRT-LLM.",
+        ge=1,
+        le=4096,
+    )
+    max_lora_rank: int | None = _lora(
+        help="The adapters' rank. Default: 16, or 64 for TensorRT-LLM.", ge=1, le=1024
+    )
+    max_cpu_loras: int | None = _lora(
+        help="Adapters in CPU memory; others are read from disk. "
+        "Default: --max-loras, or no limit for SGLang.",
+        ge=1,
+        le=10**6,
+    )
+
+
+@options
 class ScalingOptions(Options):
     autoscaler: str | None = _scaling(
         help="Add and remove replicas by the rule of hpa, dynamo or llm-d. "
@@ -240,7 +299,15 @@ class ScalingOptions(Options):
 
 
 @options
-class EngineOptions(ScalingOptions, FrameworkOptions, ExpertOptions, _CommonOptions):
+class EngineOptions(
+    ScalingOptions,
+    LoraOptions,
+    TierOptions,
+    QueueOptions,
+    FrameworkOptions,
+    ExpertOptions,
+    _CommonOptions,
+):
     """The settings of one pool's servers."""
 
     def __post_init__(self) -> None:

@@ -10,16 +10,18 @@ from rich.text import Text
 
 from servesim.engine import Role
 from servesim.options.base import flag
-from servesim.options.server import FrameworkOptions
+from servesim.options.server import FrameworkOptions, QueueOptions, ScalingOptions, TierOptions
 from servesim.reports.text import facts, figure, percent, shares, show, table
 from servesim.results.explanation import HOST, StepResult
 from servesim.units import GIB
 
 # These are accepted so that one --config file, or one line of flags, describes a server everywhere.
 _BETWEEN_STEPS = (
-    *("replicas", "prefill_replicas", "router", "kv_transfer_gb_s", "kv_offload_gib"),
+    *("replicas", "prefill_replicas", "router", "kv_transfer_gb_s", "max_cpu_loras"),
+    *("prefill_min_replicas", "prefill_max_replicas", "prefill_startup_s", "prefill_scale_target"),
     *("enable_prefix_caching", "enable_chunked_prefill", "stream_interval"),
     *(spec.name for spec in fields(FrameworkOptions)),
+    *(spec.name for group in (QueueOptions, TierOptions, ScalingOptions) for spec in fields(group)),
 )
 
 
@@ -102,6 +104,7 @@ def _memory(explanation: StepResult) -> Table:
     parts = {
         "weights": memory.weights,
         "padding and rotary tables": memory.padding + memory.tables,
+        **({"LoRA adapters": memory.adapters} if memory.adapters else {}),
         "activations": memory.activations,
         "CUDA graphs": memory.graphs,
         "CUDA and NCCL": memory.runtime,

@@ -288,8 +288,8 @@ def test_an_unset_variable_matters_only_until_a_flag_replaces_it():
     [
         (f"{VLLM} --seed 1 --dtype half -dcp 1 --no-enable-lora --api-key a b", ()),
         (
-            f"{VLLM} --dtype float32 -dcp 2 --enable-lora",
-            ("--dtype", "--enable-lora", "--dcp in this layout"),
+            f"{VLLM} --dtype float32 -dcp 2 --fully-sharded-loras",
+            ("--dtype", "--fully-sharded-loras", "--dcp in this layout"),
         ),
         (f"{VLLM} --from-a-later-release 3 $EXTRA", ("--from-a-later-release",)),
         (f"{VLLM} -tp 2 --enable-dbo", ("--batch-overlap in this layout",)),
@@ -307,12 +307,12 @@ def test_only_what_may_affect_performance_is_named(command, named):
 
 
 def test_reports_name_what_is_not_modelled_and_hold_no_secret():
-    words = ["--command", f"{VLLM} --enable-lora --api-key hunter2", "--gpu", "h100"]
+    words = ["--command", f"{VLLM} --fully-sharded-loras --api-key hunter2", "--gpu", "h100"]
     result, text = simulated(*words)
-    assert result["unmodelled_flags"] == ["--enable-lora"]
-    assert "not modelled: --enable-lora." in text
+    assert result["unmodelled_flags"] == ["--fully-sharded-loras"]
+    assert "not modelled: --fully-sharded-loras." in text
     assert "hunter2" not in text + json.dumps(result)
-    assert "not modelled: --enable-lora." in run("explain", *words).output
+    assert "not modelled: --fully-sharded-loras." in run("explain", *words).output
 
 
 @pytest.mark.parametrize(
@@ -352,13 +352,18 @@ def test_a_script_finds_the_yaml_file_beside_it_and_neither_is_overwritten():
 
 
 def test_a_search_keeps_the_replica_of_a_command_and_leaves_their_number_free():
-    command = f"vllm serve {MOE} -tp 2 -ep --enable-lora"
+    command = f"vllm serve {MOE} -tp 2 -ep --fully-sharded-loras"
     search, named, _ = expand(Search(command=command, gpu="h100", gpus=8, tp=(2, 4)))
-    assert (search.tp, search.pp, search.replicas, named) == ((2, 4), (1,), (), ("--enable-lora",))
+    assert (search.tp, search.pp, search.replicas, named) == (
+        (2, 4),
+        (1,),
+        (),
+        ("--fully-sharded-loras",),
+    )
     words = ["--command", command, "--gpu", "h100", "--gpus", "2", "--no-disaggregate"]
     result = run("compare", *words, *LOAD[:4], "--workers", "1", "--max-num-seqs", "8")
     assert "TP2 EP2" in result.output
-    assert "not modelled: --enable-lora." in result.output
+    assert "not modelled: --fully-sharded-loras." in result.output
 
 
 def test_measuring_takes_a_command():

@@ -4,6 +4,8 @@ import random
 
 import numpy as np
 
+from servesim.engine import Adapters
+from servesim.workload.requests import Labels
 from tests.engine.toys import cluster, ms, serve, workload
 
 CONTEXT = 1024
@@ -37,6 +39,24 @@ def case(engine, seed):
     return {"requests": requests, "settings": settings}
 
 
+def priority_case(engine, seed):
+    """The same runs, with priorities that are near enough to preempt under SGLang or are not."""
+    plain, draw = case(engine, seed), random.Random(-seed)
+    values = draw.choice([[0, 1], [0, 1, 2, 2], [0, 5, 20, 20]])
+    priorities = [draw.choice(values) for _ in plain["requests"]]
+    return plain | {"priorities": priorities}
+
+
+def adapter_case(engine, seed):
+    """The same runs, where most requests have one of four LoRA adapters."""
+    plain, draw = case(engine, seed), random.Random(-seed)
+    adapters = [draw.randint(-1, 3) for _ in plain["requests"]]
+    return plain | {"adapters": adapters, "max_loras": draw.randint(1, 3)}
+
+
+CASES = {"plain": case, "priority": priority_case, "adapter": adapter_case}
+
+
 def summary(trace):
     """For each step: its requests, the tokens that they had computed, and those that it adds."""
     sums = [[len(step), *np.sum(step, axis=0)[1:].tolist()] for step in trace["steps"]]
@@ -47,9 +67,15 @@ def our_summary(engine, case):
     requests, size = case["requests"], case["settings"]["block_size"]
     ids = [[r[3] * CONTEXT + at for at in range(r[4] // size)] if r[3:] else [] for r in requests]
     lengths = [(prompt, output, at_ms) for at_ms, prompt, output, *_ in requests]
+    settings, columns = dict(case["settings"]), {}
+    if "priorities" in case:
+        settings["by_priority"], columns["priorities"] = True, np.array(case["priorities"])
+    if slots := case.get("max_loras"):
+        settings["adapters"] = Adapters(slots=slots, cpu_slots=slots)
+        columns["adapters"] = Labels(np.array(case["adapters"]))
     records = serve(
-        cluster(scheduler=engine, projects_decodes=True, **case["settings"]),
-        workload(*lengths, ids=ids if any(ids) else None, tokens_per_id=size),
+        cluster(scheduler=engine, projects_decodes=True, **settings),
+        workload(*lengths, ids=ids if any(ids) else None, tokens_per_id=size, **columns),
     )
     pool, steps = records.pools[0], []
     for number, batch in enumerate(pool.batches):

@@ -23,7 +23,13 @@ SPLIT = f"{BURST} --prefill-replicas 1"
 GATHER = f"{STREAM} --engine trtllm --batch-wait-steps 2 --batch-wait-ratio 0.9"
 RANKS = f"{STREAM} {MOE} --engine trtllm --attention-dp 2"
 EXPERTS = f"{BURST} {MOE} --engine sglang --attention-dp 4 --ep 4"
+SCALED = "--input-len 2000 --output-len 300 --num-requests 1000 --request-rate 16"
+SCALED += " --max-num-seqs 32 --autoscaler hpa --startup-s 5"
+SPLIT_SCALED = f"{SCALED} --prefill-replicas 1 --max-num-batched-tokens 512"
+TIERS = f"{SHARED} --num-gpu-blocks-override 80 --kv-offload-gib 0.01"
+ADAPTED = f"{STREAM} --adapters 6 --max-loras 2"
 PROFILE = "format: 1\nengine: vllm\ngpu: h100\nconstants: {kernel_scale: 1.4}\n"
+URGENT = "arrival_s,input_tokens,output_tokens,priority\n" + "0,99,99,1\n" * 3 + "0,99,1,0\n"
 
 TTFT, TPOT, ITL = "mean_ttft_ms", "mean_tpot_ms", "mean_itl_ms"
 KV, HITS = "kv_capacity_tokens", "prefix_hit_tokens"
@@ -80,6 +86,28 @@ EFFECTS = {
     "dp_balance_wait": (f"{RANKS} --dp-balance-timeout 50", "40", TTFT, RISES),
     "router": (f"{SHARED} --replicas 4", "prefix-aware", HITS, RISES),
     "kv_transfer_gb_s": (SPLIT, "1", TTFT, RISES),
+    "scheduling_policy": ("--max-num-seqs 2 --trace urgent.csv", "priority", TTFT, FALLS),
+    "max_num_queued_reqs": (BURST, "8", "failed", RISES),
+    "max_num_queued_tokens": (BURST, "9000", "failed", RISES),
+    "kv_disk_gib": (TIERS, "4", HITS, RISES),
+    "kv_disk_gb_s": (f"{TIERS} --kv-disk-gib 4", "1", TTFT, RISES),
+    "kv_shared_gib": (TIERS, "4", HITS, RISES),
+    "kv_shared_gb_s": (f"{TIERS} --kv-shared-gib 4", "1", TTFT, RISES),
+    "enable_lora": (ALONE, True, KV, FALLS),
+    "max_loras": (ADAPTED, "6", TTFT, FALLS),
+    "max_lora_rank": (ADAPTED, "128", TPOT, RISES),
+    "max_cpu_loras": (f"{SHARED} --adapters 6 --max-loras 2", "6", TTFT, FALLS),
+    "autoscaler": (SCALED, "dynamo", "gpu_hours", MOVES),
+    "min_replicas": (SCALED, "4", TTFT, FALLS),
+    "max_replicas": (SCALED, "1", TTFT, RISES),
+    "startup_s": (SCALED, "30", TTFT, RISES),
+    "scale_target": (SCALED, "50", TTFT, RISES),
+    "scale_metric": (SCALED, "kv-use", TTFT, RISES),
+    "scale_for": (f"{SCALED} --autoscaler dynamo", "latency", TTFT, FALLS),
+    "prefill_min_replicas": (SPLIT_SCALED, "4", "gpu_hours", MOVES),
+    "prefill_max_replicas": (SPLIT_SCALED, "1", "gpu_hours", MOVES),
+    "prefill_startup_s": (SPLIT_SCALED, "30", TTFT, MOVES),
+    "prefill_scale_target": (SPLIT_SCALED, "100000", "gpu_hours", MOVES),
     "tables": (ALONE, "slow", TPOT, RISES),
     "profile": (ALONE, "profile.yaml", TPOT, RISES),
 }
@@ -97,6 +125,7 @@ def as_flag(name, value):
 @pytest.mark.parametrize("name", [f.name for f in fields(Server) if f.name not in ELSEWHERE])
 def test_a_flag_takes_effect(run, folder, name):
     (folder / "profile.yaml").write_text(PROFILE)
+    (folder / "urgent.csv").write_text(URGENT)
     around, value, key, ways = EFFECTS[name]
     given = as_flag(name, value)
     before, after = run(around).json, run(f"{around} {given}").json
@@ -110,7 +139,9 @@ def test_a_flag_takes_effect(run, folder, name):
 def test_explain_shows_each_flags_effect_or_says_that_it_does_not(cli, folder, step):
     def explained(flags):
         flags = re.sub(
-            r"--(\w+-len|num-requests|request-rate|num-prefixes|concurrency) \S+", "", flags
+            r"--(\w+-len|num-requests|request-rate|num-prefixes|concurrency|adapters|trace) \S+",
+            "",
+            flags,
         )
         done = cli(overriding(f"explain --model llama-3.1-8b --gpu h100 {flags} {step}"))
         assert done.exit_code == 0, done.output

@@ -1,5 +1,6 @@
 """Reads an SGLang server's command line."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command, turned_off
+from servesim.frameworks.sglang.launch import DISK_SIZE_VARIABLE
 from servesim.frameworks.sglang.pages import BACKEND_PAGES, model_page
 from servesim.frameworks.sglang.pool import Sglang
 from servesim.frameworks.shell import above_one
@@ -116,6 +118,32 @@ class SglangCommand(Command, pool=Sglang):
             return None
         gigabytes = self.args.number("hicache-size") or 0
         return gigabytes * 1e9 / GIB if self.args.switch("enable-hierarchical-cache") else None
+
+    def kv_disk_gib(self) -> float | None:
+        """Only the file back end is told its size. For another, the user's flag gives it."""
+        args, size = self.args, self.environment.get(DISK_SIZE_VARIABLE, "")
+        if args.peek("hicache-storage-backend") != "file" or not self.kv_offload_gib():
+            size = ""
+        size_bytes = args.as_number(DISK_SIZE_VARIABLE, size) if size else 0
+        if size_bytes or self.overrides.get("kv_disk_gib") or self.overrides.get("kv_shared_gib"):
+            args.get("hicache-storage-backend")
+            args.choice("hicache-storage-prefetch-policy", {"wait_complete": True})
+        return size_bytes / GIB or None
+
+    def unmodelled(self) -> Iterator[str]:
+        read = DISK_SIZE_VARIABLE if self.kv_disk_gib() else None
+        return (name for name in super().unmodelled() if name != read)
+
+    def scheduling_policy(self) -> str | None:
+        """Whichever way its priorities run, those of a load are lower for the more urgent."""
+        self.args.get("schedule-low-priority-values-first")
+        self.args.choice("default-priority-value", {"0": True})
+        return "priority" if self.args.switch("enable-priority-scheduling") else None
+
+    def enable_lora(self) -> bool | None:
+        self.args.choice("lora-target-modules", {"all": True, "['all']": True})
+        has_paths = bool(self.args.get("lora-paths"))
+        return self.args.switch("enable-lora") or has_paths or None
 
     def batch_overlap(self) -> bool | None:
         return self.args.switch("enable-two-batch-overlap") or None

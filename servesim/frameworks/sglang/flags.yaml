@@ -143,8 +143,8 @@ significant: >
   lora-target-modules=... lora-use-virtual-experts mamba-backend= mamba-cache-philox-rounds=
   mamba-full-memory-ratio= mamba-max-states-per-path=
   mamba-radix-cache-strategy|mamba-scheduler-strategy=auto,extra_buffer mamba-ssm-dtype=
-  mamba-track-interval= max-device-loras= max-ep-size= max-host-loras= max-loaded-loras=
-  max-lora-chunk-size= max-lora-rank= max-loras-per-batch= max-mamba-cache-size=
+  mamba-track-interval= max-ep-size= max-host-loras|max-loaded-loras=
+  max-lora-chunk-size= max-lora-rank= max-device-loras|max-loras-per-batch= max-mamba-cache-size=
   max-prefill-tokens=16384 max-queued-requests= max-running-requests-cap= max-running-requests=
   max-total-tokens= mem-fraction-static= min-free-slots-delay= mlx-enable-sampling
   mm-attention-backend= mm-enable-dp-encoder! mm-feature-transport= mm-global-cache-backend=
@@ -164,7 +164,7 @@ significant: >
   prefill-delayer-queue-min-ratio= prefill-delayer-stall-ticks=
   prefill-delayer-token-usage-low-watermark= prefill-delayer-ttft-ticks=
   prefill-kv-cache-dequant-dtype= prefill-max-requests= prefill-only-disable-kv-cache
-  priority-scheduling-preemption-threshold= qsa-indexer-dtype= quantization-param-path=
+  priority-scheduling-preemption-threshold=10 qsa-indexer-dtype= quantization-param-path=
   quantization= quantize-and-serve radix-cache-backend= radix-eviction-policy-config=
   radix-eviction-policy=lru retraction-policy= return-aux-hidden-state-layer-ids=...
   return-hidden-states-mode= rl-on-policy-target= rl-quant-profile= sampling-backend=

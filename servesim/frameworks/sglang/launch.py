@@ -8,15 +8,18 @@ from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import (
     ADDRESS,
+    DISK_FOLDER,
     DRAFT_MODEL,
     HEAD,
     NODE_RANK,
     PORT,
     ROUTER_WAIT_S,
+    SHARED_FOLDER,
     TRANSFER_PORT,
     Command,
     Endpoints,
     Setup,
+    storage_notes,
 )
 from servesim.frameworks.releases import Releases
 from servesim.frameworks.sglang.experts import DEEPEP_MOST_DECODE_TOKENS
@@ -24,6 +27,7 @@ from servesim.frameworks.shell import Shell, above_one
 from servesim.ops import Quant
 from servesim.units import GIB
 
+DISK_SIZE_VARIABLE = "SGLANG_HICACHE_FILE_BACKEND_MAX_SIZE"
 _RENDEZVOUS_PORT = 25000
 _DEEPEP_MODES = {Role.SERVER: "auto", Role.PREFILL: "normal", Role.DECODE: "low_latency"}
 _POLICIES = {
@@ -45,6 +49,8 @@ class Spelling:
     no_graphs: tuple[str, ...] = ("--disable-cuda-graph",)
     draft_overlap_variable: bool = True
     state_strategy: str = "--mamba-scheduler-strategy"
+    renamed: tuple[tuple[str, str], ...] = ()
+    """(old, new) of the pool's `flags`"""
 
 
 SPELLINGS = Releases(
@@ -57,6 +63,12 @@ SPELLINGS = Releases(
         },
         (0, 5, 23): {"attention_dp": "--attn-dp-size", "attention_dp_switch": ()},
         (1, 0, 0): {"state_strategy": "--mamba-radix-cache-strategy"},
+        (1, 0, 1): {
+            "renamed": (
+                ("--max-loras-per-batch", "--max-device-loras"),
+                ("--max-loaded-loras", "--max-host-loras"),
+            )
+        },
     },
 )
 
@@ -86,7 +98,7 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         **_settings(pool, spelling),
         **_prefix_cache(pool, spelling),
     }
-    variables = pool.variables | backend.variables
+    variables = pool.variables | backend.variables | _storage_variables(pool)
     if drafts:
         flags |= {
             "--speculative-algorithm": "EAGLE" if pool.model.mtp else "EAGLE3",
@@ -104,7 +116,10 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         flags |= {"--nnodes": setup.nodes, "--node-rank": NODE_RANK}
         flags["--dist-init-addr"] = Shell(f"{HEAD}:{_RENDEZVOUS_PORT}")
     program = f"python3 -m sglang.launch_server --model-path {setup.checkpoint}"
-    return Command(program, flags, variables, other_nodes={}, notes=backend.notes)
+    notes = [*backend.notes, *storage_notes(pool.given)]
+    if pool.lora:
+        notes.append("Name the adapters with --lora-paths.")
+    return Command(program, flags, variables, other_nodes={}, notes=notes)
 
 
 def router(endpoints: Endpoints, policy: str) -> Command:
@@ -144,7 +159,12 @@ def _settings(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
         "--mem-fraction-static": pool.memory_fraction,
         "--max-total-tokens": (pool.given.num_gpu_blocks_override or 0) * pool.block_size,
         "--disable-overlap-schedule": not pool.overlap and pool.layout.pp == 1,
+        "--enable-priority-scheduling": pool.by_priority,
+        "--schedule-low-priority-values-first": pool.by_priority,
+        "--default-priority-value": pool.by_priority and "0",
+        "--lora-target-modules": pool.lora and "all",
     }
+    flags = {dict(spelling.renamed).get(name, name): value for name, value in flags.items()}
     flags.pop(pool.flags["graph_max_batch"], None)
     if cap := pool.resolved()["graph_max_batch"]:
         return flags | {spelling.graph_cap: cap}
@@ -156,11 +176,24 @@ def _prefix_cache(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
         return {}
     if not pool.prefix_caching:
         return {"--disable-radix-cache": True}
+    has_storage = bool(pool.given.kv_disk_gib or pool.given.kv_shared_gib)
     offload_gb = ceil((pool.given.kv_offload_gib or 0) * GIB / 1e9)
     return {
         spelling.state_strategy: pool.model.has_state and pool.states_at_forks and "extra_buffer",
         "--enable-hierarchical-cache": offload_gb > 0,
         "--hicache-size": offload_gb,
+        "--hicache-storage-backend": has_storage and "file",
+        "--hicache-storage-prefetch-policy": has_storage and "wait_complete",
+    }
+
+
+def _storage_variables(pool: PoolSpec) -> dict[str, Any]:
+    disk_gib, shared_gib = pool.given.kv_disk_gib, pool.given.kv_shared_gib
+    if pool.role is Role.DECODE or not (disk_gib or shared_gib):
+        return {}
+    return {
+        "SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR": DISK_FOLDER if disk_gib else SHARED_FOLDER,
+        DISK_SIZE_VARIABLE: int(disk_gib * GIB) if disk_gib else None,
     }
 
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from servesim.engine import Role, Scheduler, Settings
+from servesim.engine import QueueLimits, Role, Scheduler, Settings
 from servesim.errors import DoesNotFit, InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
 from servesim.frameworks.memory import CUDA_CONTEXT_BYTES, FixedPools, KvNeeds, KvRoom
+from servesim.frameworks.settings import Lora
 from servesim.frameworks.sglang import launch, memory, pages
 from servesim.frameworks.sglang.experts import SglangExperts
 from servesim.frameworks.sglang.releases import RELEASES, GpuClass, Release
@@ -31,6 +32,7 @@ class Sglang(PoolSpec, name="sglang"):
 
     default_version = RELEASES.newest
     scheduler = SglangScheduler
+    lora_defaults = Lora(max_loras=8, max_cpu_loras=None, base_takes_slot=True)
     long_context_variable = "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
     flags = {
         "max_num_batched_tokens": "--chunked-prefill-size",
@@ -42,6 +44,11 @@ class Sglang(PoolSpec, name="sglang"):
         "stream_interval": "--stream-interval",
         "recv_interval": "--scheduler-recv-interval",
         "dynamic_chunking": "--enable-dynamic-chunking",
+        "max_num_queued_reqs": "--max-queued-requests",
+        "enable_lora": "--enable-lora",
+        "max_loras": "--max-loras-per-batch",
+        "max_lora_rank": "--max-lora-rank",
+        "max_cpu_loras": "--max-loaded-loras",
     }
 
     @property
@@ -136,7 +143,14 @@ class Sglang(PoolSpec, name="sglang"):
             reasons["recv_interval"] = "with pipeline stages"
         elif self.role is Role.PREFILL:
             reasons["recv_interval"] = "to a prefill pool"
+        if self.role is not Role.SERVER:
+            reasons["max_num_queued_reqs"] = "under SGLang with a prefill pool"
         return reasons
+
+    @property
+    def queue_limits(self) -> QueueLimits | None:
+        most = self.given.max_num_queued_reqs
+        return QueueLimits(waiting=most) if most else None
 
     def check(self) -> None:
         super().check()
@@ -152,6 +166,10 @@ class Sglang(PoolSpec, name="sglang"):
             raise InputError(
                 "SGLang does not start with both pipeline stages and drafts. "
                 "Leave out --draft-tokens, or use --tp in place of --pp."
+            )
+        if self.given.kv_disk_gib and self.given.kv_shared_gib:
+            raise InputError(
+                "SGLang has one storage back end. Give --kv-disk-gib or --kv-shared-gib, not both."
             )
         self._check_dense_shards()
         if self.given.enable_prefix_caching and not self.defaults.prefix_caching:

@@ -6,6 +6,7 @@ from typing import Any
 from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command, turned_off
+from servesim.frameworks.trtllm.launch import LORA_MODULES
 from servesim.frameworks.trtllm.pool import TrtLlm
 from servesim.units import GIB
 
@@ -88,6 +89,13 @@ class TrtLlmCommand(Command, pool=TrtLlm):
 
     def kv_offload_gib(self) -> float | None:
         return (self.args.number("kv-cache-config.host-cache-size") or 0) / GIB or None
+
+    def enable_lora(self) -> bool | None:
+        modules = self.args.values.get(key := "lora-config.lora-target-modules")
+        if isinstance(modules, list) and set(map(str, modules)) == set(LORA_MODULES):
+            self.args.get(key)
+        self.args.get("lora-config.lora-dir")  # The load names the adapters.
+        return self.args.has("lora-config") or None
 
     def all2all_backend(self) -> str | None:
         return self.environment.get("TRTLLM_FORCE_COMM_METHOD", "").lower() or None

@@ -26,6 +26,10 @@ _POLICIES = {
 }
 _SECTIONS = {Role.PREFILL: "context_servers", Role.DECODE: "generation_servers"}
 _KV_EVENTS = 1024
+LORA_MODULES = (
+    *("attn_q", "attn_k", "attn_v", "attn_dense"),
+    *("mlp_h_to_4h", "mlp_gate", "mlp_4h_to_h"),
+)
 
 
 def command(pool: PoolSpec, setup: Setup) -> Command:
@@ -47,7 +51,9 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         program = f"{mpirun} trtllm-llmapi-launch {program}"
         flags["--gpus_per_node"] = layout.gpus // setup.nodes
     files = {file: _file_options(pool, setup)}
-    return Command(program, flags, pool.variables | pool.experts.environment(), files)
+    notes = ["A request's priority is from 0 to 1, and higher is more urgent."]
+    variables = pool.variables | pool.experts.environment()
+    return Command(program, flags, variables, files, notes=notes if pool.by_priority else ())
 
 
 def router(endpoints: Endpoints, policy: str) -> Command:
@@ -76,6 +82,8 @@ def router(endpoints: Endpoints, policy: str) -> Command:
 def _file_options(pool: PoolSpec, setup: Setup) -> dict[str, Any]:
     given, caches = pool.given, pool.prefix_caching and pool.role is not Role.DECODE
     keys = {name: value for name, value in pool.given_flags().items() if name[0] != "-"}
+    if not pool.by_priority:  # Releases before 1.3 do not know the key.
+        keys.pop(pool.flags["scheduling_policy"], None)
     keys["kv_cache_config.free_gpu_memory_fraction"] = pool.memory_fraction
     keys["kv_cache_config.enable_block_reuse"] = caches
     reports_blocks = pool.role is Role.PREFILL and setup.router == "prefix-aware"
@@ -88,6 +96,7 @@ def _file_options(pool: PoolSpec, setup: Setup) -> dict[str, Any]:
         "kv_cache_config.host_cache_size": caches and int((given.kv_offload_gib or 0) * GIB),
         "kv_cache_config.event_buffer_max_size": reports_blocks and _KV_EVENTS,
         "cache_transceiver_config.backend": pool.role is not Role.SERVER and "DEFAULT",
+        "lora_config.lora_target_modules": pool.lora and list(LORA_MODULES),
     }
     keys |= {key: value for key, value in switches.items() if value} | pool.experts.file_keys()
     if drafts := pool.draft_tokens:

@@ -5,6 +5,7 @@ from servesim.errors import InputError
 from servesim.frameworks.base import Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Endpoints, Setup
+from servesim.frameworks.settings import Lora
 from servesim.frameworks.trtllm import launch
 from servesim.frameworks.trtllm.experts import TrtLlmExperts
 from servesim.frameworks.trtllm.scheduler import TrtLlmScheduler
@@ -16,6 +17,7 @@ _DP_BALANCE = ("dp_balance_timeout", "dp_balance_wait")
 class TrtLlm(PoolSpec, name="trtllm"):
     default_version = (1, 2, 0)
     scheduler = TrtLlmScheduler
+    lora_defaults = Lora(max_loras=4, max_lora_rank=64)
     frees_windows = False
     mixes_tp_and_dp = False
     serves_weight_only = False
@@ -33,6 +35,10 @@ class TrtLlm(PoolSpec, name="trtllm"):
         "batch_wait_ratio": "batch_wait_max_tokens_ratio",
         "dp_balance_timeout": "attention_dp_config.timeout_iters",
         "dp_balance_wait": "attention_dp_config.batching_wait_iters",
+        "scheduling_policy": "scheduler_config.waiting_queue_policy",
+        "max_loras": "lora_config.max_loras",
+        "max_lora_rank": "lora_config.max_lora_rank",
+        "max_cpu_loras": "lora_config.max_cpu_loras",
     }
 
     @property
@@ -52,8 +58,22 @@ class TrtLlm(PoolSpec, name="trtllm"):
     def batch_wait_option(self) -> str | None:
         return "batch_wait_steps" if self.given.batch_wait_steps else "dp_balance_timeout"
 
+    @property
+    def has_storage_tiers(self) -> bool:
+        return False
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        priorities = (
+            "TensorRT-LLM has priorities from 1.3. They order only the requests beyond its "
+            f"{self.max_seqs:,} active ones, so --max-num-seqs should be near the number that run."
+        )
+        return (*super().notes, priorities) if self.by_priority else super().notes
+
     def inapplicable(self) -> dict[str, str]:
         reasons = super().inapplicable()
+        if self.given.engine_version and self.version < (1, 3, 0):
+            reasons["scheduling_policy"] = "to TensorRT-LLM before 1.3"
         if self.role is Role.PREFILL:
             reasons |= dict.fromkeys(_BATCH_WAIT, "to a prefill pool")
         if self.layout.attention_dp > 1:

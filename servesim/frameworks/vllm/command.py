@@ -8,6 +8,7 @@ from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.command import Command
 from servesim.frameworks.shell import above_one
 from servesim.frameworks.vllm.pool import Vllm
+from servesim.units import GIB
 
 _LEVEL = "(?:-O|--compilation[-_]config)"
 _ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE}
@@ -90,6 +91,14 @@ class VllmCommand(Command, pool=Vllm):
         queries: int = 1 + (self.final("draft_tokens") or 0)
         return tokens and max(1, tokens // queries)
 
+    def scheduling_policy(self) -> str | None:
+        policy: str | None = self.args.choice("scheduling-policy", {"priority": "priority"})
+        return policy
+
+    def enable_lora(self) -> bool | None:
+        self.args.get("lora-modules")  # The load names the adapters.
+        return self.args.switch("enable-lora") or None
+
     def batch_overlap(self) -> bool | None:
         return self.args.switch("enable-dbo") or None
 
@@ -111,6 +120,25 @@ class VllmCommand(Command, pool=Vllm):
             options["max_model_len"] = pool.max_model_len
         if not pool.model.has_experts and self.args.peek("data-parallel-size") not in ("", "1"):
             options["router"] = "least-loaded"
-        if gib := self.args.number("kv-offloading-size"):
+        if gib := self.args.number("kv-offloading-size") or self._connector_gib():
             options["kv_offload_gib"] = gib / (pool.layout.tp * pool.layout.pp)
         return options
+
+    def _connector_gib(self) -> float | None:
+        """The CPU tier of an offloading connector, alone or among others."""
+        extra = self.args.values.get("kv-transfer-config.kv-connector-extra-config")
+        inner = _member(extra, "connectors")
+        connectors = inner if isinstance(inner, list) else []
+        for config in (extra, *(_member(each, "kv_connector_extra_config") for each in connectors)):
+            if size_bytes := _member(config, "cpu_bytes_to_use"):
+                known = {"offloadingconnector": True, "multiconnector": True}
+                self.args.choice("kv-transfer-config.kv-connector", known)
+                has_size = self.final("kv_disk_gib") or self.final("kv_shared_gib")
+                if _member(config, "secondary_tiers") and not has_size:
+                    self.leave_out("secondary_tiers (give --kv-disk-gib or --kv-shared-gib)")
+                return self.args.as_number("cpu_bytes_to_use", size_bytes) / GIB
+        return None
+
+
+def _member(document: object, key: str) -> object:
+    return document.get(key) if isinstance(document, dict) else None

@@ -7,13 +7,16 @@ from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.launch import (
     ADDRESS,
+    DISK_FOLDER,
     DRAFT_MODEL,
     HEAD,
     NODE_RANK,
     PORT,
+    SHARED_FOLDER,
     TRANSFER_PORT,
     Command,
     Setup,
+    storage_notes,
 )
 from servesim.frameworks.releases import Releases
 from servesim.frameworks.shell import above_one
@@ -73,7 +76,10 @@ def command(pool: PoolSpec, setup: Setup) -> Command:
         variables["VLLM_NIXL_SIDE_CHANNEL_HOST"] = ADDRESS
         variables["VLLM_NIXL_SIDE_CHANNEL_PORT"] = TRANSFER_PORT
     program = f"vllm serve {setup.checkpoint}"
-    return Command(program, flags, variables, other_nodes={"--headless": True})
+    notes = storage_notes(pool.given)
+    if pool.lora:
+        notes.append("Name the adapters with --lora-modules.")
+    return Command(program, flags, variables, other_nodes={"--headless": True}, notes=notes)
 
 
 def _settings(pool: PoolSpec) -> dict[str, Any]:
@@ -112,18 +118,25 @@ def _graphs(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
 def _connectors(pool: PoolSpec, spelling: Spelling) -> dict[str, Any]:
     """Its offload size is for all GPUs of an attention-DP rank."""
     offload_gib = (pool.given.kv_offload_gib or 0) * pool.layout.tp * pool.layout.pp
+    sizes = {DISK_FOLDER: pool.given.kv_disk_gib, SHARED_FOLDER: pool.given.kv_shared_gib}
+    storage = [{"type": "fs", "root_dir": folder} for folder, gib in sizes.items() if gib]
+    tiers: dict[str, Any] = {"cpu_bytes_to_use": int(offload_gib * GIB)}
+    if storage:
+        tiers |= {"spec_name": "TieringOffloadingSpec", "secondary_tiers": storage}
+    offload = {
+        "kv_connector": "OffloadingConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": tiers,
+    }
     if pool.role is Role.SERVER:
-        return {"--kv-offloading-size": offload_gib}
+        return (
+            {"--kv-transfer-config": offload} if storage else {"--kv-offloading-size": offload_gib}
+        )
     role = spelling.nixl_roles[pool.role is Role.DECODE]
     nixl = {"kv_connector": "NixlConnector", "kv_role": role}
     if not offload_gib or pool.role is Role.DECODE:
         return {"--kv-transfer-config": nixl}
     # --kv-offloading-size would replace NIXL with the offloading connector.
-    offload = {
-        "kv_connector": "OffloadingConnector",
-        "kv_role": "kv_both",
-        "kv_connector_extra_config": {"cpu_bytes_to_use": int(offload_gib * GIB)},
-    }
     both = {
         "kv_connector": "MultiConnector",
         "kv_role": role,

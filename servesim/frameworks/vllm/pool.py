@@ -4,10 +4,11 @@ from typing import Self
 
 from servesim.engine import Role, Scheduler, Settings
 from servesim.errors import DoesNotFit, InputError
-from servesim.frameworks.base import Defaults, PoolSpec
+from servesim.frameworks.base import QUEUE_LIMITS, Defaults, PoolSpec
 from servesim.frameworks.graphs import Graphs
 from servesim.frameworks.launch import Command, Setup
 from servesim.frameworks.memory import CUDA_CONTEXT_BYTES, LIBRARY_BYTES, KvRoom
+from servesim.frameworks.settings import LORA_SIZES
 from servesim.frameworks.vllm import launch
 from servesim.frameworks.vllm.experts import VllmExperts
 from servesim.frameworks.vllm.releases import RELEASES, Release
@@ -22,7 +23,9 @@ _SAME_NAME = (
     *("max_num_batched_tokens", "max_num_seqs", "max_model_len", "gpu_memory_utilization"),
     *("block_size", "num_gpu_blocks_override", "stream_interval"),
     *("enable_prefix_caching", "enable_chunked_prefill", "async_scheduling"),
+    *("scheduling_policy", *QUEUE_LIMITS, "enable_lora", *LORA_SIZES),
 )
+_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 
 _SM100_PREFILL_SIZES = [
     *(1, 2, 4, *range(8, 64, 8)),
@@ -118,7 +121,13 @@ class Vllm(PoolSpec, name="vllm"):
         """Every release takes async scheduling with pipeline stages."""
         reasons = super().inapplicable()
         reasons.pop("async_scheduling", None)
+        if not self.release.limits_queues:
+            reasons |= dict.fromkeys(QUEUE_LIMITS, f"to {self.release_name}")
         return reasons
+
+    @property
+    def has_storage_tiers(self) -> bool:
+        return self.release.has_storage_tiers
 
     def check(self) -> None:
         super().check()
@@ -127,6 +136,9 @@ class Vllm(PoolSpec, name="vllm"):
                 f"vLLM splits experts over all {gpus} GPUs of a stage or not at all, so it cannot "
                 f"start --ep {ep}. Use --ep {gpus} or --ep 1, or another --engine."
             )
+        if self.lora and self.lora.max_lora_rank not in _LORA_RANKS:
+            ranks = ", ".join(map(str, _LORA_RANKS))
+            raise InputError(f"vLLM starts only with a --max-lora-rank of {ranks}.")
         budget = self.max_num_batched_tokens
         if self.max_num_seqs > budget:
             raise InputError(

@@ -42,6 +42,8 @@ class Release:
     fp8_expert_multiple: int = 128
     """What must divide a shard of a block-FP8 expert."""
     routes_by_kv_use: bool = False
+    limits_queues: bool = False
+    has_storage_tiers: bool = False
     yarn_sets_context: bool = True
     """Whether YaRN's original length times its factor replaces the model's own context."""
     least_pipeline_chunk: int = 0
@@ -77,6 +79,8 @@ RELEASES = Releases(
             "long_indexed_contexts": 16,
             "sm100_prefill_graph_tokens": 8192,
             "least_pipeline_chunk": 4096,
+            "limits_queues": True,
+            "has_storage_tiers": True,
         },
     },
 )

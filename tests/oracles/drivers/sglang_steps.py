@@ -64,7 +64,10 @@ class Scheduler(engine.Scheduler):
             self.trace.now_ms = max(self.trace.now_ms, self.unsent[0][1][0])
         arrivals = []
         while self.unsent and self.unsent[0][1][0] <= self.trace.now_ms:
-            arrivals.append(tokenized(*self.unsent.popleft()))
+            number, request = self.unsent.popleft()
+            arrivals.append(tokenized(number, request))
+            if "priorities" in self.case:
+                arrivals[-1].priority = self.case["priorities"][number]
         return arrivals
 
     def run_batch(self, batch):
@@ -161,6 +164,8 @@ def serve(case):
         page_size=settings["block_size"],
         disable_radix_cache=not settings["prefix_caching"],
         disable_overlap_schedule=not settings["overlap"],
+        enable_priority_scheduling="priorities" in case,
+        schedule_low_priority_values_first="priorities" in case,
     )
     args.resolve_once()
     ranks = runtime_context.SpawnRanks(world_rank=0, dp_rank=None, gpu_id=0)

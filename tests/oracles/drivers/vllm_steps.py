@@ -19,6 +19,7 @@ from vllm.platforms.interface import UnspecifiedPlatform
 platforms._current_platform = type("Plain", (UnspecifiedPlatform,), {"device_type": "cpu"})()
 
 from vllm import SamplingParams, config
+from vllm.lora.request import LoRARequest
 from vllm.model_executor.models import registry
 from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_utils
@@ -39,7 +40,8 @@ class PlainDecoder:
             raise AttributeError(name)
 
 
-def scheduler_for(settings):
+def scheduler_for(case):
+    settings = case["settings"]
     size, context = settings["block_size"], settings["max_model_len"]
     blocks = settings["num_blocks"] + 1  # It never hands out its first block.
     whole = config.VllmConfig(
@@ -56,8 +58,11 @@ def scheduler_for(settings):
             max_num_batched_tokens=settings["token_budget"],
             max_num_seqs=settings["max_seqs"],
             async_scheduling=settings["overlap"],
+            policy="priority" if "priorities" in case else "fcfs",
         ),
     )
+    if "max_loras" in case:
+        whole.lora_config = config.LoRAConfig(max_loras=case["max_loras"])
     whole.cache_config.num_gpu_blocks = blocks
     layers = {"only": AttentionSpec(block_size=size, num_kv_heads=1, head_size=1, dtype=torch.half)}
     manager = ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
@@ -68,7 +73,7 @@ def scheduler_for(settings):
 
 def serve(case):
     settings, trace = case["settings"], Trace(case)
-    scheduler, unsent, in_flight = scheduler_for(settings), deque(enumerate(case["requests"])), []
+    scheduler, unsent, in_flight = scheduler_for(case), deque(enumerate(case["requests"])), []
     hasher = kv_cache_utils.get_request_block_hasher(settings["block_size"], sha256)
     for _ in range(MOST_TURNS):
         if not (in_flight or scheduler.has_unfinished_requests()):
@@ -79,7 +84,12 @@ def serve(case):
             number, request = unsent.popleft()
             sampling = SamplingParams(max_tokens=request[2], ignore_eos=True)
             ids = prompt_ids(number, request)
-            scheduler.add_request(Request(str(number), ids, sampling, None, block_hasher=hasher))
+            own = {"block_hasher": hasher, "arrival_time": number}
+            if "priorities" in case:
+                own["priority"] = case["priorities"][number]
+            if "adapters" in case and (adapter := case["adapters"][number] + 1):
+                own["lora_request"] = LoRARequest(str(adapter), adapter, "unused")
+            scheduler.add_request(Request(str(number), ids, sampling, None, **own))
         plan = scheduler.schedule()
         if sizes := plan.num_scheduled_tokens:
             in_flight.append((plan, launch(scheduler, sizes, trace)))
