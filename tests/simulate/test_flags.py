@@ -54,6 +54,7 @@ EFFECTS = {
     "prefill_gpu": (SPLIT, "a100", TTFT, RISES),
     "prefill_max_num_batched_tokens": (SPLIT, "64", TTFT, RISES),
     "prefill_all2all_backend": (f"{EXPERTS} --prefill-replicas 1", "deepep", TTFT, MOVES),
+    "sampling": (BURST, "top-p", TPOT, RISES),
     "pcp": (f"{BURST} --engine sglang --tp 2", "2", KV, FALLS),
     "dcp": (f"{BURST} {MOE} --tp 8", "2", KV, RISES),
     "dynamic_chunking": (f"{ALONE} --input-len 60000 --engine sglang --pp 4", True, TTFT, FALLS),
