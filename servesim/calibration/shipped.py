@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, product
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ TRUST = {
     **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2, 0.02)),
 }
 """For each of `FITTED`. A suite counts for less, the less is known of its servers and loads."""
-FIXED = set(product(("hopper", "blackwell"), ("memory_scale", "kernel_gap_us")))
+FIXED = {("hopper", "overhead_scale"), ("blackwell", "overhead_scale")}
 """These two families are what the others' constants are relative to."""
 _FITTED_COLUMNS = [[*TIMED].index(name) for name in FITTED]
 Values = Mapping[str, Mapping[str, float]]

@@ -40,8 +40,7 @@ class Constants:
     stream_us: float = _constant("engine", 50, 30, 0, 1000)
 
     throttle: float = _constant("family", 1, 0.15, 0.8, 2.5)
-    memory_scale: float = _constant("family", 1, 0.15, 0.95, 2.5)
-    kernel_gap_us: float = _constant("family", 0, 2, -1, 30)
+    overhead_scale: float = _constant("family", 1, 0.4, 0.5, 5)
 
     kernel_scale: float = _constant("all", 1, 0.1, 0.6, 2)
     step_gap_us: float = _constant("all", 200, 200, 0, 5000)

@@ -2,87 +2,81 @@
 format: 1
 values:
   all:
-    untuned_moe_scale: 1.9
-    sort_us: 500.0
-    sort_logit_ps: 200.0
-    draft_launches: 170.0
-    chat_template_ms: 10.0
-    acceptance_rate: 0.7232
-    all_to_all_scale: 0.9956
-    attention_launch_us: 4.275
-    block_scale_us: 1.326
-    decode_attention_scale: 1.167
-    expert_evenness: 0.7595
-    front_end_request_us: 331.3
-    front_end_token_us: 3.897
-    handoff_ms: 84.33
-    kernel_scale: 0.9678
-    mixed_attention_scale: 1.28
-    mla_launches: 15.56
-    moe_scale: 1.013
-    moe_scatter_passes: 0.9274
+    acceptance_rate: 0.6827
+    all_to_all_scale: 0.9938
+    attention_launch_us: 4.636
+    block_scale_us: 2.226
+    chat_template_ms: 14.1
+    decode_attention_scale: 1.06
+    draft_launches: 164.3
+    expert_evenness: 0.6333
+    front_end_request_us: 349.8
+    front_end_token_us: 5.135
+    handoff_ms: 102.1
+    kernel_scale: 0.9851
+    mixed_attention_scale: 1.291
+    mla_launches: 13.14
+    moe_scale: 0.9864
+    moe_scatter_passes: 0.0
     overlap_share: 0.6
-    pcie_latency_us: 2.915
-    pcie_scale: 1.085
-    quantize_scale: 0.992
-    recurrent_launches: 16.19
-    request_gap_us: 1.317
-    side_stream_share: 0.8899
-    step_gap_us: 16.21
+    pcie_latency_us: 10.1
+    pcie_scale: 1.428
+    quantize_scale: 1.02
+    recurrent_launches: 24.16
+    request_gap_us: 0.8516
+    side_stream_share: 0.6761
+    sort_logit_ps: 245.4
+    sort_us: 567.3
+    step_gap_us: 156.8
+    untuned_moe_scale: 2.058
   amd:
-    kernel_gap_us: 5.412
-    memory_scale: 1.403
-    throttle: 1.008
+    overhead_scale: 2.7
+    throttle: 1.001
   ampere:
-    kernel_gap_us: 0.6558
-    memory_scale: 1.011
-    throttle: 1.019
+    overhead_scale: 1.0
+    throttle: 0.9982
   blackwell:
-    kernel_gap_us: 0.0
-    memory_scale: 1.0
-    throttle: 1.161
+    overhead_scale: 1.0
+    throttle: 1.181
   cdna4:
-    kernel_gap_us: -0.8358
-    memory_scale: 1.033
-    throttle: 0.9971
+    overhead_scale: 1.0
+    throttle: 1.015
   geforce:
-    kernel_gap_us: -1.0
-    memory_scale: 0.95
-    throttle: 1.043
+    overhead_scale: 0.8
+    throttle: 1.087
   hopper:
-    kernel_gap_us: 0.0
-    memory_scale: 1.0
-    throttle: 1.117
+    overhead_scale: 1.0
+    throttle: 1.119
   sglang:
-    host_step_us: 2000.0
-    host_request_us: 16.0
-    collective_scale: 1.312
-    draft_request_us: 81.62
-    front_end_ms: 32.76
-    launch_exposed: 0.32
-    launch_us: 70.0
-    small_kernel_us: 4.018
-    stream_us: 50.0
+    collective_scale: 1.557
+    draft_request_us: 85.42
+    front_end_ms: 28.91
+    host_request_us: 32.87
+    host_step_us: 2083.0
+    launch_exposed: 0.3812
+    launch_us: 63.92
+    small_kernel_us: 3.523
+    stream_us: 50.72
   trtllm:
-    host_step_us: 1500.0
-    host_request_us: 9.0
-    collective_scale: 0.8891
-    draft_request_us: 54.47
-    front_end_ms: 11.41
-    launch_exposed: 0.2297
-    launch_us: 50.0
-    small_kernel_us: 1.722
-    stream_us: 50.0
+    collective_scale: 0.7261
+    draft_request_us: 58.25
+    front_end_ms: 18.81
+    host_request_us: 23.54
+    host_step_us: 1658.0
+    launch_exposed: 0.2362
+    launch_us: 44.3
+    small_kernel_us: 1.984
+    stream_us: 50.72
   vllm:
-    host_step_us: 1300.0
-    host_request_us: 26.0
-    collective_scale: 1.286
-    draft_request_us: 35.0
-    front_end_ms: 1.377
-    launch_exposed: 0.44
-    launch_us: 41.0
-    small_kernel_us: 3.604
-    stream_us: 50.0
+    collective_scale: 1.122
+    draft_request_us: 53.14
+    front_end_ms: 5.338
+    host_request_us: 35.33
+    host_step_us: 1473.0
+    launch_exposed: 0.3494
+    launch_us: 42.87
+    small_kernel_us: 3.513
+    stream_us: 51.44
 bands:
   ttft:
     width:

@@ -96,7 +96,7 @@ class StageCost:
             for curve in (self._prefills if tiles_decodes else ())
             if (window := curve.window) and not window.skims
         ]
-        self._launch_ps = self._launch_times()
+        self._launch_ps = {only: self._launch_times(only) for only in (False, True)}
         self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
         self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
         self._decode_gpu_ps = Memo(lambda most: self._decode_terms[most][most * self._ranks][0])
@@ -218,7 +218,7 @@ class StageCost:
         launch, tokens = self._graphs.launch(tokens, decodes_only)
         padded_total = 0 if launch is Launch.EAGER else tokens * self._ranks
         batching = self._batching(tokens, decodes_only)
-        launch_ps = self._launch_ps[launch] * batching.microbatches
+        launch_ps = self._launch_ps[decodes_only][launch] * batching.microbatches
         return batching.tokens[tokens] + self._gap_ps, padded_total, launch_ps, batching
 
     def _batching(self, tokens: int, decodes_only: bool) -> Batching:
@@ -259,12 +259,12 @@ class StageCost:
             tiled_ps += curve.tile_ps * (batch.context if span < 0 else batch.span_context[span])
         return max(ps, floor(tiled_ps * self._constants.mixed_attention_scale))
 
-    def _launch_times(self) -> dict[Launch, int]:
+    def _launch_times(self, decodes_only: bool) -> dict[Launch, int]:
         stage, constants = self.stage, self._constants
         prompt = (call for curve in self._prefills for call in curve.calls(1, stage.model.context))
         attention: float = sum(call.times for call in prompt)
         rest = (*stage.token_calls(1), *stage.expert_calls(1), *stage.sampling_calls(1))
-        # Fused when captured, these take many more calls when run eagerly.
+        # Their prefills take many more calls than the ops show.
         unfused = dict.fromkeys(("mla", "compressed", "block_sparse"), constants.mla_launches)
         recurrent = ("gated_delta", "kimi_delta", "mamba2")
         unfused |= dict.fromkeys(recurrent, constants.recurrent_launches)
@@ -275,7 +275,9 @@ class StageCost:
         launches = {
             Launch.GRAPH: 0,
             Launch.PIECEWISE: _CALLS_PER_PIECE * attention,
-            Launch.EAGER: attention + further + sum(call.times for call in rest),
+            Launch.EAGER: attention
+            + sum(call.times for call in rest)
+            + (0 if decodes_only else further),
         }
         return {mode: round(n * constants.launch_us * PS_PER_US) for mode, n in launches.items()}
 
@@ -290,9 +292,10 @@ class StageCost:
         # and leaves no room for a second stream.
         limits = roofline(call.op, self._gpu)
         busy = min(1.0, 2 * limits.compute / seconds)
-        seconds += constants.kernel_gap_us * 1e-6 * (1 - busy)
-        scale = busy * constants.throttle + (1 - busy) * constants.memory_scale
-        seconds = max(seconds * scale * constants.kernel_scale, *limits)
+        # In the rest, the time beyond the roofline shows how well the kernels are tuned.
+        rest_s = seconds + (constants.overhead_scale - 1) * max(0.0, seconds - max(limits))
+        seconds = busy * seconds * constants.throttle + (1 - busy) * rest_s
+        seconds = max(seconds * constants.kernel_scale, *limits)
         if call.side_stream:
             seconds *= busy + (1 - busy) * constants.side_stream_share
         return seconds * call.times

@@ -1,5 +1,7 @@
 """Steps are costed with the kernels that the engine would run."""
 
+from dataclasses import replace
+
 import pytest
 
 from servesim import Deployment, Server
@@ -73,3 +75,11 @@ def test_overlap_hides_a_prefills_launches_behind_the_decodes_last_step():
     server = {"model": "llama-3.3-70b", "gpu": "b200", "tp": 8, "engine_version": "0.19.0"}
     alone, beside_a_decode = (step_s(n, chunks=[(600, 0)], **server) for n in (0, 1))
     assert beside_a_decode < 0.9 * alone
+
+
+def test_an_eager_decode_makes_none_of_a_recurrent_prefills_further_calls():
+    server = Server(model="granite-4.0-h-small", gpu="h200", graph_max_batch=0)
+    few, many = (replace(Deployment(server).constants, recurrent_launches=n) for n in (0, 60))
+    for batch, differs in ((Batch(1, 100), False), (Batch(chunks=[(16, 0)]), True)):
+        few_s, many_s = (Deployment(server, c).pools[-1].cost.seconds([batch]) for c in (few, many))
+        assert (many_s > few_s) == differs
