@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import yaml
-from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from servesim.calibration.bands import COVERAGE
@@ -28,7 +28,7 @@ PRIORS = pd.DataFrame(
     {
         "memory_pj": (130, 65, 20, 400),
         "flop_pj": (1.5, 0.75, 0.2, 5),
-        "link_pj": (250, 50, 20, 1000),
+        "link_pj": (80, 20, 10, 500),
         "knee": (4, 2, 1, 20),
     },
     index=["value", "spread", "low", "high"],
@@ -38,6 +38,7 @@ NOISE = 0.06
 """How far ln(power) typically lies from a sound prediction."""
 GROUP_WEIGHT = 8.0
 """Against the pull of the priors."""
+_GROUP = attrgetter("group")
 
 Values = Mapping[str, Mapping[str, float]]
 
@@ -78,14 +79,14 @@ def publish_power(cases: Sequence[Case], values: Values) -> None:
     header = "# Written by: python -m servesim.calibration.shipped\n"
     write_text(SHIPPED, header + yaml.safe_dump(constants.model_dump(), sort_keys=False))
     percent = 100 * errors.apply(np.expm1)
-    absolute, signed = (each.groupby(labels).median() for each in (percent.abs(), percent))
-    frame = absolute.join(signed, rsuffix=" ±").assign(runs=labels.value_counts())
+    both = percent.abs().join(percent.add_suffix(" ±"))
+    frame = both.groupby(labels).median().assign(runs=labels.value_counts())
     print(f"Power: median error in percent, and its sign\n{frame.round(1).to_string()}\n")
 
 
 def observe(cases: Sequence[Case], values: Values) -> list[Observed]:
-    measured = sorted((case for case in cases if case.measured["power_w"] > 0), key=_group)
-    tasks = [list(group) for _, group in groupby(measured, _group)]
+    measured = sorted((case for case in cases if case.measured["power_w"] > 0), key=_GROUP)
+    tasks = [list(group) for _, group in groupby(measured, _GROUP)]
     return [run for runs in run_tasks(partial(_observe, values), tasks) for run in runs]
 
 
@@ -105,7 +106,7 @@ def solve(runs: Sequence[Observed]) -> PowerConstants:
     return _constants(np.array([rounded(each) for each in best]))
 
 
-def held_out(runs: Sequence[Observed]) -> NDArray[np.float64]:
+def held_out(runs: Sequence[Observed]) -> Floats:
     """[run, power or energy], under constants fitted to the other groups that are not set aside."""
     known = [run for run in runs if run.is_fitted and not run.case.is_set_aside]
     without = {
@@ -129,10 +130,6 @@ def _observe(values: Values, cases: list[Case]) -> list[Observed]:
 
 def _constants(values: Floats) -> PowerConstants:
     return PowerConstants(**dict(zip(PRIORS.columns, values.tolist(), strict=True)))
-
-
-def _group(case: Case) -> tuple[str, ...]:
-    return case.group
 
 
 def _label(run: Observed) -> str:

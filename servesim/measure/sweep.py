@@ -26,7 +26,7 @@ class SweepOutcome:
     """How many the time budget left untried."""
     shapes: pd.DataFrame
     """A row for each `shape`: how many `loads` were timed, the `fastest` kernels, the least and
-    the most seconds (`least_s`, `most_s`), and the `failures`."""
+    the most seconds (`least_s`, `most_s`), the most watts (`most_w`), and the `failures`."""
 
 
 @dataclass
@@ -99,5 +99,6 @@ class KernelSweep:
             "fastest": ", ".join(dict.fromkeys(result.kernel for result in best)),
             "least_s": min((result.seconds for result in best), default=None),
             "most_s": max((result.seconds for result in best), default=None),
+            "most_w": max((r.power_w for r in best if r.power_w > 0), default=None),
             "failures": [f"{kernel}: {why}".removeprefix(": ") for kernel, why in failures.items()],
         }

@@ -132,10 +132,8 @@ class RunPower:
         specs = [(PowerModel.of(pool.gpu).spec, pool.gpu_s) for pool in pools]
         least = sum(spec.idle * gpu_s for spec, gpu_s in specs) / energy_j
         most = sum(spec.limit * gpu_s for spec, gpu_s in specs) / energy_j
-        # Slower steps draw less, so only the energy of holding the model follows their time.
-        holding = sum(spec.loaded * gpu_s for spec, gpu_s in specs) / energy_j
         low, high = throughput_factors
-        energy_width = hypot(width, min(1, holding) * log(high / low) / 2)
+        energy_width = hypot(width, log(high / low) / 2)
         return {
             "power_w": (max(exp(-width), least), min(exp(width), most)),
             "energy_j_per_token": (exp(-energy_width), exp(energy_width)),

@@ -3,7 +3,7 @@
 # ruff: noqa: E402
 
 from contextlib import contextmanager
-from math import isnan
+from math import isnan, nan
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
@@ -14,9 +14,11 @@ torch = pytest.importorskip("torch")
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.store import read_folder
 from servesim.measure import timing
+from servesim.measure.plan import LoadRange
 from servesim.measure.power import power_meter
 from servesim.measure.records import Device, KernelResult
 from servesim.measure.result_store import ResultStore
+from servesim.measure.sweep import KernelSweep
 from servesim.ops import Copy, Norm
 
 
@@ -86,3 +88,13 @@ def test_a_table_has_the_column_only_if_a_row_has_power(tmp_path):
     resumed = store()
     assert resumed.results(Copy(2, 8))[(2,)]["k"].power_w == 310.5
     assert isnan(resumed.results(Norm(1, 8))[(1,)]["k"].power_w)
+
+
+def test_an_outcome_has_the_most_watts_of_each_shape(tmp_path):
+    def run(op, _deadline):
+        yield KernelResult(op, "k", 1e-5, 0.1, power_w=300 + op.tokens if op.width == 8 else nan)
+
+    profiler = SimpleNamespace(device=Device("NVIDIA H200", 90, 1, 1, ""), run=run)
+    ranges = [LoadRange(Copy(1, width), Copy(4, width)) for width in (8, 16)]
+    outcome = KernelSweep(profiler, load_gpu("h200"), tmp_path).run(ranges)
+    assert outcome.shapes["most_w"].fillna(0).tolist() == [304, 0]
