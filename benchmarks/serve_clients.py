@@ -4,6 +4,7 @@ Each client sends the same kind of load, and gives its own mean TTFT and TPOT in
 """
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -42,7 +43,10 @@ def started(*flags: object) -> Iterator[tuple[str, subprocess.Popen]]:
 
 
 def _run(program: Path, words: str, folder: Path) -> None:
-    done = subprocess.run([program, *words.split()], cwd=folder, capture_output=True, text=True)
+    # GuideLLM's ten workers would leave the server no core on a small machine.
+    env = os.environ | {"GUIDELLM__MAX_WORKER_PROCESSES": "1"}
+    command = [program, *words.split()]
+    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError((done.stdout + done.stderr)[-3000:])
 

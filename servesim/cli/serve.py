@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 from contextlib import suppress
 
@@ -17,6 +18,8 @@ def serve(server: Server, serving: Serving) -> None:
     log = logging.getLogger("servesim.server")
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # such as "no PyTorch"
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # One text gains nothing from it.
     _allow_many_connections()
     with serve(server, serving) as running:
         # A second Ctrl-C then asks again, and cannot cut the saving of the recording short.

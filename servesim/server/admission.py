@@ -4,7 +4,6 @@ import logging
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from http import HTTPStatus
 from itertools import count
 
 from servesim.engine import Cluster, Rejection, RequestState
@@ -13,8 +12,7 @@ from servesim.options.serving import DEFAULT_OUTPUT_TOKENS
 from servesim.server.driver import Driver
 from servesim.server.generation import Generation, Prompt, prefix_ids
 from servesim.server.names import ModelNames
-from servesim.server.protocol import ApiError, Chat, Sampling, bad_request
-from servesim.server.replies import BUSY, STOPPING
+from servesim.server.protocol import ApiError, Chat, Sampling, bad_request, queue_is_full, stopping
 from servesim.server.tokenizer import Word
 
 _REMEMBERED_SESSIONS = 50_000
@@ -44,7 +42,7 @@ class Admission:
     ) -> Iterator[list[Generation]]:
         """Yield the replies, by prompt. Leaving the block cancels those that have not ended."""
         if self._driver.closed:
-            raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, STOPPING)
+            raise stopping()
         self._check_token_limit(body)
         priority = _priority(body, headers)
         if priority and self._warns_of_priority:
@@ -119,7 +117,7 @@ class Admission:
     def _refusal(self, rejection: Rejection, generation: Generation) -> ApiError:
         prompt = generation.request.prompt
         if rejection is Rejection.SHED:
-            return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, BUSY)
+            return queue_is_full()
         if rejection is Rejection.NO_INPUT:
             return bad_request("The prompt cannot be empty.", "prompt")
         if rejection is Rejection.CONTEXT_LIMIT:

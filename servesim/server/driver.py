@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from math import inf
 from time import perf_counter
@@ -15,12 +15,17 @@ from servesim.engine.clock import NEVER_PS
 from servesim.engine.live import LiveSimulator
 from servesim.server.generation import TOKENS_PER_ID, Generation
 from servesim.server.metrics import Metrics
+from servesim.server.protocol import ApiError, stopping
 from servesim.server.recording import Recording
-from servesim.server.vllm_metrics import EngineMetrics
 
 LATE_S = 0.1
 """In simulated time. The host has not kept up with a token that leaves later than this."""
 _WARN_EVERY_S = 30
+_LATE = (
+    "The host cannot keep up with the simulated clock: tokens left %.1f ms late, which is %.3g s "
+    "of simulated time. Clients see other latencies than those simulated. Lower --speedup or the "
+    "load. servesim:late_tokens_total counts such tokens."
+)
 _LONGEST_ADVANCE_PS = 3600 * PS_PER_S
 
 log = logging.getLogger(__name__)
@@ -51,7 +56,8 @@ class Driver:
         self._start_s: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_ps = NEVER_PS
-        self._due_s = 0.0  # when the first of the tokens that are leaving was due
+        self._uncounted: list[tuple[Generation, int, float]] = []
+        """Replies, their new tokens, and when those left."""
         self._warned_s = -inf
         self.closed = False
 
@@ -121,40 +127,35 @@ class Driver:
 
     def _on_timer(self) -> None:
         self._timer = None
-        self._advance()
+        with suppress(ApiError):
+            self._advance()
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """Around each use of the engine. Afterwards, the timer is set for its next event."""
-        self._due_s = self._wall_s(self._timer_ps)
+        """Around each use of the engine. Tokens are counted only once all of them have left."""
+        due_s = self._wall_s(self._timer_ps)
         try:
             yield
+            self._count(due_s)
         except Exception as error:
             self.close()
             self._on_failure(error)
-            raise
+            raise stopping() from None
         next_ps = self._live.next_ps
         if self._timer and next_ps != self._timer_ps:
             self._timer.cancel()
             self._timer = None
         self._timer_ps = next_ps
         if not self._timer and next_ps < NEVER_PS:
-            self._timer = self._loop.call_later(
-                self._wall_s(next_ps) - perf_counter(), self._on_timer
-            )
+            delay_s = self._wall_s(next_ps) - perf_counter()
+            self._timer = self._loop.call_later(delay_s, self._on_timer)
 
     def _on_tokens(self, request: RequestState, tokens: int) -> None:
-        generation, metrics = self._generations[request.index], self._metrics
-        self._engine_metrics(request).count_tokens(generation, tokens)
-        if new := tokens - generation.tokens:
-            generation.tokens = tokens
-            generation.on_progress(generation)
-            late_s = perf_counter() - self._due_s
-            metrics.lateness.observe(late_s, new)
-            metrics.lag_s = late_s * self._speedup
-            if metrics.lag_s > LATE_S:
-                metrics.late_tokens += new
-                self._warn(late_s)
+        generation = self._generations[request.index]
+        new = tokens - generation.tokens
+        generation.tokens = tokens
+        generation.on_progress(generation)
+        self._uncounted.append((generation, new, perf_counter()))
 
     def _on_finish(self, request: RequestState, end_ps: int) -> None:
         generation = self._generations[request.index]
@@ -163,20 +164,22 @@ class Driver:
             self._metrics.count_shed(for_tokens=False)
             generation.on_progress(generation)
         else:
+            generation.finish_ps = end_ps
             self._on_tokens(request, generation.length)
-            self._engine_metrics(request).count_finish(generation, end_ps)
         del self._generations[request.index]
 
-    def _engine_metrics(self, request: RequestState) -> EngineMetrics:
-        return self._metrics.engines[self._live.engine_of(request.replica, request.rank)]
-
-    def _warn(self, late_s: float) -> None:
-        if self._due_s > self._warned_s + _WARN_EVERY_S:
-            self._warned_s = self._due_s
-            log.warning(
-                "The host cannot keep up with the simulated clock: tokens left %.1f ms late, which "
-                "is %.3g s of simulated time. Clients see other latencies than those simulated. "
-                "Lower --speedup or the load. servesim:late_tokens_total counts such tokens.",
-                late_s * 1e3,
-                late_s * self._speedup,
-            )
+    def _count(self, due_s: float) -> None:
+        """Each token is taken to have been due with the earliest event of this turn."""
+        metrics, speedup = self._metrics, self._speedup
+        for generation, new, left_s in self._uncounted:
+            request, late_s = generation.request, left_s - due_s
+            engine = self._live.engine_of(request.replica, request.rank)
+            metrics.engines[engine].count_tokens(generation, new)
+            metrics.lateness.observe(late_s, new)
+            metrics.lag_s = late_s * speedup
+            if metrics.lag_s > LATE_S:
+                metrics.late_tokens += new
+        if self._uncounted and metrics.lag_s > LATE_S and due_s > self._warned_s + _WARN_EVERY_S:
+            self._warned_s = due_s
+            log.warning(_LATE, metrics.lag_s / speedup * 1e3, metrics.lag_s)
+        self._uncounted.clear()

@@ -38,7 +38,7 @@ class Generation:
     ) -> None:
         self.request, self.images = request, prompt.images
         self.length = request.final_tokens - request.prompt
-        self._words, self._opens_message = words, opens_message
+        self.words, self._opens_message = words, opens_message
         self.max_tokens = self.length
         """What its client allowed."""
         self.choices = 1
@@ -48,6 +48,8 @@ class Generation:
         self.preemptions = 0
         """Those that the metrics have counted."""
         self.ended = False
+        self.finish_ps: int | None = None
+        """Set if it has ended whole."""
         self.on_progress: Callable[[Generation], None] = lambda _: None
 
     @property
@@ -55,18 +57,15 @@ class Generation:
         return "length" if self.length == self.max_tokens else "stop"
 
     def text(self, start: int, stop: int) -> str:
-        words, count = self._words, len(self._words)
-        if stop - start == 1:
-            text = words[start % count].text
-        else:
-            text = "".join([words[at % count].text for at in range(start, stop)])
+        words, count = self.words, len(self.words)
+        text = "".join([words[at % count].text for at in range(start, stop)])
         return text.lstrip() if self._opens_message and not start else text
 
     def ids(self) -> list[int]:
         """Of the whole reply."""
-        ids = [word.id for word in self._words] * (self.length // len(self._words) + 1)
+        ids = [word.id for word in self.words] * (self.length // len(self.words) + 1)
         if self._opens_message:
-            ids[0] = self._words[0].opening_id
+            ids[0] = self.words[0].opening_id
         return ids[: self.length]
 
 

@@ -1,5 +1,6 @@
 """The names by which requests ask for the model and its LoRA adapters."""
 
+import re
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -41,11 +42,17 @@ def model_names(server: Server, spec: DeploymentSpec, serving: Serving) -> Model
     own = (*stated.get("checkpoint", ()), spec.model_source, *spec.model.hub_ids)
     served = serving.served_model_name or stated.get("served-model-name")
     modules = serving.lora_modules or stated.get("lora-modules") or stated.get("lora-paths", ())
-    adapters = tuple(dict.fromkeys(module.partition("=")[0] for module in modules))
+    adapters = tuple(dict.fromkeys(map(_adapter_name, modules)))
     names = ModelNames(served or own[:1], () if served else own, adapters, own)
     if taken := {*adapters} & {*names.served, *names.aliases}:
         raise InputError(f"The adapter '{taken.pop()}' has the model's name. Give it another.")
     return names
+
+
+def _adapter_name(module: str) -> str:
+    """The engines take NAME=PATH, or a JSON object."""
+    named = re.search(r'"(?:lora_)?name"\s*:\s*"([^"]+)"', module)
+    return named[1] if named else module.partition("=")[0]
 
 
 def _stated_in(server: Server) -> dict[str, tuple[str, ...]]:

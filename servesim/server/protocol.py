@@ -29,6 +29,18 @@ def bad_request(message: str, param: str | None = None) -> ApiError:
     return ApiError(HTTPStatus.BAD_REQUEST, message, "BadRequestError", param)
 
 
+def queue_is_full() -> ApiError:
+    message = (
+        "The engine is currently busy and cannot accept new requests. "
+        "Please try again later or on a different instance."
+    )
+    return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, message)
+
+
+def stopping() -> ApiError:
+    return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "The server is shutting down.")
+
+
 class Body(BaseModel):
     model: str | None = None
 

@@ -2,21 +2,14 @@
 
 import asyncio
 from functools import partial
-from http import HTTPStatus
 from math import ceil
 
 from aiohttp import HttpVersion11, web
 
 from servesim.engine import Settings
 from servesim.server.generation import Generation
-from servesim.server.protocol import ApiError, StreamOptions
+from servesim.server.protocol import ApiError, StreamOptions, queue_is_full, stopping
 from servesim.server.shapes import DONE, CompletionShape, Document, frame, usage
-
-BUSY = (
-    "The engine is currently busy and cannot accept new requests. "
-    "Please try again later or on a different instance."
-)
-STOPPING = "The server is shutting down."
 
 _MOST_UNREAD_BYTES = 2**16
 _FRAMES_AT_A_TIME = 256
@@ -24,10 +17,9 @@ _FRAMES_AT_A_TIME = 256
 
 def _failure(generation: Generation) -> ApiError | None:
     """Why a reply that has ended is not whole."""
-    if generation.tokens == generation.length:
+    if generation.finish_ps is not None:
         return None
-    message = BUSY if generation.request.rejection else STOPPING
-    return ApiError(HTTPStatus.SERVICE_UNAVAILABLE, message)
+    return queue_is_full() if generation.request.rejection else stopping()
 
 
 async def send_whole(shape: CompletionShape, generations: list[Generation]) -> web.Response:
@@ -63,6 +55,7 @@ class _Choice:
         self._most = settings.stream_interval - 1 + ceil(settings.acceptance_length)
         self._with_usage = with_usage
         self._sent = 0
+        self._usual_until = generation.length - 1 if self._most == 1 and not with_usage else 0
 
     @property
     def is_due(self) -> bool:
@@ -70,6 +63,15 @@ class _Choice:
         generation, sent = self._generation, self._sent
         unsent = generation.tokens - sent
         return unsent >= self._fewest or (unsent > 0 and (not sent or generation.ended))
+
+    def take_usual(self) -> bytes | None:
+        """A quicker `take`, if all that is due is a frame of one token in the middle."""
+        generation, sent = self._generation, self._sent
+        if not (generation.tokens == sent + 1 and 0 < sent < self._usual_until):
+            return None
+        self._sent = sent + 1
+        word = generation.words[sent % len(generation.words)]
+        return f"{self._before}{word.text}{self._after}".encode()
 
     def take(self) -> bytes:
         """The frames that are due, or the first of them if they are many."""
@@ -97,7 +99,7 @@ class _Choice:
 
 
 class Stream:
-    """A step's frames go straight to the socket, as waking a task for each takes twice as long.
+    """A step's frames go straight to the socket, which is quicker than waking a task for each.
 
     The request's own task sends the end, and whatever a slow reader or a late host has left. Until
     then those tokens are only a count, so they take no memory and hold up no one.
@@ -156,9 +158,10 @@ class Stream:
             and not socket.is_closing()
             and socket.get_write_buffer_size() < _MOST_UNREAD_BYTES
         ):
-            if data := choice.take():
+            usual = choice.take_usual()
+            if data := usual or choice.take():
                 socket.write(b"%x\r\n%b\r\n" % (len(data), data))
-            if not (generation.ended or choice.is_due):
+            if not (generation.ended or (not usual and choice.is_due)):
                 return
         self._socket = None
         self._wake.set()

@@ -85,7 +85,6 @@ class Tokenizer:
 
 class PretrainedTokenizer(Tokenizer):
     def __init__(self, source: str, vocabulary: int) -> None:
-        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # such as "no PyTorch"
         from transformers import AutoTokenizer
 
         try:

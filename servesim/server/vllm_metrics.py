@@ -118,15 +118,17 @@ class EngineMetrics:
             self.counters["spec_decode_num_draft_tokens"] += decodes * steps * drafts
             self.counters["spec_decode_num_accepted_tokens"] += decodes * steps * (rate - 1)
 
-    def count_tokens(self, generation: Generation, tokens: int) -> None:
-        """Before `generation` is told that it now has so many."""
+    def count_tokens(self, generation: Generation, new: int) -> None:
+        """Its latest `new` tokens, and what else has happened to it since the last count."""
         request = generation.request
-        self.counters["generation_tokens"] += tokens - generation.tokens
+        self.counters["generation_tokens"] += new
         if request.preemptions != generation.preemptions:
             self.counters["num_preemptions"] += request.preemptions - generation.preemptions
             generation.preemptions = request.preemptions
-        if tokens and not generation.tokens:
+        if new and new == generation.tokens:
             self._count_prompt(generation)
+        if generation.finish_ps is not None:
+            self._count_finish(generation, generation.finish_ps)
 
     def _count_prompt(self, generation: Generation) -> None:
         request, counters = generation.request, self.counters
@@ -143,7 +145,7 @@ class EngineMetrics:
             counters["external_prefix_cache_queries"] += request.prompt - on_gpu
             counters["external_prefix_cache_hits"] += external
 
-    def count_finish(self, generation: Generation, end_ps: int) -> None:
+    def _count_finish(self, generation: Generation, end_ps: int) -> None:
         request, length = generation.request, generation.length
         decode_s = (end_ps - request.first_token_ps) / PS_PER_S
         prefill_s = (request.first_token_ps - request.scheduled_ps) / PS_PER_S

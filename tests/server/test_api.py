@@ -8,7 +8,7 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from servesim import InputError
+from servesim import InputError, Server, Traffic, simulate
 from servesim.model.load import load_model
 from servesim.server.protocol import MAX_BODY_BYTES
 from tests.server.client import parsed_stream
@@ -216,14 +216,18 @@ def test_the_names_that_it_answers_to(start, options, listed, accepted, unknown)
     client.json(COMPLETIONS, {"prompt": "a", "model": unknown}, status=404)
 
 
-def test_an_image_counts_as_the_model_s_tokens_and_is_never_fetched(start):
-    client = start(model="gemma-3-27b", gpu="h200")
+def test_an_image_counts_as_the_model_s_tokens_and_is_never_fetched(start, tmp_path):
+    client = start(model="gemma-3-27b", gpu="h200", record=tmp_path / "trace.csv")
     text = counts(client.json(CHAT, chat_with("") | {"max_tokens": 1}))[0]
     whole = client.json(CHAT, chat_with(image_part(640, 480)) | {"max_tokens": 1})
     assert counts(whole)[0] == text + load_model("gemma-3-27b").views(640, 480).tokens
     for url, cause in ((f"{client.url}/health", "data:"), ("data:image/png;base64,AAAA", "PNG")):
         part = {"type": "image_url", "image_url": {"url": url}}
         assert cause in client.json(CHAT, chat_with(part), status=400)["error"]["message"]
+    ttft_s = client.metric("vllm:time_to_first_token_seconds_sum")
+    client.running.stop()
+    run = simulate(Server(model="gemma-3-27b", gpu="h200"), Traffic(trace=tmp_path / "trace.csv"))
+    assert run.requests["ttft_ms"].sum() / 1e3 == pytest.approx(ttft_s)
 
 
 @pytest.mark.parametrize(

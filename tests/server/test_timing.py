@@ -3,10 +3,13 @@
 Nothing here depends on the host's speed: times are simulated, or are bounded from below.
 """
 
+import errno
 import logging
 import signal
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 from random import Random
 
 import numpy as np
@@ -14,7 +17,7 @@ import pandas as pd
 import pytest
 
 from benchmarks.serve_clients import started
-from servesim import Server, Traffic, simulate
+from servesim import InputError, Server, Traffic, simulate
 from servesim.server.histogram import Histogram
 from tests.server.client import Client, parsed_stream
 
@@ -25,8 +28,17 @@ DEPLOYMENTS = {
     "sglang behind a router": {"engine": "sglang", "replicas": 3, "router": "prefix-aware"},
     "two pools": {"prefill_replicas": 1, "replicas": 2},
     "pipeline": {"engine": "trtllm", "pp": 2},
+    "sessions and priorities": TIGHT
+    | {"replicas": 2, "router": "session", "scheduling_policy": "priority"},
+    "tiers": TIGHT | {"kv_offload_gib": 0.2, "kv_disk_gib": 10},
+    "autoscaling": TIGHT | {"autoscaler": "llm-d", "startup_s": 1},
     "drafting ranks": {"model": "qwen3-30b-a3b", "attention_dp": 2, "ep": 2, "draft_tokens": 2},
 }
+
+
+class FullDisk(BytesIO):
+    def write(self, _data):
+        raise OSError(errno.ENOSPC, "")
 
 
 def total(scrape, name):
@@ -141,13 +153,44 @@ def test_a_client_that_leaves_frees_its_blocks(start, tmp_path, stream, options)
     assert pd.read_csv(tmp_path / "trace.csv")["timeout_s"].between(0.01, 100).all()
 
 
-def test_a_slow_reader_holds_up_no_one_and_loses_nothing(start):
-    client = start(speedup=1e5)
+def test_a_client_that_leaves_does_so_in_the_replay_too(start, clock, tmp_path):
+    client = start(max_num_seqs=1, speedup=1, record=tmp_path / "trace.csv")
+    (_, leaving), (_, staying) = client.start([1], 1000), client.start([2], 2)
+    clock.s = 0.5
+    leaving.close()
+    client.wait_for("servesim:cancelled_requests_total", bool)
+    clock.s = 1
+    e2e_s = client.metric("vllm:e2e_request_latency_seconds_sum")
+    staying.close()
+    client.running.stop()
+    run = simulate(Server(**LLAMA, max_num_seqs=1), Traffic(trace=tmp_path / "trace.csv"))
+    assert 0.5 < e2e_s == pytest.approx(run.requests["e2e_ms"][1] / 1e3)
+
+
+def test_a_slow_reader_holds_up_no_one_takes_no_memory_and_loses_nothing(start, clock):
+    client = start(speedup=1)
     response, connection = client.start("a", 100_000)  # 20 MB, which no socket buffers
-    client.wait_for("vllm:request_success_total", lambda finished: finished == 1)
-    assert client.complete("b", 50)["usage"]["completion_tokens"] == 50
+    tracemalloc.start()
+    while not client.metric("vllm:request_success_total"):
+        clock.s += 30
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held_bytes < 2e6
+    other, other_connection = client.start("b", 50)
+    clock.s += 1
+    assert len(parsed_stream(other.read().decode())) == 50
     assert response.read().count(b'"text":') == 100_000
     connection.close()
+    other_connection.close()
+
+
+def test_a_recording_that_cannot_be_written_stops_the_server(start, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("servesim.server.recording.TemporaryFile", lambda dir: FullDisk())
+    client = start(record=tmp_path / "trace.csv")
+    client.json("/v1/completions", {"prompt": "a"}, status=503)
+    with pytest.raises(InputError, match="No space left"):
+        client.running.wait()
+    assert "Traceback" not in caplog.text
 
 
 def test_it_says_when_the_host_cannot_keep_up(start, caplog):
