@@ -32,6 +32,7 @@ _LIMITS = {
     "request_slots": "request slots",
     "kv_pool": "KV memory",
     "adapter_slots": "adapter slots",
+    "queue_limit": "the queue limit",
     "startup": "the start of replicas",
     "link": "the KV link",
     "batch_wait": "batching of prefills",
@@ -196,8 +197,10 @@ def _waiting(run: RunResult) -> Facts:
         yield "Mean TTFT", " + ".join(f"{name} {figure(ms)}" for name, ms in parts.items()) + " ms"
     if found := run.bottleneck:
         where = f" of the {found.pool} pool" if run.cluster.link and found.limit != "link" else ""
-        wait = f"{figure(found.mean_wait_ms)} ms"
-        yield "Limit", f"{_LIMITS[found.limit]}{where}: requests waited {wait} on average"
+        effect = f"requests waited {figure(found.mean_wait_ms)} ms on average"
+        if found.limit == "queue_limit":
+            effect = f"{percent(run.metrics['shed'] / len(run.workload))} of requests were shed"
+        yield "Limit", f"{_LIMITS[found.limit]}{where}: {effect}"
         yield "", found.remedy
     elif run.duration_s:
         yield "Limit", "none held requests back for long"

@@ -60,7 +60,7 @@ def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
     waits = _waits(run, admitted)
     (pool, limit), wait_ms = max(waits.items(), key=lambda pair: pair[1])
     if wait_ms < NOTABLE_SHARE * sum(admitted.split_ms.values()):
-        return None
+        return _queue_limit(run) if run.metrics["shed"] else None
     engine = run.pools[pool].engine
     # In a pool that only prefills, slots and KV also do no more than cap the size of a step.
     caps_steps = limit == "token_budget" or (pool == Role.PREFILL and limit in _CAP_PREFILLS)
@@ -71,6 +71,16 @@ def find_bottleneck(run: RunMetrics) -> Bottleneck | None:
         short = engine.scheduler(engine.settings).max_batch < engine.settings.max_seqs
         limit = "token_budget" if short else limit
     return Bottleneck(limit, pool.value, wait_ms, *_remedy(run, pool, limit))
+
+
+def _queue_limit(run: RunMetrics) -> Bottleneck:
+    """Requests were shed though the others hardly waited, so the server had room for more."""
+    name, (compiled, _, _) = next(iter(run.pools.items()))
+    given = compiled.spec.given.given()
+    limits = [key for key in ("max_num_queued_reqs", "max_num_queued_tokens") if key in given]
+    flags = " or ".join(f"{flag(key)} (now {given[key]})" for key in limits)
+    remedy = f"Raise {flags}. The requests that were let in hardly waited."
+    return Bottleneck("queue_limit", name.value, 0.0, flag(limits[0]), remedy)
 
 
 def _waits(run: RunMetrics, admitted: _Admitted) -> Waits:
@@ -202,6 +212,9 @@ def _remedy(run: RunMetrics, name: Role, limit: str) -> tuple[str, str]:
             advice = f", or lower {own}startup-s (now {pool.scaling.startup_s:g})"
         case "request_slots":
             option, value = "--max-num-seqs", pool.max_num_seqs
+        case "adapter_slots":
+            assert pool.lora
+            option, value = "--max-loras", pool.lora.max_loras
         case "kv_pool" if blocks := pool.given.num_gpu_blocks_override:
             option, value = "--num-gpu-blocks-override", blocks
         case "kv_pool":

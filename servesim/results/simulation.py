@@ -42,8 +42,14 @@ class RunResult(RunMetrics):
     @property
     def notes(self) -> list[str]:
         """What a report must say about how the options and the load were taken."""
-        spec = self.deployment.spec
-        return [*spec.notes, *([] if self.workload.images else text_only_note(spec.model))]
+        spec, priorities = self.deployment.spec, self.workload.priorities
+        notes = [*spec.notes, *([] if self.workload.images else text_only_note(spec.model))]
+        priorities_differ = priorities is not None and priorities.min() < priorities.max()
+        if priorities_differ and not spec.pools[-1].by_priority:
+            notes.append("Priorities have no effect without --scheduling-policy priority.")
+        elif spec.pools[-1].by_priority and not priorities_differ:
+            notes.append("All requests have one priority, so they are served in order of arrival.")
+        return notes
 
     @property
     def launch_command(self) -> str:

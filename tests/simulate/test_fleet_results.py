@@ -108,6 +108,41 @@ def test_a_request_that_times_out_counts_against_attainment_and_in_no_latency(ru
     assert statuses == rows["status"].tolist()
 
 
+@pytest.mark.parametrize(
+    ("flags", "limit", "flag"),
+    [
+        ("--max-num-queued-reqs 2", "queue_limit", "--max-num-queued-reqs"),
+        ("--max-num-queued-reqs 12", "request_slots", "--max-num-seqs"),
+        ("--max-num-queued-reqs 8 --engine sglang", "request_slots", "--max-num-seqs"),
+    ],
+)
+def test_shed_requests_count_against_attainment_and_have_a_cause(run, flags, limit, flag):
+    out = run(f"{LOAD} --request-rate 12 {flags} --ttft-ms 1e6")
+    result, shed = out.json, (out.requests["status"] == "shed").sum()
+    assert 5 < shed == result["shed"] == result["failed"]
+    assert result["slo_attainment"] == pytest.approx(1 - shed / 60)
+    assert (result["bottleneck"]["limit"], result["bottleneck"]["flag"]) == (limit, flag)
+    assert sum(result["ttft_split_ms"].values()) == pytest.approx(result["mean_ttft_ms"])
+
+
+def test_a_wait_for_an_adapter_slot_is_named(run):
+    load = "--input-len 500 --output-len 50 --num-requests 30 --request-rate 20"
+    result = run(f"{load} --adapters 4 --max-loras 1").json
+    assert (result["bottleneck"]["limit"], result["bottleneck"]["flag"]) == (
+        "adapter_slots",
+        "--max-loras",
+    )
+
+
+@pytest.mark.parametrize(
+    ("priority", "policy", "notes"), [(1, "fcfs", 1), (1, "priority", 0), (0, "priority", 1)]
+)
+def test_a_priority_or_a_policy_without_effect_is_noted(run, folder, priority, policy, notes):
+    rows = f"arrival_s,input_tokens,output_tokens,priority\n0,9,2,0\n1,9,2,{priority}\n"
+    (folder / "trace.csv").write_text(rows)
+    assert len(run(f"--trace trace.csv --scheduling-policy {policy}").json["notes"]) == notes
+
+
 def test_a_queue_that_times_out_does_not_last_until_the_next_request(run, folder):
     out = run(f"{bursts(folder, 0, 500)} --timeout-s 1 --price 2 --ttft-ms 99 --plot out.png")
     result = out.json
@@ -130,6 +165,7 @@ def test_any_mix_gives_whole_and_finite_outputs(run, folder, seed):
         "--stream-interval 4",
         "--max-model-len 690",
         "--pp 2",
+        "--max-num-queued-reqs 9",
     ]
     flags = " ".join(feature for feature in features if random.random() < 0.6)
     load = "--input-len 100:500 --output-len 20:300 --num-requests 300 --request-rate 6"
