@@ -39,7 +39,8 @@ TRUST = {
     **dict.fromkeys(("field", "other-gpus"), (0.25, 0.5, 0.12)),
     "chat": (0.12, 0.25, 0.06),
     "power": (0, 0.12, 0),
-    **dict.fromkeys(("sweep", "disagg"), (0.04, 0.2, 0.02)),
+    "sweep": (0.1, 0.5, 0),
+    "disagg": (0.04, 0.2, 0),
 }
 """For each of `FITTED`. A suite counts for less, the less is known of its servers and loads."""
 FIXED = {("hopper", "overhead_scale"), ("blackwell", "overhead_scale")}

@@ -61,9 +61,12 @@ def _print_outcome(outcome: "SweepOutcome") -> None:
         if row["loads"]:
             times = dict.fromkeys(figure(row[end] * 1e6) for end in ("least_s", "most_s"))
             loads = f" over {row['loads']} loads" if row["loads"] > 1 else ""
-            lines.append(f"  {' to '.join(times)} µs{loads}; fastest: {row['fastest']}")
+            watts = f", up to {row['most_w']:,.0f} W" if (row["most_w"] or 0) > 0 else ""
+            lines.append(f"  {' to '.join(times)} µs{loads}{watts}; fastest: {row['fastest']}")
         lines += [f"  not timed: {failure}" for failure in row["failures"]]
     lines.append(f"\nMeasured {outcome.measured} new ops on {outcome.gpu.name}.")
+    if outcome.measured and not outcome.gpu.is_cpu and outcome.shapes["most_w"].isna().all():
+        lines.append("No power was recorded. That needs nvidia-ml-py, or amdsmi on ROCm.")
     if outcome.left:
         lines.append(f"The time budget left {outcome.left} or more. Run this again to resume.")
     if outcome.shapes["loads"].any():

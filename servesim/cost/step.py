@@ -16,6 +16,7 @@ from servesim.cost.stage import OpCall, Stage
 from servesim.engine.cost import FOREVER, PS_PER_S, PS_PER_US, Batch, Span
 from servesim.frameworks.graphs import Graphs, Launch
 from servesim.hardware.gpu import Gpu
+from servesim.kernels.borrowing import gemm_share
 from servesim.kernels.roofline import roofline
 from servesim.kernels.timing import Source, Timer
 from servesim.model.block import AttentionWindow
@@ -23,6 +24,8 @@ from servesim.ops import Kind, Op
 
 _CALLS_PER_PIECE = 3
 """The graph before an attention call, the cache write, and the call itself."""
+_THROTTLED_GEMM_SHARE = 0.85
+"""Of its peak, the most that GEMMs reach on a GPU that its power limit holds back."""
 
 Launched = tuple[int, int, int, Batching]
 """(GPU ps that follow the tokens, all ranks' padded tokens or 0 if eager, launch ps, how)."""
@@ -66,6 +69,9 @@ class StageCost:
         self._ranks = stage.shard.attention_dp // stage.shard.context.prefill
         request_gap_us = constants.request_gap_us
         request_gap_us += constants.draft_request_us if stage.drafter else 0
+        # A GPU whose GEMMs come near its peak, such as an H20, is not held back by its power limit.
+        held_back = min(1.0, (1 - gemm_share(gpu)) / (1 - _THROTTLED_GEMM_SHARE))
+        self._throttle = 1 + (constants.throttle - 1) * held_back
         self._exposed = constants.launch_exposed
         self._gap_ps = round(constants.step_gap_us * PS_PER_US)
         self._request_gap_ps = round(request_gap_us * PS_PER_US)
@@ -294,7 +300,7 @@ class StageCost:
         busy = min(1.0, 2 * limits.compute / seconds)
         # In the rest, the time beyond the roofline shows how well the kernels are tuned.
         rest_s = seconds + (constants.overhead_scale - 1) * max(0.0, seconds - max(limits))
-        seconds = busy * seconds * constants.throttle + (1 - busy) * rest_s
+        seconds = busy * seconds * self._throttle + (1 - busy) * rest_s
         seconds = max(seconds * constants.kernel_scale, *limits)
         if call.side_stream:
             seconds *= busy + (1 - busy) * constants.side_stream_share
