@@ -127,7 +127,7 @@ def _queues(queue: Axes, kv: Axes, run: RunResult, over_time: OverTime) -> None:
             for line in each:
                 _steps(axes, over_time, line, color=style["color"], alpha=0.25, linewidth=0.6)
             _steps(axes, over_time, mean, label=label, **style)
-    top = max(queue.get_ylim()[1], 1)
+    top = max(1.15 * queue.dataLim.ymax, 1)  # The legend needs room.
     queue.set(title="Queue per replica", ylabel="Requests", ylim=(-0.01 * top, top))
     _in_percent(kv, "KV pool in use")
     if len(run.replicas) > 1:

@@ -33,7 +33,7 @@ _LIMITS = {
     "kv_pool": "KV memory",
     "adapter_slots": "adapter slots",
     "queue_limit": "the queue limit",
-    "startup": "the start of replicas",
+    "startup": "the start-up time",
     "link": "the KV link",
     "batch_wait": "batching of prefills",
     "front_end": "the front end",
@@ -136,7 +136,7 @@ def _scaling(run: RunResult, name: Role) -> str:
     fewest, most = fleet_sizes(run.pools[name].records.lifetimes, run.outcomes.end_ps)
     held_s, starting_s = ((own[end] - own["started_s"]).sum() for end in ("stopped_s", "ready_s"))
     sizes = f"{fewest:,} to {most:,} replicas, {figure(held_s / run.duration_s)} on average"
-    return f"{sizes}; starting them took {percent(starting_s / held_s)} of the GPU-hours"
+    return f"{sizes}; starting them took {percent(starting_s / held_s)} of its GPU-hours"
 
 
 def _sessions(run: RunResult) -> Facts:
