@@ -79,10 +79,9 @@ class Driver:
 
     def cancel(self, generation: Generation) -> None:
         """Its client has left, unless it has ended."""
-        request = generation.request
+        request, generation.on_progress = generation.request, lambda _: None
         if request.index not in self._generations:
             return
-        generation.on_progress = lambda _: None
         with self._turn():
             self._live.advance_to(self._simulated_ps(perf_counter()))
             if self._generations.pop(request.index, None):

@@ -39,7 +39,7 @@ async def send_whole(shape: CompletionShape, generations: list[Generation]) -> w
 
 
 class _Choice:
-    """One reply's frames. They are the same however late they are taken."""
+    """One reply's frames. Tokens that are taken late still go out in a frame for each step."""
 
     def __init__(
         self,
@@ -160,8 +160,8 @@ class Stream:
         ):
             usual = choice.take_usual()
             if data := usual or choice.take():
-                socket.write(b"%x\r\n%b\r\n" % (len(data), data))
-            if not (generation.ended or (not usual and choice.is_due)):
+                socket.write(b"%x\r\n%b\r\n" % (len(data), data))  # as a chunk of HTTP/1.1
+            if not generation.ended and (usual or not choice.is_due):
                 return
         self._socket = None
         self._wake.set()

@@ -10,6 +10,7 @@ from threading import Thread
 from typing import Self
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
@@ -27,6 +28,18 @@ _BACKLOG = 4096
 _GRACE_S = 0.5  # for the last frames to leave
 
 log = logging.getLogger(__name__)
+
+
+def _in_one_line(record: logging.LogRecord) -> bool:
+    """aiohttp logs bytes that are no HTTP with a traceback, and with the client's text."""
+    error = record.exc_info and record.exc_info[1]
+    if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+        record.msg, record.args, record.exc_info = "A request was not valid HTTP.", (), None
+    return True
+
+
+_http_log = log.getChild("http")
+_http_log.addFilter(_in_one_line)
 
 
 class RunningServer:
@@ -103,7 +116,11 @@ class RunningServer:
         reader = PromptReader(self._tokenizer, self.deployment.spec.model)
         app = Api(cluster, driver, admission, reader, names, serving.api_key).application()
         runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE_S
+            app,
+            logger=_http_log,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=_GRACE_S,
         )
         await runner.setup()
         try:

@@ -13,7 +13,7 @@ from servesim.files.output import check_outputs
 from servesim.options.server import Server
 from servesim.options.serving import Serving
 from servesim.server.names import model_names
-from servesim.server.tokenizer import load_tokenizer
+from servesim.server.tokenizer import default_tokenizer, given_tokenizer
 from servesim.workload.export import trace_suffix
 from servesim.workload.requests import Workload
 
@@ -35,9 +35,11 @@ def serve(server: Server, serving: Serving | None = None) -> "RunningServer":
     cluster, names = deployment.cluster(), model_names(server, deployment.spec, serving)
     if names.adapters and not cluster.pools[-1].settings.adapters:
         raise InputError("--lora-modules does not apply without --enable-lora.")
-    tokenizer = load_tokenizer(
-        serving.tokenizer, names.checkpoints, deployment.spec.model.vocabulary
-    )
+    spec, vocabulary = deployment.spec, deployment.spec.model.vocabulary
+    if serving.tokenizer:
+        tokenizer = given_tokenizer(serving.tokenizer, vocabulary)
+    else:
+        tokenizer = default_tokenizer(spec.model_source, names.checkpoints, vocabulary)
     _warm_up(cluster)
     return RunningServer(deployment, serving, names, tokenizer)
 

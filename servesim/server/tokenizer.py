@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +37,8 @@ class Tokenizer:
     def __init__(self, vocabulary: int) -> None:
         self.vocabulary = vocabulary
         """Valid ids are below this."""
+        self.words = self._reply_words()
+        """Each stays one token in any order, so a client that counts a reply's tokens agrees."""
 
     def encode(self, text: str, add_special_tokens: bool = False) -> list[int]:
         return [crc32(piece.encode()) % self.vocabulary for piece in _PIECE.findall(text)]
@@ -65,9 +67,7 @@ class Tokenizer:
             size *= 4
         return ids
 
-    @cached_property
-    def words(self) -> list[Word]:
-        """Each stays one token in any order, so a client that counts a reply's tokens agrees."""
+    def _reply_words(self) -> list[Word]:
         for space in (" ", ""):
             if words := list(islice(self._single_tokens(space), _WORDS_IN_REPLIES)):
                 return words
@@ -129,19 +129,26 @@ class PretrainedTokenizer(Tokenizer):
         return sorted(words, key=lambda word: (not word.islower(), abs(len(word) - 4)))
 
 
-def load_tokenizer(
-    given: str | Path | None, checkpoints: tuple[str, ...], vocabulary: int
-) -> Tokenizer:
-    """The one given, or that of the first checkpoint that has it on this machine, or else none."""
-    source = given or next(filter(None, map(_local_folder, checkpoints)), None)
-    if source is None:
-        return Tokenizer(vocabulary)
+def given_tokenizer(source: str | Path, vocabulary: int) -> Tokenizer:
     path = Path(source).expanduser()
-    if path.exists():
+    if os.path.exists(path):  # noqa: PTH110 - unlike pathlib, it takes a name of any length
         source = path.parent if path.is_file() else path
     elif not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", str(source)):
         raise InputError(f"--tokenizer is '{source}', which is no folder and no Hugging Face id.")
     return PretrainedTokenizer(str(source), vocabulary)
+
+
+def default_tokenizer(
+    model_source: str, checkpoints: tuple[str, ...], vocabulary: int
+) -> Tokenizer:
+    """A checkpoint's own that is on this machine, or on the hub if the model came from there."""
+    sources = [str(folder) for folder in map(_local_folder, checkpoints) if folder]
+    if "/" in model_source and not Path(model_source).exists():
+        sources.insert(0, model_source)
+    for source in sources:
+        with suppress(InputError):
+            return PretrainedTokenizer(source, vocabulary)
+    return Tokenizer(vocabulary)
 
 
 def _local_folder(checkpoint: str) -> Path | None:

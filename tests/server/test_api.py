@@ -3,6 +3,7 @@
 import base64
 import gzip
 import socket
+from contextlib import suppress
 from io import BytesIO
 
 import pytest
@@ -166,6 +167,26 @@ def test_a_bad_request_gets_vllm_s_error_and_the_server_goes_on(client, case):
     assert len(error["message"]) < 400
     assert counts(client.complete("a b")) == (2, 4)
     client.wait_for("vllm:kv_cache_usage_perc", lambda usage: usage == 0)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"Content-Length: many\r\n\r\n",
+        b"Long: " + b"a" * 100_000 + b"\r\n\r\n",
+        b"Content-Length: 2\r\nContent-Encoding: gzip\r\n\r\n{}",
+        b"Transfer-Encoding: chunked\r\n\r\nxyz\r\n",
+        b"Content-Length: 99\r\n\r\n{",
+    ],
+    ids=["length", "header", "gzip", "chunk", "cut short"],
+)
+def test_broken_http_leaves_no_traceback(client, caplog, rest):
+    with socket.create_connection(client.address) as connection, suppress(ConnectionError):
+        connection.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: a\r\n" + rest)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(12)[9:] in (b"400", b"")
+    assert counts(client.complete("a b")) == (2, 4)
+    assert "Traceback" not in caplog.text
 
 
 def test_a_body_is_measured_once_it_is_unpacked(client):

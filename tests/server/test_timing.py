@@ -32,6 +32,8 @@ DEPLOYMENTS = {
     | {"replicas": 2, "router": "session", "scheduling_policy": "priority"},
     "tiers": TIGHT | {"kv_offload_gib": 0.2, "kv_disk_gib": 10},
     "autoscaling": TIGHT | {"autoscaler": "llm-d", "startup_s": 1},
+    "windows": {"model": "gpt-oss-20b"},
+    "recurrent layers": {"model": "nemotron-3-nano-30b-a3b", "tp": 2, "engine": "sglang"},
     "drafting ranks": {"model": "qwen3-30b-a3b", "attention_dp": 2, "ep": 2, "draft_tokens": 2},
 }
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from servesim import InputError
 from servesim.files.bundled import MODEL_SPECS, bundled
-from servesim.server.tokenizer import load_tokenizer
+from servesim.server.tokenizer import given_tokenizer
 
 CHAT, TEXT = "/v1/chat/completions", "tell me about the long road"
 
@@ -97,4 +97,4 @@ def test_a_folder_without_a_sound_tokenizer_is_refused(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match="tokenizer"):
-        assert load_tokenizer(tmp_path, (), 1000).words
+        given_tokenizer(tmp_path, 1000)
