@@ -11,8 +11,8 @@ class AdapterSlots:
 
     def __init__(self, settings: Adapters) -> None:
         self.settings = settings
-        self.users: dict[int, set[int]] = {}
-        """The running requests of each adapter that holds a slot."""
+        self.users: dict[int, int] = {}
+        """How many running requests use each adapter that holds a slot."""
         self._on_gpu: OrderedDict[int, None] = OrderedDict()
         self._on_cpu: OrderedDict[int, None] = OrderedDict()
 
@@ -24,7 +24,7 @@ class AdapterSlots:
         adapter, settings, wait_ps = request.adapter, self.settings, 0
         if not self.needs_slot(adapter):
             return 0
-        self.users.setdefault(adapter, set()).add(request.index)
+        self.users[adapter] = self.users.get(adapter, 0) + 1
         if not self._use(self._on_gpu, settings.slots, adapter):
             wait_ps += settings.load_ps
         if not self._use(self._on_cpu, settings.cpu_slots, adapter):
@@ -32,14 +32,14 @@ class AdapterSlots:
         return wait_ps if adapter >= 0 else 0
 
     def give_back(self, request: RequestState) -> None:
-        """A request has stopped running, if it ever ran."""
         adapter = request.adapter
-        if users := self.users.get(adapter):
-            users.discard(request.index)
-            if not users:
-                del self.users[adapter]
-                self._on_gpu.move_to_end(adapter)
-                self._on_cpu.move_to_end(adapter)
+        if not self.needs_slot(adapter):
+            return
+        self.users[adapter] -= 1
+        if not self.users[adapter]:
+            del self.users[adapter]
+            self._on_gpu.move_to_end(adapter)
+            self._on_cpu.move_to_end(adapter)
 
     def _use(self, kept: OrderedDict[int, None], room: int, adapter: int) -> bool:
         """Whether the adapter was there. If not, it replaces the least recently used idle one."""

@@ -130,7 +130,7 @@ class PrefillRank(RankState):
         super().update(microbatch, start_ps, first_ps, steps, now_ps)
 
     def _prefilled(self, request: RequestState, batch: RankBatch, now_ps: int) -> None:
-        self.running -= 1
+        self._free_slot(request)
         self.transferring += 1
         self.prefilled_tokens += request.prompt
         request.prefilled_ps = now_ps

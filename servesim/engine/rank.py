@@ -253,8 +253,6 @@ class RankState(Rank):
         self.kv_pool.release(request, kept, returns=True)
         request.computed = 0
         self.waiting_tokens += request.tokens
-        if self.adapter_slots:
-            self.adapter_slots.give_back(request)
         self.scheduler.requeue(self, request)
 
     def _stop(self, request: RequestState, batch: RankBatch) -> None:
@@ -264,7 +262,12 @@ class RankState(Rank):
         else:
             batch.decoding.remove(request)
             request.computed = self._cacheable_tokens(request)
+        self._free_slot(request)
+
+    def _free_slot(self, request: RequestState) -> None:
         self.running -= 1
+        if self.adapter_slots:
+            self.adapter_slots.give_back(request)
 
     def cancel(self, request: RequestState, now_ps: int, in_flight: list[int]) -> bool:
         """Drop a request and free its blocks, unless it is in one of the microbatches in flight."""
@@ -378,7 +381,7 @@ class RankState(Rank):
         self.finished.clear()
 
     def _release(self, request: RequestState, cached_tokens: int) -> None:
-        self.running -= 1
+        self._free_slot(request)
         self.kv_pool.release(request, cached_tokens)
 
     def _cacheable_tokens(self, request: RequestState) -> int:
@@ -389,8 +392,6 @@ class RankState(Rank):
         self.placed -= 1
         self.prompt_tokens -= request.prompt
         request.ended = True
-        if self.adapter_slots:
-            self.adapter_slots.give_back(request)
         self._on_leave(request, now_ps)
 
     def transferred(self, request: RequestState) -> None:
