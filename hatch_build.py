@@ -14,13 +14,14 @@ from tempfile import TemporaryDirectory
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ENGINE = (
-    *("blocks", "cache", "checkpoints", "core", "cost", "decodes", "disaggregation", "kv"),
-    *("limits", "log", "rank", "replay", "request", "routers", "scheduler", "simulator"),
-    *("skipping", "sums", "views"),
+    *("adapters", "blocks", "cache", "checkpoints", "core", "cost", "decodes", "disaggregation"),
+    *("fetching", "kv", "limits", "log", "queues", "rank", "replay", "replicas", "request"),
+    *("routers", "scaling", "scheduler", "simulator", "skipping", "sums", "views"),
 )
 MODULES = [
     *(f"servesim/engine/{name}.py" for name in ENGINE),
-    *(f"servesim/frameworks/{name}/scheduler.py" for name in ("sglang", "trtllm")),
+    *(f"servesim/frameworks/{name}/scheduler.py" for name in ("sglang", "trtllm", "vllm")),
+    "servesim/frameworks/sglang/projection.py",
     *(f"servesim/cost/{name}.py" for name in ("curves", "step")),
 ]
 # Other modules are not read: the compiled code calls them as plain Python.

@@ -12,7 +12,7 @@ from servesim.deployment.spellings import Values, data_parallel_option, respelle
 from servesim.engine import Role
 from servesim.errors import InputError
 from servesim.frameworks import pool_spec
-from servesim.frameworks.base import PoolSpec
+from servesim.frameworks.base import QUEUE_LIMITS, TIER_OPTIONS, PoolSpec
 from servesim.frameworks.command import Command
 from servesim.frameworks.layout import Layout
 from servesim.frameworks.script import Script, StartedPool
@@ -27,6 +27,8 @@ _ONE_GPU = {**vars(Layout()), "replicas": 1, "quant": None}
 # The engines have these in more layouts than are modelled.
 _WIDER_IN_ENGINES = ("all2all_backend", "batch_overlap", "pcp", "dcp")
 _PREFILL_ONLY = ("pcp", "dynamic_chunking")
+# Of two pools, only the first keeps a prefix cache and sheds requests.
+_FIRST_POOL_DECIDES = ("enable_prefix_caching", *TIER_OPTIONS, *QUEUE_LIMITS)
 # An option that is given also beats these of the command, which settle the same thing.
 _REPLACES = {
     "ep": ("enable_expert_parallel",),
@@ -74,6 +76,7 @@ def read_command(
         if "layout" not in own:
             values = {PREFILL + n: prefill.get(n) for n in PREFILL_OPTIONS if n != "gpu"} | values
         values = {name: prefill.get(name) for name in _PREFILL_ONLY} | values
+        values |= {name: prefill.get(name) for name in _FIRST_POOL_DECIDES if name not in own}
         shared = sorted(started.options.keys() & prefill.keys() - {*PREFILL_OPTIONS, *own})
         differing = (name for name in shared if prefill[name] != values.get(name))
         unmodelled += started.command.unmodelled()

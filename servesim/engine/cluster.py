@@ -52,6 +52,10 @@ class Pool:
     stages: int = 1
     """Pipeline stages per replica."""
 
+    @property
+    def overlaps(self) -> bool:
+        return self.settings.overlap and self.stages == 1
+
     def __post_init__(self) -> None:
         if min(self.ranks, self.stages) < 1 or not 1 <= self.replicas <= MAX_REPLICAS:
             raise InputError(

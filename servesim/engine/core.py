@@ -64,7 +64,7 @@ class EngineCore(Replica):
         """A microbatch's share of the slots, in a pipeline."""
         if pool.stages > 1:
             self._slots = min(-(-settings.max_seqs // pool.stages), scheduler.max_batch)
-        self._overlaps = settings.overlap and pool.stages == 1
+        self._overlaps = pool.overlaps
         self._polls = pool.stages == 1 and not scheduler.reads_every_step
         self._skips = setup.skip_steps and bool(vars(type(scheduler)).get("allows_skipping"))
         self._fetches = bool(settings.disk or settings.shared)

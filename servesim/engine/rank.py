@@ -58,7 +58,7 @@ class RankState(Rank):
         self.has_preempted = False
         self.finished: list[RequestState] = []
         """With overlap, those that ended in the last step, which the scheduler cannot know yet."""
-        self._overlaps = settings.overlap and pool.stages == 1
+        self._overlaps = pool.overlaps
         self._admissions = 0
         self._defers_caching = not self.scheduler.caches_before_step and self.kv.rule.is_plain
         self._uncached: list[RequestState] = []
@@ -193,6 +193,12 @@ class RankState(Rank):
     def context(self, request: Request) -> float:
         assert isinstance(request, RequestState)
         return request.origin + self._batch.decoding.emitted
+
+    def kv_use(self) -> float:
+        free = self.kv.free
+        for batch in self.batches:  # `free` does not count the steps that were skipped.
+            free -= batch.decoding.blocks_at(0) - batch.decoding.blocks
+        return min(1.0, 1 - free / self.kv_pool.settings.num_blocks)
 
     def decode_steps(self) -> int:
         return sum([batch.decoding.step for batch in self.batches])

@@ -16,6 +16,17 @@ class Stored:
 class RequestState(Request):
     """A driver makes one, and reads its times once it has finished."""
 
+    # Without slots, CPython is slower to reach each attribute of an object that has over 30.
+    __slots__ = (
+        "adapter", "admission", "blocks", "cancelled", "computed", "deadline_ps", "disk_hit_tokens",
+        "encoder_items", "encoder_tokens", "ended", "final_tokens", "first_token_ps", "fork_ids",
+        "hit_tokens", "index", "last_step", "max_tokens", "offload_hit_tokens", "origin",
+        "pinned_ids", "preemptions", "prefill_replica", "prefilled_ps", "prefix_ids", "priority",
+        "promised_blocks", "prompt", "rank", "rejection", "replica", "scheduled_ps", "seen_ps",
+        "sent_ps", "session", "shared_hit_tokens", "stored", "token_ps", "tokens", "transferred_ps",
+        "twin", "window_ids",
+    )  # fmt: skip
+
     def __init__(self, index: int, prompt: int, output: int, sent_ps: int) -> None:
         """Its reply has `output` tokens. Its `max_tokens` may be raised above that."""
         self.index, self.sent_ps = index, sent_ps

@@ -68,8 +68,12 @@ class Scheduler:
     def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
         """Share new requests among attention-DP ranks by calling `rank.enqueue`."""
         for request in arrivals:
-            loads = [4 * (rank.placed - rank.running) + rank.running for rank in ranks]
+            loads = [self.load_of(rank) for rank in ranks]
             ranks[loads.index(min(loads))].enqueue(request)
+
+    def load_of(self, rank: Rank) -> float:
+        """A new request goes to the rank for which this is least."""
+        return 4 * (rank.placed - rank.running) + rank.running
 
     def victim(self, rank: Rank) -> Request:
         """The decoding or prefilling request to preempt when the decodes lack blocks."""

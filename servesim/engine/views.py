@@ -141,6 +141,10 @@ class Rank:
         """The prompt and output so far of one of those. Speculation makes it a fraction."""
         raise NotImplementedError
 
+    def kv_use(self) -> float:
+        """The share of KV blocks that requests will hold in their next step."""
+        raise NotImplementedError
+
     def decode_steps(self) -> int:
         """How many steps with decodes this rank has run."""
         raise NotImplementedError

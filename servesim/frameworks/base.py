@@ -22,6 +22,7 @@ _GRAPH_BYTES_PER_LAYER = 0.21 * MIB
 _CHECKPOINT_METHODS = {Quant.FP8_BLOCK: "fp8", Quant.NVFP4: "modelopt_fp4"}
 
 QUEUE_LIMITS = tuple(spec.name for spec in fields(QueueLimitOptions))
+TIER_OPTIONS = tuple(spec.name for spec in fields(TierOptions))
 
 FRAMEWORKS: dict[str, type["PoolSpec"]] = {}
 
@@ -101,11 +102,11 @@ class PoolSpec(PoolSettings):
         return True
 
     def _inapplicable_tiers(self) -> dict[str, str]:
-        names = [spec.name for spec in fields(TierOptions)]
         if not self.prefix_caching:
-            return dict.fromkeys(names, "without prefix caching")
+            return dict.fromkeys(TIER_OPTIONS, "without prefix caching")
         if not self.has_storage_tiers:
-            return {name: f"to {self.release_name}" for name in names if name != "kv_offload_gib"}
+            storage = (name for name in TIER_OPTIONS if name != "kv_offload_gib")
+            return dict.fromkeys(storage, f"to {self.release_name}")
         sizes = {"disk": self.given.kv_disk_gib, "shared": self.given.kv_shared_gib}
         absent = [tier for tier, gib in sizes.items() if not gib]
         return {f"kv_{tier}_gb_s": f"without --kv-{tier}-gib" for tier in absent}

@@ -11,7 +11,7 @@ from servesim.frameworks.vllm.pool import Vllm
 from servesim.units import GIB
 
 _LEVEL = "(?:-O|--compilation[-_]config)"
-_ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE}
+_ROLES = {"kv_producer": Role.PREFILL, "kv_consumer": Role.DECODE, "kv_both": Role.SERVER}
 
 
 class VllmCommand(Command, pool=Vllm):

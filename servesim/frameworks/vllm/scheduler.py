@@ -1,11 +1,15 @@
 """What vLLM adds to `DecodeFirst` for pipeline stages and attention-DP ranks."""
 
-from collections.abc import Sequence
 from typing import ClassVar
 
-from servesim.engine import DecodeFirst, Rank, Request, Settings
+from mypy_extensions import mypyc_attr
+
+from servesim.engine.scheduler import DecodeFirst
+from servesim.engine.settings import Settings
+from servesim.engine.views import Rank
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class VllmScheduler(DecodeFirst):
     allows_skipping: ClassVar[bool] = True
 
@@ -28,20 +32,10 @@ class VllmScheduler(DecodeFirst):
             backlog += rank.kv.quote(request)[0]
         return min(budget, max(self._least_chunk, -(-backlog // self._stages)))
 
-    def place(self, arrivals: Sequence[Request], ranks: Sequence[Rank]) -> None:
-        if not self._routes_by_kv_use:
-            super().place(arrivals, ranks)
-            return
-        for request in arrivals:
-            loads = [self._load(rank) for rank in ranks]
-            ranks[loads.index(min(loads))].enqueue(request)
-
-    def _load(self, rank: Rank) -> float:
+    def load_of(self, rank: Rank) -> float:
         """A waiting request counts for more as the KV pool fills beyond half."""
-        waiting = len(rank.waiting)
-        if not waiting:
+        if not self._routes_by_kv_use:
+            return super().load_of(rank)
+        if not (waiting := len(rank.waiting)):
             return rank.placed
-        # Counted from the contexts, as `kv.free` lags while steps are skipped.
-        held = sum(rank.kv.rule.blocks(int(rank.context(each))) for each in rank.decoding())
-        kv_use = min(1.0, held / self.settings.num_blocks)
-        return rank.placed + 6 * waiting * max(0.0, kv_use - 0.5)
+        return rank.placed + 6 * waiting * max(0.0, rank.kv_use() - 0.5)
