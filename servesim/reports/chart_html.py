@@ -15,6 +15,7 @@ _MARKERS = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cros
 _DASHES = ("solid", "dash", "dashdot", "dot")
 _BAR_PX, _LINE_PX = 16, 18
 _PHONE_CHARACTERS = 46
+_BESIDE = {"ax": 22, "ay": -12, "xanchor": "left", "standoff": 6, "arrowwidth": 1}
 
 
 def plotly_figure(chart: Chart) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def _draw_points(figure: Any, chart: Chart) -> None:
     if "caption" in chart.points:  # Hovering names the others.
         for point in chart.points.query("row == 0 and caption != ''").to_dict("records"):
             text = _text(fill(point["caption"], _PHONE_CHARACTERS // 2))
-            figure.add_annotation(text=text, x=point["x"], y=point["y"], ax=0, standoff=6)
+            figure.add_annotation(text=text, x=point["x"], y=point["y"], **_BESIDE)
     figure.layout.height = 360
 
 
@@ -88,12 +89,11 @@ def _draw_bars(figure: Any, chart: Chart) -> None:
         )
     labels = [fill(f"{name}: {total}", _PHONE_CHARACTERS) for name, total in chart.totals.items()]
     row_px = _BAR_PX + 12 + _LINE_PX * max(label.count("\n") + 1 for label in labels)
-    figure.update_traces(width=_BAR_PX / row_px)
-    place = {"x": 0, "xanchor": "left", "align": "left", "yanchor": "bottom", "yshift": _BAR_PX / 2}
+    figure.update_traces(width=(width := _BAR_PX / row_px))
+    place = {"x": 0, "xanchor": "left", "align": "left", "yanchor": "bottom", "showarrow": False}
     figure.update_layout(
         annotations=[
-            {"text": _text(label), "y": at, "showarrow": False, **place}
-            for at, label in enumerate(labels)
+            {"text": _text(label), "y": at - width / 2, **place} for at, label in enumerate(labels)
         ],
         barmode="stack",
         xaxis=_axis(chart.bar_label, False, chart.points["y"]),

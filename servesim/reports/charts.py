@@ -54,7 +54,8 @@ class Chart:
         """The name and the length of each bar, from the top down."""
         points = pd.concat(each.points for each in self.series).sort_values("row", kind="stable")
         sums = points.groupby("x", sort=False)["y"].sum(min_count=1)
-        return {str(x): figure(y) if pd.notna(y) else "no result" for x, y in sums.items()}
+        text = "{:,.0f}".format if (sums.dropna() % 1 == 0).all() else figure
+        return {str(x): text(y) if pd.notna(y) else "no result" for x, y in sums.items()}
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -84,7 +84,7 @@ def _figures(row: "pd.Series[Any]", unit: str) -> Iterator[Figure]:
         if pd.isna(row[name]):
             continue
         low, high = row[f"{name}_low"], row[f"{name}_high"]
-        if pd.isna(low):
+        if pd.isna(low) or (pd.notna(high) and low == high == row[name]):
             interval = ""
         else:
             interval = f"{text(low)} or more" if pd.isna(high) else f"{text(low)} to {text(high)}"

@@ -103,10 +103,10 @@ class ComparisonCharts:
         rows = self._loads if len(self._loads) else self._leaders(self._rows)
         load = "concurrency" if rows["concurrency"].any() else "request_rate"
         rows = rows.assign(x=rows[load].astype(float), y=rows[column].astype(float))
-        series = [
-            Series(str(label), own, self._colors[own["hardware"].iloc[0]], place, place)
-            for place, (label, own) in enumerate(rows.groupby("label", sort=False))
-        ]
+        series = []
+        for place, (label, own) in enumerate(rows.groupby("label", sort=False)):
+            shade = self._colors[own["hardware"].iloc[0]] if len(self._colors) > 1 else color(place)
+            series.append(Series(str(label), own, shade, place, place))
         limit_ms = vars(search)[column]
         # Overload would flatten all that is below the limit.
         is_cut = limit_ms and rows["meets_slo"].any() and rows["y"].max() > 2 * limit_ms

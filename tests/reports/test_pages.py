@@ -116,6 +116,7 @@ def test_a_page_draws_every_chart_within_the_screen(browser, pages, name, width)
     marks = [len(chart.find_elements("css selector", ".point")) for chart in charts]
     assert len(marks) >= 5
     assert min(marks) > 0
+    assert min(chart.size["height"] for chart in charts) > 130
     assert browser.execute_script("return document.documentElement.scrollWidth") <= width
     legends = " ".join(each.text for each in browser.find_elements("css selector", ".legendtext"))
     assert "<b id='odd'>" in legends

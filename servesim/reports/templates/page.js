@@ -1,6 +1,7 @@
 const charts = [...document.querySelectorAll(".chart")];
 for (const chart of charts) {
   const { data, layout } = JSON.parse(chart.dataset.figure);
+  chart.style.height = `${layout.height}px`; // On a resize, Plotly takes its size from here.
   const modeBarButtons = [["zoom2d", "resetScale2d", "toImage"]];
   Plotly.newPlot(chart, data, layout, { responsive: true, displaylogo: false, modeBarButtons });
 }
