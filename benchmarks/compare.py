@@ -1,8 +1,9 @@
 """Measures `servesim compare`, and rewrites the figures and the picture in docs/sizing.md.
 
-    python benchmarks/compare.py [report] [speed] [exhaustive] [picking]
+    python -m benchmarks.compare [report] [speed] [settings] [exhaustive] [picking]
 
-With no argument it runs them all. It exits with 1 if a target is missed.
+With no argument it runs them all. It exits with 1 if a target is missed. `speed` reads a trace, and
+the script that times aisimulate, under $SERVESIM_SHARED (default ../shared).
 """
 
 import os
@@ -17,6 +18,8 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
+from benchmarks.single_changes import GAIN, better_changes, problem
+from benchmarks.speed.meter import of_command, of_peer
 from servesim import Demand, Search, compare, simulate
 from servesim.calibration.cases import Case, read_cases
 from servesim.executor.tasks import run_tasks
@@ -24,10 +27,23 @@ from servesim.executor.tasks import run_tasks
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "sizing.md"
 
 QWEN = "--model qwen3-32b --gpu h200 --gpus 32 --ttft-ms 500 --tpot-ms 20"
-DEEPSEEK = "--model deepseek-r1 --gpu b200 --gpus 64 --ttft-ms 2000 --tpot-ms 50"
 LOAD = "--input-len 4000 --output-len 500"
-# 20 s and 60 s on two cores, less the start and the drawing, which use one.
-CPU_TARGETS_S = {QWEN: 35, DEEPSEEK: 105}
+SHARED = Path(os.environ.get("SERVESIM_SHARED", PAGE.parents[2] / "shared"))
+AZURE = SHARED / "traces" / "vidur" / "splitwise_conv.csv"
+# Each with the most time that it may take, in aisimulate's replays of the Azure trace.
+SEARCHES = {
+    "Azure conversations at 50 requests/s, Llama-3.3-70B FP8 on three GPUs": (
+        f"--model llama-3.3-70b --quant fp8 --trace '{AZURE}' --request-rate 50 --percentile 99 "
+        "--gpu h100 --gpu h200 --gpu b200 --price h100=2.5 --price h200=3.5 --price b200=6 "
+        "--ttft-ms 1000 --tpot-ms 40",
+        5.0,
+    ),
+    "The `agent` trace, Llama-3.1-8B on 4 H100s": (
+        "--model llama-3.1-8b --gpu h100 --gpus 4 --trace agent --ttft-ms 1000 --tpot-ms 50",
+        4.8,
+    ),
+}
+SEEDS = range(20)
 
 MAY_DIFFER: dict[str, Callable[[str], bool]] = {
     "layout alone": lambda name: name in ("tp", "ep", "attention_dp"),
@@ -80,13 +96,22 @@ def report() -> bool:
 
 
 def speed() -> bool:
-    rows = []
-    for flags, target_s in CPU_TARGETS_S.items():
-        before = os.times()
-        _command(f"{flags} {LOAD} --csv all.csv --plot out.png")
-        rows.append((f"`{flags}`", round(sum(os.times()[2:4]) - sum(before[2:4])), target_s))
-    _publish("speed", _table(("Search", "CPU s", "Target"), rows))
-    return all(cpu_s <= target_s for _, cpu_s, target_s in rows)
+    peer_s = of_peer(SHARED / "tools" / "peer_replay.sh", AZURE, replicas=1).cpu_s
+    rows, met = [], True
+    for name, (flags, most) in SEARCHES.items():
+        cpu_s = of_command(f"compare {flags} --workers 1").cpu_s
+        rows.append((name, round(cpu_s), f"{cpu_s / peer_s:.1f}", most))
+        met = met and cpu_s <= most * peer_s
+    _publish("speed", _table(("Search", "CPU s", f"Replays of {peer_s:.1f} s", "Target"), rows))
+    return met
+
+
+def settings() -> bool:
+    beaten = dict(zip(SEEDS, run_tasks(_better_changes, SEEDS), strict=True))
+    lines = [f"- Problem {seed}: {', '.join(each)}" for seed, each in beaten.items() if each]
+    count = f"One changed setting beat the recommendation in {len(lines)} of {len(SEEDS)} problems."
+    _publish("settings", "\n".join([count, *lines]))
+    return not lines
 
 
 def exhaustive() -> bool:
@@ -176,13 +201,21 @@ def _against_exhaustive(name: str) -> tuple[Sequence[object], bool]:
     again = simulate(server, load).metrics
     eased = replace(load, request_rate=0.9 * row["request_rate"], seed=0 if load.trace else 1)
     other = simulate(server, eased).metrics
-    ratio = pruned.runs[0].efficiency / whole.runs[0].efficiency
+    ratio = max(r.efficiency for r in pruned.runs if r.verdict.meets) / max(
+        r.efficiency for r in whole.runs if r.verdict.meets
+    )
     reproduces = again["output_throughput"] == row["output_throughput"]
     holds = other["p90_ttft_ms"] <= search.ttft_ms and other["p90_tpot_ms"] <= search.tpot_ms
     times_s = round(middle_s - start_s), round(end_s - middle_s)
     checks = ("yes" if passed else "no" for passed in (reproduces, holds))
     cells = name, len(whole.runs), f"{ratio:.1%}", *times_s, *checks
-    return cells, bool(ratio >= 0.98 and reproduces and holds)
+    return cells, bool(GAIN * ratio >= 1 and reproduces and holds)
+
+
+def _better_changes(seed: int) -> list[str]:
+    search, traffic = problem(seed)
+    winner = compare(search, traffic, workers=1, sweep=False).winner
+    return list(better_changes(search, *winner)) if winner else []
 
 
 def _tpot_ms(case: Case) -> float:
@@ -190,6 +223,6 @@ def _tpot_ms(case: Case) -> float:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (report, speed, exhaustive, picking)}
+    parts = {part.__name__: part for part in (report, speed, settings, exhaustive, picking)}
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(results) else 1)

@@ -25,7 +25,7 @@ def compare(
     from servesim.search.search import compare, search_files
 
     check_outputs([csv, plot, html, launch], search_files(search, traffic))
-    with progress_bar("Searching") as progress:
+    with progress_bar("Searching", logged=True) as progress:
         result = compare(
             search, traffic, **vars(compute), sweep=bool(plot or html), progress=progress
         )

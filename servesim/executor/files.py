@@ -8,19 +8,22 @@ from typing import TypeVar
 
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS, bundled
 from servesim.options.base import Group
+from servesim.options.traffic import Traffic
 
 Name = TypeVar("Name", str, Path)
 
 COPY_OF: ContextVar[Callable[[str | Path], Path | None] | None] = ContextVar("copy", default=None)
 """Within a task on a cluster: finds the worker's copy of a path on the user's machine."""
 
-_PATH_FIELDS = ("model", "gpu", "prefill_gpu", "tables", "profile", "trace", "lengths")
+_PATH_FIELDS = ("model", "gpu", "prefill_gpu", "tables", "profile")
 
 
 def relocated(options: Group) -> Group:
     """`options`, with each shipped file or folder replaced by this worker's copy of it."""
     if COPY_OF.get() is None:
         return options
+    if isinstance(options, Traffic):
+        return options.relocated(located)
     paths = {name: value for name, value in options.given().items() if name in _PATH_FIELDS}
     for name, value in paths.items():
         paths[name] = tuple(map(located, value)) if isinstance(value, tuple) else located(value)

@@ -1,16 +1,22 @@
-"""One way to deploy: a deployment's spec, with what the search knows of each pool."""
+"""One way to deploy: a deployment's spec, with what the search has chosen and knows of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from math import inf
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from servesim.deployment.spec import DeploymentSpec
+from servesim.engine import Role
 from servesim.frameworks.base import PoolSpec
 from servesim.frameworks.layout import Layout
-from servesim.options.server import MAX_REPLICAS, ClusterOptions
+from servesim.options.search import MAX_GPUS
+from servesim.options.server import MAX_REPLICAS, PREFILL, ClusterOptions
 
 STRATEGIES = ("tensor parallel", "expert parallel", "attention DP", "pipeline", "disaggregated")
+OVER_BUDGET = "over the power budget"
+
+Chosen = tuple[tuple[str, Any], ...]
+"""Settings that the search chose, by the names of `simulate`'s options."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +28,23 @@ class Capacity:
     lifetime_s: float = 0
     idle_ratio: float = 0
     """A lone request's latency over its limit. Above 1, no load is low enough."""
+    usable: float = 1
+    """About how much of that rate the TTFT limit allows, as prompts queue for each other."""
+    smooth_budget: int = 0
+    """The most tokens in a step that takes no longer than the TPOT limit, or 0."""
+
+    @property
+    def likely_rate(self) -> float:
+        return self.rate * self.usable
 
 
 @dataclass(frozen=True)
 class PoolChoice:
     spec: PoolSpec
+    """With the user's settings alone."""
     pinned_replicas: tuple[int, ...] = ()
-    has_own_budget: bool = False
-    has_own_slots: bool = False
-    """Whether the search chose those limits, and not the user or the framework."""
+    start: Chosen = field(default=(), compare=False)
+    """The settings from which tuning starts."""
     capacity: Capacity = field(default=Capacity(), compare=False)
 
     @property
@@ -56,6 +70,23 @@ class PoolChoice:
             return self
         return replace(self, spec=replace(self.spec, replicas=replicas))
 
+    def in_role(self, role: Role) -> "PoolChoice":
+        return self if self.spec.role is role else replace(self, spec=replace(self.spec, role=role))
+
+    def carrying(self, rate: float) -> "PoolChoice":
+        """With the capacity that a run has shown for all its replicas together."""
+        return replace(self, capacity=replace(self.capacity, rate=rate / self.replicas, usable=1))
+
+
+class Stack(NamedTuple):
+    """What a user chooses between before any layout. Each gets a search of its own."""
+
+    gpu: str
+    quant: str | None
+    kv_cache_dtype: str | None
+    engine: str
+    drafts: bool
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -63,15 +94,38 @@ class Candidate:
     pools: tuple[PoolChoice, ...]
     """In the order in which a request meets them."""
     options: ClusterOptions
+    chosen: Chosen = ()
+    scaling: Chosen = ()
+    """The user's options for autoscaling, which are left out until a fixed fleet is found."""
+    most_gpus: int = MAX_GPUS
+    """That the power budget allows."""
 
     @property
     def offered_spec(self) -> DeploymentSpec:
-        """With all the user's settings, whether or not they apply."""
-        return DeploymentSpec(self.model_source, tuple(p.spec for p in self.pools), self.options)
+        """With all the settings, whether or not they apply. The user's beat the search's."""
+        chosen, pools = dict(self.chosen), []
+        for pool in self.pools:
+            values = chosen
+            if pool.spec.role is Role.PREFILL:
+                values = chosen | {
+                    n.removeprefix(PREFILL): v for n, v in self.chosen if PREFILL in n
+                }
+            pools.append(pool.spec.tuned(**_unset_in(pool.spec.given, values)))
+        own = _unset_in(self.options, chosen)
+        options = replace(self.options, **own) if own else self.options
+        return DeploymentSpec(self.model_source, tuple(pools), options)
 
-    @property
+    @cached_property
     def spec(self) -> DeploymentSpec:
         return self.offered_spec.without_inapplicable()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "spec"}
+
+    def tuned(self, **settings: Any) -> "Candidate":
+        """With other choices. None leaves a setting to the engine."""
+        chosen = dict(self.chosen) | settings
+        return replace(self, chosen=tuple(sorted(i for i in chosen.items() if i[1] is not None)))
 
     @property
     def last(self) -> PoolChoice:
@@ -83,14 +137,25 @@ class Candidate:
         return len(self.pools) > 1
 
     @property
-    def stack(self) -> tuple[str, str | None, str]:
+    def is_autoscaled(self) -> bool:
+        return "autoscaler" in dict(self.chosen)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.is_disaggregated and self.last.spec.layout.pp == 1
+
+    @property
+    def stack(self) -> Stack:
         pool = self.last.spec
-        return pool.gpu_source, pool.given_quant, pool.framework
+        drafts = bool(pool.draft_tokens or dict(self.chosen).get("draft_tokens"))
+        given = pool.given_quant, pool.given.kv_cache_dtype
+        return Stack(pool.gpu_source, *given, pool.framework, drafts)
 
     @property
     def layout(self) -> tuple[object, ...]:
-        """Equal for candidates that differ only in batch limits and in free replica counts."""
-        return *self.stack, *((pool.shape, pool.pinned_replicas) for pool in self.pools)
+        """Equal for candidates that differ only in chosen settings and in free replica counts."""
+        pools = ((pool.shape, pool.pinned_replicas, pool.spec.given) for pool in self.pools)
+        return self.stack, self.options, self.scaling, self.is_autoscaled, *pools
 
     @property
     def gpus(self) -> int:
@@ -104,8 +169,13 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        """As in `8×TP2 → 4×TP4`, where the prefill pool comes first."""
-        return " → ".join(f"{pool.replicas}×{pool.spec.layout.label}" for pool in self.pools)
+        """As in `8×TP2 → 4×TP4`, where the prefill pool comes first, or `2-8×TP2` if it scales."""
+        counts = [str(pool.replicas) for pool in self.pools]
+        if self.is_autoscaled:
+            bounds = (pool.scaling for pool in self.spec.pools)
+            counts = [f"{each.min_replicas}-{each.max_replicas}" for each in bounds]
+        pairs = zip(counts, self.pools, strict=True)
+        return " → ".join(f"{count}×{pool.spec.layout.label}" for count, pool in pairs)
 
     @property
     def capacity(self) -> Capacity:
@@ -114,6 +184,7 @@ class Candidate:
             min(pool.capacity.rate * pool.replicas for pool in self.pools),
             sum(pool.capacity.lifetime_s for pool in self.pools),
             max(pool.capacity.idle_ratio for pool in self.pools),
+            self.last.capacity.usable,
         )
 
     def with_replicas(self, counts: Sequence[int]) -> "Candidate":
@@ -127,5 +198,7 @@ class Dropped(NamedTuple):
     candidate: Candidate
     status: str
     reason: str
-    near_level: float = -inf
-    """About where screening runs put its goodput, if it had any."""
+
+
+def _unset_in(given: object, values: dict[str, Any]) -> dict[str, Any]:
+    return {name: v for name, v in values.items() if vars(given).get(name, ...) is None}

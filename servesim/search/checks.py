@@ -1,7 +1,7 @@
 """Questions that cannot be answered, and what to tell the user."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from servesim.deployment.deployment import Deployment
 from servesim.errors import InputError
@@ -13,7 +13,7 @@ from servesim.options.base import flag
 from servesim.options.search import LAYOUT_FIELDS, MAX_GPUS, Search
 from servesim.options.server import Tuning
 from servesim.options.traffic import Traffic
-from servesim.search.candidate import Candidate, Dropped
+from servesim.search.candidate import OVER_BUDGET, Candidate, Dropped
 from servesim.search.layouts import SearchSpace, search_spaces
 from servesim.search.trials import Trials
 
@@ -24,26 +24,51 @@ def check_question(search: Search, traffic: Traffic) -> None:
             "No number of GPUs carries --request-rate inf. Give a finite rate, or leave it out "
             "and give --gpus to find the most load."
         )
-    if search.gpus and traffic.request_rate:
+    traffic.refuse("steady_state", because="to compare, which judges the steady state itself")
+    if search.gpus and (traffic.request_rate or traffic.concurrency):
+        load = "--request-rate" if traffic.request_rate else "--concurrency"
         raise InputError(
-            "Give --gpus to find the most load, or --request-rate to find the fewest GPUs, "
-            "but not both."
-        )
-    if not (search.gpus or traffic.request_rate or search.layout or search.replicas):
-        raise InputError(
-            "Give --gpus to find the most load, or --request-rate to find the fewest GPUs."
+            f"Give --gpus to find the most load, or {load} to find the fewest GPUs, but not both."
         )
     gpus = [load_gpu(name) for name in search.all_gpus()]
     for gpu in gpus:
         if gpu.is_cpu and not user_tables(gpu, search.tables, gpus):
             raise not_measured(gpu, "has no kernel tables")
+        if gpu.power_w is None:
+            search.refuse(
+                "rank_by", "power_budget_w", because=f"to {gpu.name}, which has no power_w"
+            )
+        if search.whole_nodes and (search.gpus or 0) % gpu.gpus_per_node:
+            raise InputError(
+                f"--gpus {search.gpus} is no whole number of nodes of {gpu.gpus_per_node} × "
+                f"{gpu.name}. Change it, or leave out --whole-nodes."
+            )
+
+
+def is_sized(trials: Trials) -> bool:
+    """Whether the search chooses the replica counts. If not, the user must have named them."""
+    search = trials.search
+    if not (search.gpus or trials.asked or search.layout or search.replicas):
+        raise InputError(
+            "Give --gpus to find the most load. To find the fewest GPUs, give --request-rate, "
+            "--concurrency, or a --trace that has arrival times."
+        )
+    if search.is_autoscaled and (search.whole_nodes or trials.load.users or not trials.asked):
+        raise InputError(
+            "To compare --autoscaler with a fixed fleet, give the load as --request-rate or a "
+            "--trace with times, and leave out --gpus, --concurrency and --whole-nodes."
+        )
+    return bool(search.gpus or trials.asked)
 
 
 def refuse_idle_flags(trials: Trials, spaces: Sequence[SearchSpace]) -> None:
     """A setting must apply to some candidate."""
-    idle = dict.fromkeys(Tuning.taken_from(vars(trials.search)).given(), "")
+    given = trials.search.given().keys() | {
+        name for named in trials.search.named_layouts() for name in named
+    }
+    idle = {spec.name: "" for spec in fields(Tuning) if spec.name in given}
     for candidate in _examples(trials, spaces):
-        reasons = candidate.offered_spec.inapplicable()
+        reasons = candidate.tuned(**dict(candidate.scaling)).offered_spec.inapplicable()
         for name in {"tables", "profile"} - candidate.options.given().keys():
             reasons[name] = "to these engines and GPUs"
         idle = {name: reason or reasons[name] for name, reason in idle.items() if name in reasons}
@@ -60,7 +85,7 @@ def _examples(trials: Trials, spaces: Sequence[SearchSpace]) -> Iterator[Candida
         paired = [(main, prefill) for main in space.mains for prefill in space.prefills[:1]]
         paired += [(space.mains[0], prefill) for prefill in space.prefills]
         for main, prefill in (*pairs, *paired):
-            most = trials.sizing.gpus or (MAX_GPUS if trials.sizing.rate else 1)
+            most = trials.sizing.gpus or (MAX_GPUS if trials.asked else 1)
             replicas = max(main.pinned_replicas, default=max(1, most // main.size))
             prefill = prefill and prefill.with_replicas(max(prefill.pinned_replicas, default=1))
             yield space.candidate(main.with_replicas(replicas), prefill)
@@ -69,12 +94,19 @@ def _examples(trials: Trials, spaces: Sequence[SearchSpace]) -> Iterator[Candida
 def nothing_runs(trials: Trials, dropped: Sequence[Dropped]) -> InputError:
     """Say how many GPUs would do, if memory is the trouble."""
     search = trials.search
+    if hungry := next((drop for drop in dropped if drop.status == OVER_BUDGET), None):
+        return InputError(
+            f"No candidate keeps within the power budget. As {hungry.candidate.name}, "
+            f"{hungry.reason}. Raise --power-budget-w."
+        )
     if all(drop.status == "cannot run" for drop in dropped) or not search.gpus:
         reasons = sorted(dropped, key=lambda drop: drop.status == "cannot run")
         return InputError(f"No candidate can run. {reasons[0].reason}")
-    free: dict[str, object] = dict.fromkeys(("layout", *LAYOUT_FIELDS), ())
-    free |= {"prefill_all2all_backend": None}
-    free |= {"prefill_gpu": None, "prefill_max_num_batched_tokens": None, "price": ()}
+    free: dict[str, object] = {
+        spec.name: spec.default
+        for spec in fields(search)
+        if spec.name in ("layout", "price", *LAYOUT_FIELDS)
+    }
     head = f"{load_model(search.model).name} does not fit on {search.gpus} GPUs"
     if fewest := _fewest(trials, search):
         return InputError(f"{head}. The fewest that hold it are {fewest}. Raise --gpus.")

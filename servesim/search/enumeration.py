@@ -1,9 +1,8 @@
-"""From layouts to candidates: their batch limits, their pairs of pools and their replica counts."""
+"""From layouts to candidates: their starting settings, pairs of pools and replica counts."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import product
-from math import ceil
+from math import sqrt
 from typing import TypeVar
 
 from servesim.engine import Role
@@ -11,21 +10,18 @@ from servesim.errors import InputError
 from servesim.options.search import MAX_GPUS
 from servesim.search import tasks
 from servesim.search.candidate import Candidate, Dropped, PoolChoice
-from servesim.search.goodput import Trial
 from servesim.search.job import TaskRunner
 from servesim.search.layouts import SearchSpace
-from servesim.search.tasks import Survey
 
 Item = TypeVar("Item")
+Survey = dict[Role, list[PoolChoice]]
 
 MAX_CANDIDATES = 100_000
 FEW_LAYOUTS = 8
 """So many are all measured."""
 
-_DECODERS_OF_A_SIZE = 2
-_MOST_PREFILL_REPLICAS = 16
-_CAPACITY_MARGIN = 1.03
-"""A capacity errs on the high side, and screening stops up to this far below it."""
+_KEPT_OF_A_SIZE = 2
+_SCREENED_PREFILLS = 5
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], object]) -> list[list[Item]]:
@@ -40,94 +36,63 @@ class Enumeration:
     """Pools are judged apart before they are paired, since pairs number in the thousands."""
 
     def __init__(self, spaces: Sequence[SearchSpace], runner: TaskRunner) -> None:
-        self._spaces, self._runner = spaces, runner
-        self._sizing, self._exhaustive = runner.job.trials.sizing, runner.job.search.exhaustive
+        self._runner, self._sizing = runner, runner.job.trials.sizing
         self.candidates: list[Candidate] = []
         self.dropped: list[Dropped] = []
-        surveys = self._survey()
-        best = (
-            [s[Role.PREFILL] for s in surveys] if self._exhaustive else self._prefill_pools(surveys)
-        )
-        for space, survey, prefills in zip(spaces, surveys, best, strict=True):
-            self._size(space, self._unsized(space, survey, prefills))
+        surveys = self._survey(spaces)
+        self._screen_prefills(spaces, surveys)
+        for space, survey in zip(spaces, surveys, strict=True):
+            self._size(space, self._unsized(space, survey))
 
-    def _survey(self) -> list[Survey]:
-        """For each space, the pools that can run in each role, under their batch limits."""
-        roles: dict[tuple[int, PoolChoice], list[Role]] = {}
-        for index, space in enumerate(self._spaces):
-            wanted = {Role.SERVER: space.aggregated, Role.DECODE: bool(space.prefills)}
-            for pool in space.mains:
-                roles[index, pool] = [role for role in wanted if wanted[role]]
-            for pool in space.prefills:
-                roles[index, pool] = [Role.PREFILL]
-        calls = [(self._alone(index, pool), asked) for (index, pool), asked in roles.items()]
-        results = self._runner.run("bounds", tasks.survey, calls)
-        surveys: list[Survey] = [{role: [] for role in Role} for _ in self._spaces]
-        for (index, _), found in zip(roles, results, strict=True):
-            if isinstance(found, Dropped):
-                self.dropped.append(found)
-            else:
-                for role, pools in found.items():
-                    surveys[index][role] += pools
+    def _survey(self, spaces: Sequence[SearchSpace]) -> list[Survey]:
+        """For each space, the pools that can run in each role."""
+        asked = [(at, pool) for at, space in enumerate(spaces) for pool in _in_each_role(space)]
+        calls = [(spaces[at].of(pool),) for at, pool in asked]
+        surveys: list[Survey] = [{role: [] for role in Role} for _ in spaces]
+        for (at, pool), found in zip(
+            asked, self._runner.run("bounds", tasks.survey, calls), strict=True
+        ):
+            space, role = spaces[at], pool.spec.role
+            if isinstance(found, PoolChoice):
+                surveys[at][role].append(found)
+            elif role is Role.SERVER or not space.aggregated:
+                self.dropped.append(found._replace(candidate=_with_a_partner(space, pool)))
         return surveys
 
-    def _alone(self, index: int, pool: PoolChoice) -> Candidate:
-        """A prefill pool goes before a copy of itself."""
-        space = self._spaces[index]
-        if pool.spec.role is not Role.PREFILL:
-            return space.candidate(pool)
-        budget = space.mains[0].spec.given.max_num_batched_tokens
-        copy = replace(pool, spec=pool.spec.tuned(max_num_batched_tokens=budget))
-        return space.candidate(replace(copy, capacity=replace(pool.capacity, lifetime_s=0)), pool)
+    def _screen_prefills(self, spaces: Sequence[SearchSpace], surveys: list[Survey]) -> None:
+        """Queueing decides what a prefill pool carries, so the likeliest are simulated.
 
-    def _prefill_pools(self, surveys: Sequence[Survey]) -> list[list[PoolChoice]]:
-        """For each space, the best prefill pool of each size, found in runs without decoding."""
-        owners, calls = [], []
-        for index, (space, survey) in enumerate(zip(self._spaces, surveys, strict=True)):
-            least = min((pool.size for pool in survey[Role.DECODE]), default=MAX_GPUS)
-            room = max((self._sizing.gpus or MAX_GPUS) - least, least)
-            pools = [pool for pool in survey[Role.PREFILL] if pool.size <= room or _few(space)]
-            kind = (lambda pool: pool.shape) if _few(space) else (lambda pool: pool.size)
-            for rivals in grouped(pools, kind):
-                owners.append(index)
-                calls.append((self._prefill_trials(index, rivals), None, False))
-        prefills: list[list[PoolChoice]] = [[] for _ in surveys]
-        results = self._runner.run("prefill pools", tasks.screen, calls)
-        for index, (best, lost) in zip(owners, results, strict=True):
-            if best:
-                prefills[index].append(_as_screened(best))
-            else:
-                self.dropped += [drop for drop in lost if drop.status != "pruned"]
-        return prefills
-
-    def _prefill_trials(self, index: int, pools: Sequence[PoolChoice]) -> list[Candidate]:
-        """Each pool in front of a copy of itself, which has next to nothing to do.
-
-        More replicas see smoother arrivals, so each has about as many as it would end up with.
+        Users and sessions wait for their replies, and so cannot be run without them.
         """
-        pools = sorted(pools, key=_by_bound, reverse=True)
-        first, rate, gpus = pools[0], self._sizing.rate, self._sizing.gpus or 1
-        wanted = ceil(rate / first.capacity.rate if rate else gpus / 2 / first.size)
-        replicas = min(min(first.pinned_replicas, default=wanted), _MOST_PREFILL_REPLICAS)
-        return [self._alone(index, pool.with_replicas(replicas)) for pool in pools]
+        load = self._runner.job.trials.load
+        asked = []
+        for at, survey in enumerate(surveys):
+            room = (self._sizing.gpus or MAX_GPUS) - min(
+                (p.size for p in survey[Role.DECODE]), default=MAX_GPUS
+            )
+            pools = [pool for pool in survey[Role.PREFILL] if pool.size <= room]
+            if not (load.users or load.lengths.turns > 1):
+                asked += [(at, pool) for pool in _likeliest(pools)]
+        calls = [(spaces[at].of(pool),) for at, pool in asked]
+        screened = self._runner.run("prefill pools", tasks.screen_prefills, calls)
+        shown = dict(zip(asked, screened, strict=True))
+        for at, survey in enumerate(surveys):
+            survey[Role.PREFILL] = [
+                shown.get((at, pool)) or pool.with_replicas(1).carrying(pool.capacity.likely_rate)
+                for pool in survey[Role.PREFILL]
+            ]
 
-    def _unsized(
-        self, space: SearchSpace, survey: Survey, prefills: list[PoolChoice]
-    ) -> Iterator[Candidate]:
+    def _unsized(self, space: SearchSpace, survey: Survey) -> Iterator[Candidate]:
         yield from map(space.candidate, survey[Role.SERVER])
-        decoders = survey[Role.DECODE]
-        if prefills and decoders and not (self._exhaustive or _few(space)):
-            decoders = _best_decoders(decoders)
+        decoders, prefills = survey[Role.DECODE], survey[Role.PREFILL]
+        if len(decoders) * len(prefills) > FEW_LAYOUTS and not self._runner.job.search.exhaustive:
             # A layout that lost to one of its size is listed once, with the smallest partner.
-            prefill, decoder = (min(pools, key=lambda p: p.size) for pools in (prefills, decoders))
+            decoders, prefills = _best_of_each_size(decoders), _best_of_each_size(prefills)
+            decoder, prefill = (min(pools, key=lambda p: p.size) for pools in (decoders, prefills))
             for pool, rival in _beaten(survey[Role.PREFILL], prefills):
-                self._drop(
-                    space.candidate(decoder, pool), f"{rival.spec.layout.label} prefills more"
-                )
+                self._drop(space.candidate(decoder, pool), f"{rival} prefills more")
             for pool, rival in _beaten(survey[Role.DECODE], decoders):
-                self._drop(
-                    space.candidate(pool, prefill), f"{rival.spec.layout.label} decodes more"
-                )
+                self._drop(space.candidate(pool, prefill), f"{rival} decodes more")
         yield from (space.candidate(*pair) for pair in product(decoders, prefills))
 
     def _drop(self, candidate: Candidate, reason: str) -> None:
@@ -135,54 +100,66 @@ class Enumeration:
             self.dropped.append(Dropped(sized, "pruned", f"{reason} on as many GPUs"))
 
     def _size(self, space: SearchSpace, unsized: Iterable[Candidate]) -> None:
-        too_large = {}
         for candidate in unsized:
             sizes = self._sizing.sizes(candidate)
             self.candidates += sizes
             if not sizes and not (candidate.is_disaggregated and space.aggregated):
-                too_large[candidate.layout] = self._sizing.least(candidate)
+                least = self._sizing.least(candidate)
+                reason = f"it needs {self._sizing.gpus_of(least)} GPUs"
+                self.dropped.append(Dropped(least, "too large", reason))
             if len(self.candidates) > MAX_CANDIDATES:
                 raise InputError(
                     f"This search has over the limit of {MAX_CANDIDATES:,} candidates. "
                     "Pin some of the layout, or give fewer of --gpu, --quant and --engine."
                 )
-        for least in too_large.values():
-            self.dropped.append(Dropped(least, "too large", f"it needs {least.gpus} GPUs"))
 
 
-def _few(space: SearchSpace) -> bool:
-    return len(space.mains) * len(space.prefills) <= FEW_LAYOUTS
+def _in_each_role(space: SearchSpace) -> Iterator[PoolChoice]:
+    """The roles of a layout come together, as they share the times of its ops."""
+    pools = [*space.mains] if space.aggregated else []
+    if space.prefills:
+        pools += [*(pool.in_role(Role.DECODE) for pool in space.mains), *space.prefills]
+    for roles in grouped(pools, lambda pool: pool.shape):
+        yield from roles
 
 
-def _as_screened(run: Trial) -> PoolChoice:
-    """The prefill pool of the best screening run, with the capacity that it showed."""
-    pool = run.candidate.pools[0]
-    if not run.verdict.meets:
-        return replace(pool, capacity=replace(pool.capacity, idle_ratio=run.verdict.ratio))
-    return replace(
-        pool, capacity=replace(pool.capacity, rate=_CAPACITY_MARGIN * run.rate / pool.replicas)
+def _with_a_partner(space: SearchSpace, pool: PoolChoice) -> Candidate:
+    if pool.spec.role is Role.PREFILL:
+        return space.candidate(space.mains[0], pool)
+    return space.candidate(pool, space.prefills[0] if pool.spec.role is Role.DECODE else None)
+
+
+def _best_of_each_size(pools: Sequence[PoolChoice]) -> list[PoolChoice]:
+    ranked = sorted(pools, key=_by_bound, reverse=True)
+    sizes = grouped(ranked, lambda pool: pool.size)
+    return [pool for rivals in sizes for pool in rivals[:_KEPT_OF_A_SIZE]]
+
+
+def _likeliest(pools: Sequence[PoolChoice]) -> list[PoolChoice]:
+    """Of those whose bound for each GPU is over the likely rate of every smaller layout."""
+    able = [pool for pool in _best_of_each_size(pools) if pool.capacity.idle_ratio <= 1]
+    able.sort(
+        key=lambda pool: pool.capacity.rate * sqrt(pool.capacity.usable) / pool.size, reverse=True
     )
-
-
-def _best_decoders(pools: Sequence[PoolChoice]) -> list[PoolChoice]:
-    """The few best layouts of each size, with all their batch limits."""
-    shapes = set()
-    for rivals in grouped(pools, lambda pool: pool.size):
-        ranked = sorted(rivals, key=_by_bound, reverse=True)
-        shapes |= set(list(dict.fromkeys(pool.shape for pool in ranked))[:_DECODERS_OF_A_SIZE])
-    return [pool for pool in pools if pool.shape in shapes]
+    return [
+        pool
+        for pool in able
+        if all(
+            pool.capacity.rate / pool.size >= other.capacity.likely_rate / other.size
+            for other in able
+            if other.size <= pool.size
+        )
+    ][:_SCREENED_PREFILLS]
 
 
 def _beaten(
     entered: Sequence[PoolChoice], kept: Sequence[PoolChoice]
-) -> Iterator[tuple[PoolChoice, PoolChoice]]:
-    """Each layout that was not kept, and the best of its size."""
-    shapes = {pool.shape for pool in kept}
-    for pool, *_ in grouped(entered, lambda pool: pool.shape):
-        rivals = [rival for rival in kept if rival.size == pool.size]
-        if rivals and pool.shape not in shapes:
-            yield pool, max(rivals, key=_by_bound)
+) -> Iterator[tuple[PoolChoice, str]]:
+    """Each layout that was not kept, and the name of the best of its size."""
+    for pool in entered:
+        if pool not in kept:
+            yield pool, next(rival for rival in kept if rival.size == pool.size).spec.layout.label
 
 
 def _by_bound(pool: PoolChoice) -> tuple[float, float]:
-    return -max(1, pool.capacity.idle_ratio), pool.capacity.rate
+    return -max(1, pool.capacity.idle_ratio), pool.capacity.likely_rate

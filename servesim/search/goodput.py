@@ -1,154 +1,116 @@
-"""Whether a run meets the limits in a steady state, and the search for the highest that does."""
+"""The search for the highest level at which a candidate meets the limits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache
 from math import inf, log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from servesim.engine import PS_PER_S, Records
-from servesim.options.search import Search
-from servesim.results.latency import Latencies
+from servesim.engine import Limit
 from servesim.search.candidate import Candidate
-from servesim.search.sizing import LEVEL_STEP, Sizing, level_of
-from servesim.workload.requests import Floats, Workload
+from servesim.search.sizing import LEVEL_STEP, level_of
+from servesim.search.trials import Runs, Trial
+from servesim.search.verdict import Verdict
 
-QUEUE, REJECTIONS = "growing queue", "rejections"
-
-# Overload by some share adds that share of a second to the wait, every second.
-_MOST_GROWTH = 0.005
-
-
-class Verdict(NamedTuple):
-    ratio: float
-    """The worst of the latencies over its limit."""
-    bottleneck: str
-    """TTFT, TPOT, `QUEUE` or `REJECTIONS`."""
-
-    @property
-    def meets(self) -> bool:
-        return self.ratio <= 1
+_TOLERANCE = 1.25
+"""A run that fails by less goes to its end, as it shows how far off the edge is."""
 
 
-@dataclass(frozen=True)
-class Trial:
-    candidate: Candidate
-    rate: float
-    requests: int
-    efficiency: float
-    """The rate for each GPU, or for each unit of price."""
-    verdict: Verdict
-    figures: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def level(self) -> int:
-        return level_of(self.efficiency)
-
-    @property
-    def near_level(self) -> float:
-        """About where the limits bind. Near them, latency rises a few times as fast as load."""
-        return self.level - _log_ratio(self) / log(LEVEL_STEP) / 4
-
-    @property
-    def score(self) -> tuple[bool, float, float]:
-        """Of runs at one load per GPU, and of those that fail, the one with more room is better."""
-        meets = self.verdict.meets
-        return meets, round(log(self.efficiency), 4) if meets else 0, -self.verdict.ratio
+class Edge(NamedTuple):
+    run: Trial
+    """One that meets the limits or, if none does, the lowest that was tried."""
+    above: Trial | None
+    """One that is a little harder and fails. None if there is no such run."""
 
 
-def judge(workload: Workload, records: Records, search: Search, lifetime_s: float) -> Verdict:
-    """The limits must hold with and without the run's easy start and end, and no queue grow."""
-    latencies = Latencies.of(records.requests, workload.output_tokens)
-    rejected = records.requests["rejection"] != 0
-    if rejected.mean() > 1 - search.percentile / 100 + 1e-9:
-        return Verdict(inf, REJECTIONS)
-    sent_s, span_s = records.requests["sent_ps"] / PS_PER_S, workload.span_s
-    warm = ~rejected & (sent_s >= min(2.5 * lifetime_s, 0.4 * span_s)) & (sent_s <= span_s)
-    steady = warm & (sent_s <= span_s - min(lifetime_s, 0.15 * span_s))
-
-    worst = Verdict(0, QUEUE)
-    for name in ("ttft_ms", "tpot_ms"):
-        if limit_ms := vars(search)[name]:
-            values_ms = vars(latencies)[name]
-            parts = np.where(rejected, inf, values_ms), values_ms[steady]
-            worst_ms = max(_percentile(part, search.percentile) for part in parts)
-            worst = max(worst, Verdict(worst_ms / limit_ms, name[:4].upper()))
-    growth = _growth(sent_s[warm], latencies.ttft_ms[warm] / 1e3)
-    return Verdict((1 + growth) ** 3, QUEUE) if worst.meets and growth > _MOST_GROWTH else worst
-
-
-def _percentile(values: Floats, percentile: float) -> float:
-    present = values[~np.isnan(values)]
-    return float(np.percentile(present, percentile, method="higher")) if len(present) else 0
+def bracket(
+    verdict_at: Callable[[int], Verdict], start: int, within: int, lowest: int, highest: int
+) -> tuple[int | None, int | None]:
+    """A level that meets the limits, and one at most `within` higher that does not, if any do."""
+    low = high = None
+    level, stride = min(max(start, lowest), highest), within
+    while True:
+        verdict = verdict_at(level)
+        low, high = (level, high) if verdict.meets else (low, level)
+        if low is None or high is None:
+            if level <= lowest if low is None else level >= highest:
+                return low, high
+            guess = round(abs(log(verdict.excess, LEVEL_STEP)))
+            level += min(max(guess, stride), 4 * stride + 12) * (1 if verdict.meets else -1)
+            level, stride = min(max(level, lowest), highest), 2 * stride
+        elif high - low <= within:
+            return low, high
+        else:
+            share = min(max(crossing(verdict_at(low), verdict_at(high)), 0.25), 0.75)
+            level = min(max(low + round(share * (high - low)), low + 1), high - 1)
 
 
-def _growth(sent_s: Floats, wait_s: Floats) -> float:
-    """Seconds of wait gained each second, from the first fifth of the requests to the last.
-
-    It goes by the shortest waits, since a queue that follows bursts still empties between them.
-    """
-    fifth, order = len(sent_s) // 5, np.argsort(sent_s, kind="stable")
-    if not fifth:
-        return 0
-    early, late = order[:fifth], order[-fifth:]
-    taken_s = sent_s[late].mean() - sent_s[early].mean()
-    gained_s = _percentile(wait_s[late], 5) - _percentile(wait_s[early], 5)
-    return float(gained_s / taken_s) if taken_s else 0
+def crossing(passed: Verdict, failed: Verdict) -> float:
+    """How far from the first run to the second the limits bind, from 0 to 1."""
+    name = "tpot" if failed.bottleneck == "TPOT" else "ttft"
+    below, above = getattr(passed, name), getattr(failed, name)
+    return log(below) / log(below / above) if 0 < below <= 1 < above < inf else 0.5
 
 
-class LevelSearch:
-    """One candidate at each level. No deployment is run twice at one rate."""
+def find_edge(
+    runs: Runs, candidate: Candidate, load: float, within: int, floor: float = -inf
+) -> Edge:
+    """From a first guess: the most load, or the fewest replicas, but no level below `floor`."""
+    sizing = runs.sizing
+    floor = max(floor, sizing.lowest_level(candidate))
+    if sizing.demand:
+        return _fewest(runs, _grown(runs, runs.at(candidate, load, _TOLERANCE), floor), within)
 
-    def __init__(
-        self, candidate: Candidate, sizing: Sizing, try_run: Callable[[Candidate, float], Trial]
-    ) -> None:
-        self._candidate, self._sizing, self._try_run = candidate, sizing, cache(try_run)
+    def run_at(level: int) -> Trial:
+        return runs.at(*sizing.at(candidate, level), _TOLERANCE)
 
-    def find(
-        self,
-        start: int,
-        stride: int,
-        within: int,
-        lowest: int | None = None,
-        highest: int | None = None,
-    ) -> tuple[Trial, Trial | None]:
-        """A run that meets the limits, and one at most `within` levels higher that does not.
-
-        If none meets them, the first is the lowest that was tried. If all do, the second is None.
-        """
-        span = self._sizing.span(self._candidate)
-        ends = span[0] if lowest is None else lowest, span[1] if highest is None else highest
-        passed = failed = None
-        low = high = level = min(max(start, ends[0]), ends[1])
-        while True:
-            run = self._try_run(*self._sizing.at(self._candidate, level))
-            if run.verdict.meets:
-                passed, low = run, level
-            else:
-                failed, high = run, level
-            if passed and failed and high - low > within:
-                below, above = -_log_ratio(passed), _log_ratio(failed)
-                share = min(max(below / (below + above), 0.25), 0.75)
-                level = min(max(low + round(share * (high - low)), low + 1), high - 1)
-            elif passed and (failed or level >= ends[1]):
-                return self._trimmed(passed), failed
-            elif not passed and level <= ends[0]:
-                return run, None
-            else:
-                guess = round(abs(run.near_level - run.level))
-                level += min(max(guess, stride), 4 * stride) * (1 if passed else -1)
-                level, stride = min(max(level, ends[0]), ends[1]), 2 * stride
-
-    def _trimmed(self, run: Trial) -> Trial:
-        """Levels shrink both pools together, and so may leave one of them too large."""
-        while True:
-            runs = (self._try_run(fewer, run.rate) for fewer in self._sizing.smaller(run.candidate))
-            if not (leaner := next((each for each in runs if each.verdict.meets), None)):
-                return run
-            run = leaner
+    start, top = level_of(load / sizing.cost(candidate)), sizing.ceiling(candidate, slack=10)
+    low, high = bracket(lambda level: run_at(level).verdict, start, within, int(floor), top)
+    if low is None:
+        return Edge(run_at(int(floor)), None)
+    return Edge(run_at(low), None if high is None else run_at(high))
 
 
-def _log_ratio(run: Trial) -> float:
-    return log(min(max(run.verdict.ratio, 0.1), 10))
+def climb(runs: Runs, run: Trial, within: int) -> Edge:
+    """The edge of a candidate that has just met the limits."""
+    edge = find_edge(runs, run.candidate, run.load, within, run.level)
+    return edge if edge.run.score >= run.score else Edge(run, edge.above)
+
+
+def _grown(runs: Runs, run: Trial, floor: float) -> Trial:
+    """With more and more replicas in the pool that is at fault, until it passes."""
+    sizing, least = runs.sizing, 1.0
+    while not run.verdict.meets:
+        factor = max(min(run.verdict.excess, _TOLERANCE), least)
+        larger = sizing.scaled(run.candidate, _at_fault(run), factor)
+        if larger == run.candidate:
+            larger = sizing.scaled(run.candidate, -1 - _at_fault(run), factor)
+        if larger == run.candidate or level_of(run.load / sizing.cost(larger)) < floor:
+            break
+        run, least = runs.at(larger, run.load, _TOLERANCE), least**2 * 1.03
+    return run
+
+
+def _at_fault(run: Trial) -> int:
+    """The first pool or the last."""
+    is_full = run.usage[-1].limits & {Limit.REQUEST_SLOTS, Limit.KV_POOL}
+    is_slow = run.verdict.bottleneck == "TPOT"
+    return -1 if is_slow or (is_full and run.usage[-1].busy > run.usage[0].busy / 2) else 0
+
+
+def _fewest(runs: Runs, run: Trial, within: int) -> Edge:
+    """With each pool in turn cut as far as it still passes."""
+    edge = Edge(run, None)
+    for at in reversed(range(len(run.candidate.pools))) if run.verdict.meets else ():
+        run, above = _cut(runs, edge.run, at, within)
+        failed = [each for each in (above, edge.above) if each]
+        edge = Edge(run, max(failed, key=lambda each: each.score, default=None))
+    return edge
+
+
+def _cut(runs: Runs, run: Trial, at: int, within: int) -> Edge:
+    def run_at(level: int) -> Trial:
+        smaller = runs.sizing.scaled(run.candidate, at, LEVEL_STEP**-level)
+        return runs.at(smaller, run.load, _TOLERANCE) if level else run
+
+    most = level_of(runs.sizing.most_cut(run.candidate, at))
+    low, high = bracket(lambda level: run_at(level).verdict, 0, within, 0, most)
+    return Edge(run_at(low or 0), None if high is None else run_at(high))

@@ -23,7 +23,15 @@ from servesim.units import Progress
 
 Result = TypeVar("Result")
 
-STAGES = ("bounds", "prefill pools", "screening runs", "full runs", "other loads")
+STAGES = (
+    "bounds",
+    "prefill pools",
+    "screening runs",
+    "tuning",
+    "full runs",
+    "autoscaling",
+    "other loads",
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,6 @@ class Job:
     search: Search = field(compare=False)
     traffic: Traffic = field(compare=False)
     fingerprint: str
-    lifetimes: float = 1
 
     @classmethod
     def of(cls, search: Search, traffic: Traffic, files: Iterable[Path]) -> "Job":
@@ -55,7 +62,7 @@ class Job:
 @lru_cache(maxsize=2)
 def _trials(job: Job, traffic: Traffic) -> Trials:
     """A worker reads a trace once, not for each task."""
-    return Trials(job.search, traffic, job.lifetimes)
+    return Trials(job.search, traffic)
 
 
 class TaskRunner:
@@ -70,7 +77,7 @@ class TaskRunner:
         self, stage: str, task: Callable[..., Result], calls: Sequence[tuple[Any, ...]]
     ) -> list[Result]:
         """`task(trials, *call)` for each call."""
-        keys = (repr((task.__qualname__, self.job.lifetimes, call)) for call in calls)
+        keys = (repr((task.__qualname__, call)) for call in calls)
         paths = [self._folder / hashlib.sha256(key.encode()).hexdigest()[:32] for key in keys]
         results = [_read(path) for path in paths]
         todo = [index for index, result in enumerate(results) if result is None]

@@ -1,29 +1,32 @@
-"""Screening runs that decide which candidates are worth simulating in full."""
+"""Screening runs that decide which layouts are worth tuning and simulating in full."""
 
-from collections.abc import Sequence
-from math import inf
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from servesim.search import tasks
 from servesim.search.candidate import STRATEGIES, Candidate, Dropped
-from servesim.search.enumeration import FEW_LAYOUTS, grouped
-from servesim.search.goodput import Trial
+from servesim.search.enumeration import grouped
 from servesim.search.job import TaskRunner
 from servesim.search.sizing import Sizing
+from servesim.search.trials import Trial
 
-_SHOWN = 8  # So many layouts are measured for their kind, wherever they rank.
-_MARGIN = 4  # The levels by which a short run may misjudge one candidate against another.
-_FINE_REQUESTS = 20_000  # Finalists are searched finely while one run of each adds up to this.
-_RECHECK_REQUESTS = 16_000
+MARGIN = 6
+"""The levels by which a short run, and settings not yet tuned, may misjudge a layout."""
 
-Group = list[Candidate]
-"""One layout, under its several batch limits and replica counts."""
-Finalist = tuple[Candidate, int | None, bool]
-"""With the level to start from, and whether to search finely."""
+# How far a simulation may beat the even flow, which takes every request for the typical one. In a
+# pipeline, prefills may pass beside the decodes, and a prefill pool's rate is no strict bound.
+_SLACK = {"pipeline": 1.15, "disaggregated": 1.1}
+_USUAL_SLACK = 1.05
+_MOST_LOSSES = {"pipeline": 1, "disaggregated": 3}
+_USUAL_LOSSES = 3
 
 
-def by_bound(candidate: Candidate, sizing: Sizing) -> tuple[float, int]:
-    """Orders candidates by their bounds. Those that can meet no limit go by how near they come."""
-    return -max(1, candidate.capacity.idle_ratio), sizing.ceiling(candidate)
+def by_promise(candidate: Candidate, sizing: Sizing) -> tuple[float, float]:
+    """Orders candidates by what the step cost expects, or else by how near the limits they come."""
+    capacity = candidate.capacity
+    # A bound that is a little off may add or save a whole replica.
+    levels = [sizing.ceiling(candidate, capacity.usable * error) for error in (0.9, 1, 1.1, 1.2)]
+    return -max(1, capacity.idle_ratio), sum(levels)
 
 
 def diverse(ranked: Sequence[Candidate], count: int) -> list[int]:
@@ -34,96 +37,77 @@ def diverse(ranked: Sequence[Candidate], count: int) -> list[int]:
     return sorted(list(chosen)[:count])
 
 
-def near_misses(dropped: Sequence[Dropped], best: Trial, sizing: Sizing) -> list[Dropped]:
-    """The nearest misses, which get a full run against the winner while such runs are cheap."""
-    near = (
-        drop
-        for drop in dropped
-        if drop.near_level >= best.level - 2 * _MARGIN
-        and not tasks.ruled_out(drop.candidate, sizing, best.level + 1)
-    )
-    return sorted(near, key=lambda drop: -drop.near_level)[: _RECHECK_REQUESTS // best.requests]
-
-
 def _kinds(candidate: Candidate) -> tuple[object, ...]:
     stack, layout, strategy = candidate.stack, candidate.last.spec.layout, candidate.strategy
     return stack, (stack, strategy), layout.ep, layout.tp if strategy == STRATEGIES[0] else strategy
 
 
 class Screening:
-    """Layouts are screened in rounds of fixed sizes, best bound first, against the best so far."""
+    """Layouts are screened in rounds, one of each kind, against the best so far of their own stack.
+
+    So the best of a stack does not depend on which others are searched. A plain layout has to
+    beat only the plain ones.
+    """
 
     def __init__(self, candidates: Sequence[Candidate], runner: TaskRunner) -> None:
-        self._runner, self._trials = runner, runner.job.trials
-        self._sizing = sizing = self._trials.sizing
-        ranked = sorted(candidates, key=lambda c: by_bound(c, sizing), reverse=True)
-        groups = grouped(ranked, lambda candidate: candidate.layout)
-        self._few = len(groups) <= FEW_LAYOUTS or bool(self._trials.search.layout)
-        self._shown = {best.layout for best in self._to_show([group[0] for group in groups])}
+        self._runner, self._sizing = runner, runner.job.trials.sizing
+        self.runs: list[Trial] = []
         self.dropped: list[Dropped] = []
-        self.finalists = self._finalists(self._screen([*map(self._defaults_first, groups)]))
+        self._losses: Counter[object] = Counter()
+        ranked = sorted(candidates, key=lambda c: by_promise(c, self._sizing), reverse=True)
+        plain = [c for c in ranked if c.is_plain and c.capacity.idle_ratio <= 1]
+        stacks = grouped(ranked, lambda candidate: candidate.stack)
+        firsts = list(dict.fromkeys([*(stack[0] for stack in stacks), *plain[:1]]))
+        self._screen(firsts)
+        queues = [iter(kind) for kind in grouped((c for c in ranked if c not in firsts), _kind)]
+        while entered := [*filter(None, map(self._next, queues))]:
+            self._screen(entered)
 
-    def _to_show(self, ranked: list[Candidate]) -> list[Candidate]:
-        if self._few:
-            return ranked
-        firsts = [rivals[0] for rivals in grouped(ranked, lambda candidate: candidate.stack)]
-        able = [candidate for candidate in ranked if candidate.capacity.idle_ratio <= 1]
-        choices = [*able, *firsts] if able else ranked
-        return [choices[place] for place in diverse(choices, max(_SHOWN, len(firsts)))]
-
-    def _defaults_first(self, group: Group) -> Group:
-        """Other batch limits must do better than the engine's own to replace them."""
-        near = self._sizing.ceiling(group[0]) - _MARGIN
-        close = (candidate for candidate in group if self._sizing.ceiling(candidate) >= near)
-        first = next(
-            (c for c in close if not (c.last.has_own_budget or c.last.has_own_slots)), group[0]
-        )
-        return [first, *(candidate for candidate in group if candidate is not first)]
-
-    def _screen(self, groups: list[Group]) -> list[Trial]:
-        runs: list[Trial] = []
-        count = 2
-        while groups:
-            levels = [run.level for run in runs if run.verdict.meets]
-            calls = (
-                self._to_screen(g, max(levels) - _MARGIN if levels else None)
-                for g in groups[:count]
-            )
-            results = self._runner.run("screening runs", tasks.screen, [c for c in calls if c[0]])
-            self.dropped += [drop for _, lost in results for drop in lost]
-            runs += [best for best, _ in results if best]
-            groups, count = groups[count:], 2 * count
-        return runs
-
-    def _to_screen(self, group: Group, threshold: int | None) -> tuple[Group, int | None]:
-        """What to screen of a layout. One that is shown anyway is never pruned."""
-        shown = group[0].layout in self._shown
-        uncapped = [candidate for candidate in group if not candidate.last.has_own_slots]
-        likeliest = [group[0], *uncapped[: 1 if group[0].is_disaggregated else 3]]
-        exempt = group if self._few else likeliest if shown else []
-        entered = []
-        for candidate in group:
-            reason = tasks.ruled_out(
-                candidate, self._sizing, -inf if threshold is None else threshold
-            )
-            if reason and candidate not in exempt:
-                self.dropped.append(Dropped(candidate, "pruned", reason))
+    def _screen(self, candidates: list[Candidate]) -> None:
+        calls = [(candidate, self._floor(candidate)) for candidate in candidates]
+        for found in self._runner.run("screening runs", tasks.screen, calls):
+            if isinstance(found, Dropped):
+                self.dropped.append(found)
+                has_lost = found.status == "pruned"
             else:
-                entered.append(candidate)
-        return entered, None if shown else threshold
+                rival = self._rival(found.candidate)
+                has_lost = not found.verdict.meets or bool(rival and rival.level >= found.level)
+                self.runs.append(found)
+            self._losses[_kind(found.candidate)] += has_lost
 
-    def _finalists(self, runs: list[Trial]) -> list[Finalist]:
-        ranked = sorted(runs, key=lambda run: run.score, reverse=True)
-        finalists: list[Finalist] = []
-        spent = 0
-        for place, run in enumerate(ranked):
-            spent += self._trials.requests(run.candidate, run.rate)
-            cheap = spent <= _FINE_REQUESTS or len(ranked) <= 4
-            close = run.verdict.meets and run.level >= ranked[0].level - 2 * _MARGIN
-            contends = close and (place < 2 or cheap)
-            if contends or run.candidate.layout in self._shown:
-                finely = contends or cheap
-                finalists.append((run.candidate, run.level - (not finely), finely))
-            else:
-                self.dropped.append(tasks.beaten(run, ranked[0]))
-        return finalists
+    def _next(self, queue: Iterator[Candidate]) -> Candidate | None:
+        for candidate in queue:
+            if not (reason := self._ruled_out(candidate)):
+                return candidate
+            self.dropped.append(Dropped(candidate, "pruned", reason))
+        return None
+
+    def _rival(self, candidate: Candidate) -> Trial | None:
+        """The best of its stack or, if that is easier to beat, of the plain layouts like it."""
+        passing = sorted((run for run in self.runs if run.verdict.meets), key=lambda r: -r.level)
+        rivals = [next((run for run in passing if run.candidate.stack == candidate.stack), None)]
+        if candidate.is_plain:
+            rivals.append(next((run for run in passing if run.candidate.is_plain), None))
+        return min(filter(None, rivals), key=lambda run: run.level) if all(rivals) else None
+
+    def _floor(self, candidate: Candidate) -> int | None:
+        """Where only the best of a stack goes on, it is no use to come near."""
+        if (rival := self._rival(candidate)) is None:
+            return None
+        if self._runner.job.trials.is_costly(rival):
+            return rival.level + (1 if self._sizing.demand else -MARGIN // 2)
+        return rival.level - MARGIN
+
+    def _ruled_out(self, candidate: Candidate) -> str | None:
+        if candidate.capacity.idle_ratio > tasks.MOST_IDLE_RATIO:
+            return "even a lone request would miss the limits"
+        floor, slack = self._floor(candidate), _SLACK.get(candidate.strategy, _USUAL_SLACK)
+        if floor is not None and self._sizing.ceiling(candidate, slack) < floor:
+            return "even under an even flow of requests it would trail the best"
+        if self._losses[_kind(candidate)] >= _MOST_LOSSES.get(candidate.strategy, _USUAL_LOSSES):
+            return "layouts of its kind that promise more lost their screening runs"
+        return None
+
+
+def _kind(candidate: Candidate) -> tuple[object, ...]:
+    return candidate.stack, candidate.strategy

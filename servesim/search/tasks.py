@@ -1,137 +1,187 @@
 """The tasks of a search, as a worker runs them. Each depends on its arguments alone."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from math import inf
+from math import ceil, floor, inf, sqrt
 
-from servesim.engine import Role
 from servesim.errors import DoesNotFit, InputError
-from servesim.search.bounds import EvenLoad, tuned
-from servesim.search.candidate import Candidate, Dropped, PoolChoice
-from servesim.search.goodput import LevelSearch, Trial
-from servesim.search.sizing import Sizing
-from servesim.search.trials import Trials, details
+from servesim.options.server import MAX_REPLICAS
+from servesim.search.autoscaling import cheapest_scaling
+from servesim.search.candidate import OVER_BUDGET, Candidate, Dropped, PoolChoice
+from servesim.search.figures import cause, details, goodput_interval, most_watts, run_figures
+from servesim.search.goodput import Edge, climb, crossing, find_edge
+from servesim.search.settings import FIRST_SETTINGS, SETTINGS, with_budgets_for_slots
+from servesim.search.starts import started
+from servesim.search.trials import Runs, Trial, Trials
+from servesim.search.tuning import Tuner
 
-# How far a simulation may beat the even flow, which takes every request for the typical one. In
-# a pipeline, prefills may also pass in batches of their own, beside the decodes.
-_SLACK, _PIPELINE_SLACK = 1.05, 1.2
-_SHORTFALL = 8  # A first guess at the levels by which it falls short instead.
+MOST_IDLE_RATIO = 1.05
+"""Above this, the step cost is trusted that not even a lone request meets the limits."""
 
-Survey = dict[Role, list[PoolChoice]]
+_SHORTFALL = 8  # A first guess at the levels by which a simulation falls short of an even flow.
+_LIGHT_LOAD = 0.01
+_GOODPUTS = ("goodput_low", "goodput", "goodput_high")
+_SCREENING_RUNS = 4
+_TUNING_REQUESTS, _FULL_TUNING_REQUESTS = 150_000, 50_000
 
 
-def survey(trials: Trials, candidate: Candidate, roles: Sequence[Role]) -> Survey | Dropped:
-    """A pool's batch limits and capacities in each role, unless it cannot run."""
-    pool, search = candidate.pools[0], trials.search
-    limits_s = [(limit_ms or inf) / 1e3 for limit_ms in (search.ttft_ms, search.tpot_ms)]
+class _OverBudget(InputError):
+    """No count of a candidate's replicas both carries the load and keeps within the power."""
+
+
+def survey(trials: Trials, alone: Candidate) -> PoolChoice | Dropped:
+    """A lone pool's starting settings and capacity, unless it cannot run."""
     try:
-        even = EvenLoad(
-            trials.deployment(candidate).cluster().pools[0], trials.load.lengths, *limits_s
-        )
-        return {role: list(tuned(pool, role, even)) for role in roles}
+        return started(trials, alone)
     except InputError as error:
-        return _unable(candidate, error)
+        return _unable(alone, error)
 
 
-def screen(
-    trials: Trials, candidates: Sequence[Candidate], threshold: int | None, decodes: bool = True
-) -> tuple[Trial | None, list[Dropped]]:
-    """The best of these in screening runs, if it reaches `threshold`, and why each other lost."""
-    sizing = trials.sizing if decodes else replace(trials.sizing, gpus=None, rate=None)
-    best: Trial | None = None
-    dropped = []
-    for candidate in candidates:
-        if best and best.verdict.meets:
-            # A cap on slots looks too good in a short run, as its queue takes long to build.
-            threshold = best.level + (3 if candidate.last.has_own_slots and not sizing.rate else 1)
-        if reason := ruled_out(candidate, sizing, threshold):
-            dropped.append(Dropped(candidate, "pruned", reason))
-            continue
-        levels = LevelSearch(
-            candidate, sizing, partial(trials.short, sizing=sizing, decodes=decodes)
-        )
-        try:
-            start = _first_guess(candidate, sizing) if threshold is None else threshold
-            run, _ = levels.find(start, stride=3, within=3, lowest=threshold)
-        except InputError as error:
-            dropped.append(_unable(candidate, error))
-            continue
-        if threshold is not None and not run.verdict.meets:
-            dropped.append(_failed(run, "screening"))
-        elif best:
-            loser, best = sorted((run, best), key=lambda run: run.score)
-            dropped.append(beaten(loser, best))
-        else:
-            best = run
-    return best, dropped
+def screen_prefills(trials: Trials, alone: Candidate) -> PoolChoice:
+    """A prefill pool, with the capacity that it shows in runs without decoding.
 
-
-def measure(
-    trials: Trials, candidate: Candidate, start: int | None, finely: bool
-) -> Trial | Dropped:
-    """The goodput in full runs, or the lowest load tried if none meets the limits.
-
-    Unless `finely`, the level `start` is only lowered until it holds.
+    More replicas share bursts better, so it has about as many as it would end up with.
     """
-    simulations = {}
+    pool, sizing = alone.last, trials.sizing
+    wanted = (sizing.gpus or 1) / 2 / pool.size
+    if sizing.demand:
+        wanted = sizing.demand / pool.capacity.rate
+    alone = alone.with_replicas(
+        [min(pool.pinned_replicas, default=ceil(min(wanted, MAX_REPLICAS)))]
+    )
+    load = sizing.rounded(alone.capacity.rate * sqrt(pool.capacity.usable))
+    length = trials.length(load, pool.capacity.lifetime_s, is_full=False)
+    runs = Runs(trials, length, replace(sizing, gpus=None, demand=None, whole_nodes=False))
+    run, above = find_edge(runs, alone, load, 8, floor=runs.sizing.ceiling(alone, slack=0.2))
+    if not run.verdict.meets:
+        return replace(
+            pool, capacity=replace(pool.capacity, rate=run.load / alone.last.replicas / 2)
+        )
+    more = (above.load - run.load) * crossing(run.verdict, above.verdict) if above else 0
+    return alone.last.carrying(run.load + more).with_replicas(1)
 
-    def try_run(candidate: Candidate, rate: float) -> Trial:
-        run, simulations[candidate, rate] = trials.full(candidate, rate)
-        return run
 
-    levels = LevelSearch(candidate, trials.sizing, try_run)
+def screen(trials: Trials, candidate: Candidate, floor: int | None) -> Trial | Dropped:
+    """Its best short run, after a little tuning. It is dropped if that is below level `floor`."""
+    sizing, candidate = trials.sizing, with_budgets_for_slots(candidate)
+    guess = sizing.ceiling(candidate, candidate.capacity.usable) - _SHORTFALL
+    first, load = sizing.at(candidate, guess if floor is None else floor)
+    length = trials.length(load, trials.expected_lifetime_s(candidate), is_full=False)
+    runs = Runs(trials, length)
     try:
-        if start is None:
-            run, above = levels.find(_first_guess(candidate, trials.sizing), stride=4, within=1)
-        elif finely:
-            run, above = levels.find(start, stride=1, within=1)
-        else:
-            run, above = levels.find(start, stride=4, within=4, highest=start)
+        if candidate.capacity.idle_ratio > MOST_IDLE_RATIO:
+            return _lightest(runs, candidate)
+        run = find_edge(runs, first, load, 4, -inf if floor is None else floor).run
+        if not run.verdict.meets and floor is None:
+            run = _lightest(runs, candidate)
+        if not (run.figures.get("is_idle") or _needs_little_tuning(trials, run)):
+            most_requests = _SCREENING_RUNS * trials.load.short_requests
+            run = Tuner(runs, FIRST_SETTINGS, True, most_requests).tuned(run, within=4)
+        run = _within_power(runs, Edge(run, None), within=4).run
     except InputError as error:
         return _unable(candidate, error)
-    more = details(simulations[run.candidate, run.rate]) | {
-        "binds": (above or run).verdict.bottleneck
-    }
-    return replace(run, figures=run.figures | more)
+    if floor is None or run.verdict.meets:
+        return run
+    reason = f"it fails a screening run at {run.load:.3g} {trials.load.unit}"
+    return Dropped(run.candidate, "pruned", f"{reason}, on {run.verdict.bottleneck}")
 
 
-def recheck(trials: Trials, candidate: Candidate, threshold: int) -> Trial | Dropped:
-    """Its goodput, if it holds at level `threshold` in a full run."""
-    run, _ = trials.full(*trials.sizing.at(candidate, threshold))
-    return (
-        measure(trials, candidate, threshold, True) if run.verdict.meets else _failed(run, "full")
-    )
+def tune(trials: Trials, run: Trial) -> Trial:
+    """Its best short run, with every setting tuned."""
+    runs = Runs(trials, run.length)
+    if run.figures.get("is_idle"):
+        return run
+    if _needs_little_tuning(trials, run):
+        return Tuner(runs, SETTINGS, True, _SCREENING_RUNS * run.length.requests).tuned(run)
+    run = Tuner(runs, SETTINGS, True, _TUNING_REQUESTS).tuned(run)
+    return Tuner(runs, SETTINGS, False, _TUNING_REQUESTS / 3).tuned(run)
 
 
-def ruled_out(candidate: Candidate, sizing: Sizing, threshold: float | None) -> str | None:
-    """Why the step cost alone shows that `candidate` cannot reach level `threshold`, if it does."""
-    if threshold is None:
-        return None
-    if candidate.capacity.idle_ratio > _SLACK:
-        return "even a lone request would miss the limits"
-    slack = _PIPELINE_SLACK if candidate.strategy == "pipeline" else _SLACK
-    if sizing.ceiling(candidate, slack) < threshold:
-        return "even under an even flow of requests it would trail the best"
-    return None
+def measure(trials: Trials, screened: Trial, finely: bool) -> Trial | Dropped:
+    """A row's run, with its figures. Its goodput is found to 5%, or `finely` to 1%."""
+    runs = Runs(trials, trials.length(screened.load, screened.lifetime_s, is_full=True))
+    try:
+        return _with_figures(runs, _within_power(runs, _full_edge(runs, screened, finely), 2))
+    except InputError as error:
+        return _unable(screened.candidate, error)
 
 
-def beaten(loser: Trial, best: Trial) -> Dropped:
-    reason = f"the best of {best.candidate.name} did better in screening runs"
-    return Dropped(loser.candidate, "pruned", reason, loser.near_level)
+def autoscale(trials: Trials, fixed: Trial) -> Trial | Dropped:
+    """The row for a fixed fleet under an autoscaler. At its largest it has the fleet's goodput."""
+    assert trials.sizing.demand
+    runs = Runs(trials, fixed.length)
+    try:
+        run = cheapest_scaling(runs, fixed, trials.sizing.demand)
+    except InputError as error:
+        return _unable(fixed.candidate.tuned(**dict(fixed.candidate.scaling)), error)
+    names = ("binds", *_GOODPUTS) if run.verdict.meets else ()
+    run = replace(run, figures={name: fixed.figures[name] for name in names})
+    return _with_figures(runs, Edge(run, None))
 
 
-def _failed(run: Trial, length: str) -> Dropped:
-    reason = f"it fails a {length} run at {run.rate:.3g} requests/s, on {run.verdict.bottleneck}"
-    return Dropped(run.candidate, "pruned", reason, run.near_level)
+def sample(trials: Trials, run: Trial, share: float) -> Trial:
+    """At a share of a row's load. It is long enough for its latencies, but not its throughput."""
+    load = trials.sizing.rounded(float(f"{run.load * share:.3g}"))
+    length = trials.length(load, run.lifetime_s, is_full=False)._replace(is_full=True)
+    other, result = Runs(trials, length).whole(run.candidate, load)
+    return replace(other, figures=run_figures(result, trials.search.percentile))
 
 
-def _first_guess(candidate: Candidate, sizing: Sizing) -> int:
-    if candidate.capacity.idle_ratio > 1:
-        return sizing.span(candidate)[0]
-    return sizing.ceiling(candidate) - _SHORTFALL
+def _needs_little_tuning(trials: Trials, run: Trial) -> bool:
+    """Runs are dear, and the answer is a count of replicas, which a small gain does not change."""
+    return bool(trials.sizing.demand) and run.verdict.meets and trials.is_costly(run)
+
+
+def _lightest(runs: Runs, candidate: Candidate) -> Trial:
+    """At next to no load. If that passes, the most that passes."""
+    sizing = runs.sizing
+    small = sizing.least(candidate) if sizing.demand else candidate
+    run = runs.at(small, sizing.rounded(float(f"{_LIGHT_LOAD * sizing.bound(small):.2g}")))
+    if not run.verdict.meets:
+        return replace(run, figures={"is_idle": True})
+    return find_edge(runs, *sizing.at(candidate, sizing.lowest_level(candidate)), within=4).run
+
+
+def _full_edge(runs: Runs, screened: Trial, finely: bool) -> Edge:
+    candidate, load = screened.candidate, screened.load
+    if screened.figures.get("is_idle") and not runs.at(candidate, load).verdict.meets:
+        return Edge(replace(runs.at(candidate, load), figures=screened.figures), None)
+    is_costly = runs.trials.is_costly(screened)
+    edge = find_edge(runs, candidate, runs.sizing.demand or load, 1 + is_costly if finely else 5)
+    if is_costly or not (finely and edge.run.verdict.meets):
+        return edge
+    best = Tuner(runs, SETTINGS, False, _FULL_TUNING_REQUESTS).tuned(edge.run, within=1)
+    return edge if best is edge.run else climb(runs, best, within=1)
+
+
+def _within_power(runs: Runs, edge: Edge, within: int) -> Edge:
+    """With fewer replicas, and less load, for as long as it draws too much."""
+    budget_w, sizing = runs.trials.search.power_budget_w, runs.sizing
+    while budget_w and edge.run.verdict.meets and (watts := most_watts(runs, edge.run)) > budget_w:
+        candidate = edge.run.candidate
+        most = floor(candidate.gpus * budget_w / watts)
+        if not (fewer := sizing.gpus and sizing.sizes(replace(candidate, most_gpus=most))):
+            raise _OverBudget(f"it may draw {watts:,.0f} W, over {budget_w:,.0f}")
+        edge = find_edge(runs, fewer[0], edge.run.load * fewer[0].gpus / candidate.gpus, within)
+    return edge
+
+
+def _with_figures(runs: Runs, edge: Edge) -> Trial:
+    """The row is at the load that was asked for, or at what leaves the headroom."""
+    trials, sizing, (run, above) = runs.trials, runs.sizing, edge
+    load = run.load
+    if run.verdict.meets and trials.search.headroom:
+        load = trials.asked or load / (1 + trials.search.headroom)
+        load = max(1, floor(load)) if trials.load.users else sizing.rounded(load)
+    shown, result = runs.whole(run.candidate, load)
+    figures = {"binds": cause(trials, above or run)} | run.figures
+    figures |= run_figures(result, trials.search.percentile) | details(result)
+    if run.verdict.meets and "goodput" not in figures:
+        most = run.load * above.efficiency / run.efficiency if above else inf
+        ends = goodput_interval(trials, run, result, most)
+        figures |= dict(zip(_GOODPUTS, ends, strict=True))
+    return replace(run if run.verdict.meets else shown, load=load, figures=figures)
 
 
 def _unable(candidate: Candidate, error: InputError) -> Dropped:
-    status = "does not fit" if isinstance(error, DoesNotFit) else "cannot run"
+    status = {DoesNotFit: "does not fit", _OverBudget: OVER_BUDGET}.get(type(error), "cannot run")
     return Dropped(candidate, status, str(error))

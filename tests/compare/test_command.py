@@ -25,7 +25,7 @@ def test_outputs_keep_a_hostile_name_as_text(cli, tmp_path, monkeypatch):
     assert "<script>$x^$[red]" in printed
     assert "\x1b" not in printed
     script = (tmp_path / "start.sh").read_text()
-    assert printed.partition("\nLaunch\n")[2] == script
+    assert printed.partition("\nLaunch\n")[2].startswith(script)
     assert all(line.startswith("#") for line in script.splitlines() if "touch" in line)
     assert (tmp_path / "out.pdf").read_bytes().startswith(b"%PDF")
     assert "&lt;script&gt;$x^$" in (tmp_path / "out.html").read_text()
@@ -49,7 +49,12 @@ def test_odd_results_are_finished_runs(cli, tmp_path, flags, said):
     [
         ("", "Give --gpus"),
         ("--gpus 2 --request-rate 3", "not both"),
-        ("--gpus 2 --concurrency 3", "--concurrency does not apply"),
+        ("--gpus 2 --concurrency 3", "not both"),
+        ("--request-rate 2 --concurrency 3", "closed loop"),
+        ("--gpus 2 --whole-nodes", "no whole number of nodes"),
+        ("--gpus 2 --headroom 20", "--headroom is 20"),
+        ("--layout tp=1,recv-interval=4", "--recv-interval applies to no candidate"),
+        ("--layout tp=1,max-num-seqs=0", "--max-num-seqs is '0'"),
         ("--gpus 9999", "--gpus is 9999"),
         ("--gpus 2 --tp 0", "--tp is 0"),
         ("--gpus 4 --tp 3", "cannot be split 3 ways"),

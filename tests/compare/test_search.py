@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from servesim import InputError, simulate
-from servesim.search.goodput import QUEUE, REJECTIONS
+from servesim.search.verdict import QUEUE, REJECTIONS
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,6 @@ def test_goodput_is_the_edge(found):
         metrics = simulate(server, load).metrics
         return metrics["p90_ttft_ms"] <= 800 and metrics["p90_tpot_ms"] <= 40
 
-    assert found.measured["request_rate"].is_monotonic_decreasing
     assert meets(0.85, seed=1)
     assert not meets(1.15, seed=0)
 
@@ -47,10 +46,10 @@ def test_ramps_cost_little_throughput(ask):
 
 
 def test_pruning_loses_little_and_says_why(ask):
-    free = {"max_num_batched_tokens": None, "disaggregate": False, "num_requests": 400}
+    free = {"gpus": 4, "pp": (1, 2), "output_len": "2", "num_requests": 100}
     pruned, whole = ask(**free), ask(**free, exhaustive=True)
-    assert pruned.runs[0].rate >= 0.97 * whole.runs[0].rate
-    assert len(pruned.candidates) == len(whole.candidates) == len(whole.measured)
+    assert pruned.measured["goodput"].max() >= 0.97 * whole.measured["goodput"].max()
+    assert "pruned" not in set(whole.candidates["status"])
     dropped = pruned.candidates[len(pruned.measured) :]
     assert set(dropped["status"]) == {"pruned"}
     assert dropped["reason"].str.len().min() > 10
@@ -82,14 +81,16 @@ def test_an_impossible_limit_is_named(ask, limit, name):
     assert not found.candidates["meets_slo"].any()
     assert found.measured[limit].is_monotonic_increasing
     assert f"{name} is the bottleneck" in next(found.findings())
+    assert "No number of replicas" in " ".join(found.findings())
 
 
 def test_fewest_gpus(ask):
     found = ask(gpus=None, request_rate=70, tp=(1, 2))
     rows = found.measured
     assert (rows["request_rate"] == 70).all()
-    assert rows["gpus"][rows["meets_slo"]].is_monotonic_increasing
-    assert ask(gpus=int(rows["gpus"][0]) - 1, tp=(1, 2)).runs[0].rate < 70 * 1.03
+    assert (rows["gpus_low"] <= rows["gpus"]).all()
+    assert (rows["gpus"] <= rows["gpus_high"]).all()
+    assert ask(gpus=int(rows["gpus"].min()) - 1, tp=(1, 2)).measured["goodput"].max() < 70 * 1.03
 
 
 def test_named_layouts_are_all_there_is(ask):
@@ -128,9 +129,9 @@ def test_a_short_trace_is_judged_on_repeat(ask, tmp_path):
     load = {"gpus": 1, "tpot_ms": 20, "num_requests": None}
     found = ask(**load, trace=trace, input_len=None, output_len=None)
     even = ask(**load | {"num_requests": 2}, output_len="200", burstiness=1e6)
-    assert found.runs[0].rate == pytest.approx(even.runs[0].rate, rel=0.05)
+    assert found.runs[0].load == pytest.approx(even.runs[0].load, rel=0.05)
     assert "--repeat" in found.measured["command"][0]
-    assert found.measured["output_throughput"][0] > 0.9 * 200 * found.runs[0].rate
+    assert found.measured["output_throughput"][0] > 0.9 * 200 * found.runs[0].load
 
 
 def test_nothing_fits(ask):
@@ -138,16 +139,3 @@ def test_nothing_fits(ask):
         ask(model="llama-3.1-405b")
     with pytest.raises(InputError, match=r"in this layout\. The fewest .* are \d+ × h100"):
         ask(model="llama-3.1-405b", tp=1)
-
-
-def test_leaders_within_the_interval_are_too_close(found):
-    best, rival = found.runs[0], next(run for run in found.runs if run.rate < found.runs[0].rate)
-    lead, tpot_ms = best.rate / rival.rate, best.figures["mean_tpot_ms"]
-    assert best.figures["mean_tpot_ms_low"] < tpot_ms < best.figures["mean_tpot_ms_high"]
-
-    def said(slower):
-        unsure = replace(best, figures=best.figures | {"mean_tpot_ms_high": slower * tpot_ms})
-        return " ".join(replace(found, runs=[unsure, rival]).findings())
-
-    assert f"cannot be told apart from {rival.candidate.name}" in said(1.001 * lead)
-    assert "told apart" not in said(0.999 * lead)

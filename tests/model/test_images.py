@@ -9,6 +9,7 @@ from servesim.deployment.measuring import planned
 from servesim.engine import Batch
 from servesim.model.load import load_model
 from servesim.options.measuring import Measuring
+from servesim.options.search import Search
 from servesim.results.steps import batches_of
 from servesim.search.load import Load
 from servesim.workload.export import export_trace
@@ -196,7 +197,8 @@ def test_a_vision_model_under_text_says_so():
 
 
 def test_a_search_sees_the_tokens_and_keeps_the_images():
-    load = Load(replace(IMAGES, concurrency=None), 90, load_model(SERVER.model).views)
+    search = Search(model=SERVER.model, gpu=SERVER.gpu)
+    load = Load(replace(IMAGES, concurrency=None), search, load_model(SERVER.model).views)
     assert load.lengths.prompt == 200 + 2 * TOKENS
     assert np.array_equal(load.lasting(1, 40, every=4).images.views, [2] * 10)
 
