@@ -85,12 +85,10 @@ def _split(text: str) -> tuple[str, list[str]]:
 
 
 def _typed(adapter: TypeAdapter[Any], value: Any) -> Any:
-    """A word as its flag takes it. One that is not valid is left for the options to refuse."""
-    if not isinstance(value, str):
-        return value
-    if value.lower() == DEFAULT:
+    """A value as its flag takes it. One that is not valid is left for the options to refuse."""
+    if str(value).lower() == DEFAULT:
         return None
-    for word in (value, value.lower()):
+    for word in (value, value.lower() if isinstance(value, str) else value):
         with suppress(ValidationError):
             return adapter.validate_python(word)
     return value

@@ -11,6 +11,7 @@ from servesim.search.sweep import SweepResult
 
 MOST_ROWS = 200
 MOST_CLASSES = 4
+MOST_ERRORS = 8
 
 Columns = dict[str, tuple[str, Callable[[float], str]]]
 """By key: the heading, and what gives a cell's text."""
@@ -59,8 +60,9 @@ def run_rows(result: SweepResult) -> pd.DataFrame:
     if runs["gpus"].nunique() > 1:
         columns["gpus"] = ("GPUs", lambda gpus: f"{round(gpus, 1):,g}")
     columns |= _COLUMNS
-    of_classes = runs.columns[runs.columns.str.endswith(".slo_attainment")][:MOST_CLASSES]
-    columns |= {name: (f"met in {name.rpartition('.')[0]}", attainment) for name in of_classes}
+    classes = runs.columns.str.extract(r"^classes\.(.*)\.slo_attainment$", expand=False).dropna()
+    for name in classes[:MOST_CLASSES]:
+        columns[f"classes.{name}.slo_attainment"] = (f"met in {name}", attainment)
     for name, (heading, text) in columns.items():
         if runs[name].notna().any():
             shown[heading] = runs[name].astype(float).map(text, na_action="ignore").fillna("-")
@@ -75,9 +77,11 @@ def remarks(result: SweepResult) -> Iterator[str]:
     if len({(load["format"], load["times"], load["requests"]) for load in loads}) == 1:
         times = f" ({loads[0]['times']})" if loads[0]["times"] else ""
         yield f"Load: {loads[0]['format']}{times}, {loads[0]['requests']:,} requests in each run."
-    errors = pd.Series(run_names(varied_words(result))).groupby(result.runs["error"], sort=False)
-    for error, names in errors:
-        if error:
-            more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-            yield f"No result for {names.iloc[0]}{more}: {error}"
+    names, errors = pd.Series(run_names(varied_words(result))), result.runs["error"]
+    failed = list(names[errors != ""].groupby(errors, sort=False))
+    for error, alike in failed[:MOST_ERRORS]:
+        more = f" and {len(alike) - 1:,} more" if len(alike) > 1 else ""
+        yield f"No result for {alike.iloc[0]}{more}: {error}"
+    if len(failed) > MOST_ERRORS:
+        yield "--csv gives the reasons for the other runs that have no result."
     yield from result.notes

@@ -72,17 +72,16 @@ class SweepResult:
     def title(self) -> str:
         """What all runs share, and what varies."""
         specs = [point.spec for point in self.plan.possible]
-        choices = (
-            [{spec.title for spec in specs}],
-            [
+        parts = [{spec.title for spec in specs}]
+        if len(parts[0]) > 1:
+            parts = [
                 {spec.model.name for spec in specs},
                 {spec.pools[-1].release_name for spec in specs},
                 {pool.gpu.name for spec in specs for pool in spec.pools},
-            ],
-        )
-        whole, parts = ([min(names) for names in each if len(names) == 1] for each in choices)
+            ]
+        shared = ", ".join(names.pop() for names in parts if len(names) == 1)
         varied = " and ".join(column.replace("_", "-") for column in self.varied)
-        return f"{', '.join(whole or parts) or 'Runs'}, by {varied}"
+        return f"{shared or 'Runs'}, by {varied}"
 
     @property
     def notes(self) -> list[str]:
@@ -163,7 +162,7 @@ def _figures(result: dict[str, Any], first_gpus: int) -> dict[str, Any]:
     """The scalars of a JSON result and of its classes, with its intervals and its bottleneck."""
     figures = _scalars(result)
     for name, own in (result.get("classes") or {}).items():
-        figures |= {f"{name}.{key}": value for key, value in _scalars(own).items()}
+        figures |= {f"classes.{name}.{key}": value for key, value in _scalars(own).items()}
     for key, (low, high) in result["intervals"].items():
         figures |= {f"{key}_low": low, f"{key}_high": high}
     figures["bottleneck"] = result["bottleneck"] and result["bottleneck"]["limit"]

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -77,8 +78,8 @@ def test_each_class_has_columns_of_its_own(swept, folder):
         "vary: {tpot-ms: [1, 1000]}\n"
     )
     rows, report = swept("--gpu h100 --config c.yaml")
-    assert rows[["a.slo_attainment", "b.slo_attainment"]].to_numpy().tolist() == [[0, 0], [0, 1]]
-    assert (rows["a.completed"] + rows["b.completed"]).tolist() == [30, 30]
+    assert rows.filter(like=".slo_attainment").to_numpy().tolist() == [[0, 0], [0, 1]]
+    assert (rows["classes.a.completed"] + rows["classes.b.completed"]).tolist() == [30, 30]
     assert "met in" in report
 
 
@@ -116,7 +117,7 @@ def test_a_run_that_does_not_fit_is_a_row_with_its_reason(swept):
     ("vary", "kind", "x_label", "labels"),
     [
         ({"request_rate": [80, 20], "tp": [1, 2]}, "points", "Requests/s", ("tp 1", "tp 2")),
-        ({"max_num_seqs": [2, 4, 8]}, "points", "max-num-seqs", ()),
+        ({"max_num_seqs": np.array([2, 4, 8])}, "points", "max-num-seqs", ()),
         ({"tp": [1, 2]}, "bars", "", ()),
     ],
 )
