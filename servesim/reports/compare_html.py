@@ -53,12 +53,15 @@ def render(comparison: SearchResult) -> str:
 
 def _choices(comparison: SearchResult) -> list[Choice]:
     """A row that has several roles is shown once."""
+    rows = (row for _, row in comparison.measured.iterrows())
     roles = {
         "Recommended": comparison.recommendation,
         "Runner-up": comparison.runner_up,
         "Riskier, but may be better": comparison.riskier,
         "Best with one pool and no pipeline": comparison.plain,
         "Best without draft tokens": comparison.without_drafts,
+        "Best with an autoscaler": comparison.autoscaled,
+        "Best fixed fleet": next((row for row in rows if "fixed" in row["note"]), None),
     }
     choices: dict[Any, Choice] = {}
     for role, row in roles.items():
@@ -79,6 +82,7 @@ def _figures(row: "pd.Series[Any]", unit: str) -> Iterator[Figure]:
         ("Per M output tokens", "cost_per_million_tokens", money),
         ("GPUs", "gpus", lambda gpus: f"{round(gpus, 1):,g}"),
         (f"Most {unit}", "goodput", figure),
+        ("J per output token", "energy_j_per_token", figure),
     ]
     for label, name, text in columns:
         if pd.isna(row[name]):
@@ -89,3 +93,5 @@ def _figures(row: "pd.Series[Any]", unit: str) -> Iterator[Figure]:
         else:
             interval = f"{text(low)} or more" if pd.isna(high) else f"{text(low)} to {text(high)}"
         yield Figure(label, text(row[name]), interval)
+        if name == "gpus" and text(row["mean_gpus"]) != text(row["gpus"]):
+            yield Figure("GPUs on average", text(row["mean_gpus"]), "")

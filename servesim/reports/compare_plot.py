@@ -50,7 +50,9 @@ class ComparisonCharts:
         carry_one_load = not comparison.search.gpus and loads.nunique() == 1
         column, scale = "goodput", 1
         title, unit = "Most load within the limits", comparison.unit.capitalize()
-        if comparison.prices and carry_one_load:
+        if comparison.search.rank_by == "energy":
+            column, title, unit = "energy_j_per_token", "Energy", "J per output token"
+        elif comparison.prices and carry_one_load:
             column, scale, title, unit = "cost_per_hour", HOURS_PER_MONTH, "Cost", "$ a month"
         elif comparison.prices:
             column, title, unit = "cost_per_million_tokens", "Cost", "$ per million output tokens"
@@ -76,7 +78,7 @@ class ComparisonCharts:
         tokens_per_s = rows["request_rate"] * served * self._comparison.trials.load.lengths.output
         rows = rows.assign(
             x=rows["tokens_per_user_s"].astype(float),
-            y=(tokens_per_s / rows["gpus"]).astype(float),
+            y=(tokens_per_s / rows["mean_gpus"]).astype(float),
             hollow=~rows["meets_slo"].astype(bool),
         ).dropna(subset="x")
         series = []
