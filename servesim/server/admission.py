@@ -10,12 +10,12 @@ from servesim.engine import Cluster, Rejection, RequestState
 from servesim.options.base import MAX_TOKENS
 from servesim.options.serving import DEFAULT_OUTPUT_TOKENS
 from servesim.server.driver import Driver
-from servesim.server.generation import Generation, Prompt, prefix_ids
+from servesim.server.generation import Generation, Prompt, prefix_ids, tokens_per_id
 from servesim.server.names import ModelNames
 from servesim.server.protocol import ApiError, Chat, Sampling, bad_request, queue_is_full, stopping
 from servesim.server.tokenizer import Word
 
-_REMEMBERED_SESSIONS = 50_000
+_REMEMBERED_SESSIONS = 20_000
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ class Admission:
     ) -> None:
         self._driver, self._names, self._words = driver, names, words
         self._context, self._output_bounds = cluster.pools[-1].settings.max_model_len, output_bounds
+        self._id_tokens = tokens_per_id(cluster)
         self._sessions, self._new_sessions = OrderedDict[int, int](), count()
         self._warns_of_priority = not cluster.pools[0].settings.by_priority
 
@@ -104,7 +105,7 @@ class Admission:
         generation.max_tokens, generation.choices = max_tokens, 0 if choice else body.n or 1
         # Images are taken to follow the text, so no later prompt can share such a reply.
         known = prompt.ids if prompt.images.count_ else prompt.ids + generation.ids()
-        request.prefix_ids = prefix_ids(known[: self._context], body.cache_salt)
+        request.prefix_ids = prefix_ids(known[: self._context], self._id_tokens, body.cache_salt)
         return generation
 
     def _own_length(self, body: Sampling, seed: int) -> int:

@@ -13,7 +13,7 @@ from prometheus_client import Metric
 from servesim.engine import PS_PER_S, Cluster, Rejection, RequestState
 from servesim.engine.clock import NEVER_PS
 from servesim.engine.live import LiveSimulator
-from servesim.server.generation import TOKENS_PER_ID, Generation
+from servesim.server.generation import Generation, tokens_per_id
 from servesim.server.metrics import Metrics
 from servesim.server.protocol import ApiError, stopping
 from servesim.server.recording import Recording
@@ -46,7 +46,7 @@ class Driver:
         on_failure: Callable[[Exception], None],
     ) -> None:
         self._live = LiveSimulator(
-            cluster, TOKENS_PER_ID, metrics, self._on_tokens, self._on_finish
+            cluster, tokens_per_id(cluster), metrics, self._on_tokens, self._on_finish
         )
         self._speedup, self._metrics, self._recording = speedup, metrics, recording
         self._on_failure = on_failure

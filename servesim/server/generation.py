@@ -5,10 +5,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
-from servesim.engine import RequestState
+from servesim.engine import Cluster, RequestState
 from servesim.server.tokenizer import Word
-
-TOKENS_PER_ID = 16
 
 
 class PromptImages(NamedTuple):
@@ -69,9 +67,14 @@ class Generation:
         return ids[: self.length]
 
 
-def prefix_ids(token_ids: list[int], salt: str | None) -> list[int]:
+def tokens_per_id(cluster: Cluster) -> int:
+    """At least a KV block, as an id that takes no block would never be evicted."""
+    return max(16, cluster.pools[0].settings.block_size)
+
+
+def prefix_ids(token_ids: list[int], id_tokens: int, salt: str | None) -> list[int]:
     """A hash of each whole block and all before it. It is keyed anew in each process."""
-    data, size = array("q", token_ids).tobytes(), 8 * TOKENS_PER_ID
+    data, size = array("q", token_ids).tobytes(), 8 * id_tokens
     blocks = (data[end - size : end] for end in range(size, len(data) + 1, size))
     hashes = accumulate(blocks, lambda before, block: hash((before, block)), initial=hash(salt))
     return [each & (2**62 - 1) for each in hashes][1:]

@@ -10,7 +10,7 @@ import numpy as np
 from servesim.engine import PS_PER_S
 from servesim.engine.log import row_format
 from servesim.files.output import refusing_os_errors
-from servesim.server.generation import TOKENS_PER_ID, Generation, PromptImages
+from servesim.server.generation import Generation, PromptImages
 from servesim.server.names import BASE_MODEL
 from servesim.workload.export import write_workload
 from servesim.workload.prefixes import numbered
@@ -25,8 +25,8 @@ _pack_request, _pack_cancellation = row_format(_REQUEST).pack, row_format(_CANCE
 class Recording:
     """It is given every request, in order of index."""
 
-    def __init__(self, path: Path, adapters: tuple[str, ...]) -> None:
-        self.path, self._adapters = path, adapters
+    def __init__(self, path: Path, tokens_per_id: int, adapters: tuple[str, ...]) -> None:
+        self.path, self._tokens_per_id, self._adapters = path, tokens_per_id, adapters
         folder = path.resolve().parent  # The system's folder for temporary files is often memory.
         with refusing_os_errors(path), ExitStack() as stack:
             files = [stack.enter_context(TemporaryFile(dir=folder)) for _ in range(3)]
@@ -73,7 +73,7 @@ class Recording:
             rows["input"],
             rows["output"],
             # Numbering the hashes leaves nothing against which a guess at a text could be tested.
-            prefixes=numbered(ids, rows["ids"], TOKENS_PER_ID),
+            prefixes=numbered(ids, rows["ids"], self._tokens_per_id),
             images=images if images.count_.any() else None,
             sessions=Labels(rows["session"]) if has_sessions else None,
             priorities=rows["priority"] if rows["priority"].any() else None,

@@ -18,6 +18,7 @@ from servesim.options.serving import Serving
 from servesim.server.admission import Admission
 from servesim.server.app import Api
 from servesim.server.driver import Driver
+from servesim.server.generation import tokens_per_id
 from servesim.server.metrics import Metrics
 from servesim.server.names import ModelNames
 from servesim.server.prompts import PromptReader
@@ -52,6 +53,7 @@ class RunningServer:
         self.notes = [*deployment.spec.notes, tokenizer.note]
         """What the user should know of how the options were taken."""
         self._serving, self._names, self._tokenizer = serving, names, tokenizer
+        self._cluster = deployment.cluster()
         self._listening, self._stopping = Future[str](), Future[None]()
         self._error: BaseException | None = None
         self._thread = Thread(target=self._run, name="servesim serve", daemon=True)
@@ -96,7 +98,7 @@ class RunningServer:
         try:
             try:
                 if path := self._serving.record:
-                    recording = Recording(path, self._names.adapters)
+                    recording = Recording(path, tokens_per_id(self._cluster), self._names.adapters)
                 asyncio.run(self._serve(recording))
             finally:
                 if recording and self._listening.done():
@@ -108,7 +110,7 @@ class RunningServer:
                 self._listening.set_exception(error)
 
     async def _serve(self, recording: Recording | None) -> None:
-        serving, names, cluster = self._serving, self._names, self.deployment.cluster()
+        serving, names, cluster = self._serving, self._names, self._cluster
         driver = Driver(cluster, serving.speedup, Metrics(cluster, names), recording, self._fail)
         admission = Admission(
             cluster, driver, names, self._tokenizer.words, serving.output_bounds()

@@ -4,12 +4,15 @@ Nothing here depends on the host's speed: times are simulated, or are bounded fr
 """
 
 import errno
+import gc
 import logging
 import signal
+import sys
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
+from itertools import count
 from random import Random
 
 import numpy as np
@@ -30,7 +33,7 @@ DEPLOYMENTS = {
     "pipeline": {"engine": "trtllm", "pp": 2},
     "sessions and priorities": TIGHT
     | {"replicas": 2, "router": "session", "scheduling_policy": "priority"},
-    "tiers": TIGHT | {"kv_offload_gib": 0.2, "kv_disk_gib": 10},
+    "tiers": TIGHT | {"kv_offload_gib": 0.2, "kv_disk_gib": 1},
     "autoscaling": TIGHT | {"autoscaler": "llm-d", "startup_s": 1},
     "windows": {"model": "gpt-oss-20b"},
     "recurrent layers": {"model": "nemotron-3-nano-30b-a3b", "tp": 2, "engine": "sglang"},
@@ -212,7 +215,7 @@ def test_it_says_when_the_host_cannot_keep_up(start, caplog):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_it_cleanly_with_the_recording_whole(tmp_path, stop):
     trace = tmp_path / "trace.csv"
-    with started("--record", trace) as (url, process):
+    with started("--record", trace, "--block-size", 16) as (url, process):
         client = Client(url)
         client.complete("a secret of mine " * 10, session_id="secret", cache_salt="secret")
         client.json("/v1/completions", {"prompt": [1] * 140_000}, status=400)
@@ -248,3 +251,18 @@ def test_a_run_of_steps_fills_the_buckets_that_each_step_would():
         for step in range(steps):
             apart.observe(first + step * growth, 3)
         assert (together.buckets(), together.sum) == (apart.buckets(), apart.sum)
+
+
+@pytest.mark.parametrize("name", DEPLOYMENTS)
+def test_prompts_that_are_all_different_leave_nothing_behind(start, tmp_path, name):
+    small = {"num_gpu_blocks_override": 100, "max_model_len": 256, "block_size": 64}
+    client, ids = start(**DEPLOYMENTS[name] | small, record=tmp_path / "trace.csv"), count()
+
+    def objects_after(requests):
+        for _ in range(requests // 50):
+            client.complete([[next(ids)] * length for length in range(30, 80)], 2)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    earlier = objects_after(1500)  # The caches are full by then.
+    assert objects_after(1000) - earlier < 500
