@@ -98,11 +98,9 @@ def goodput_interval(trials: Trials, run: Trial, result: RunResult, most: float)
     slower = _step_error(result)
     outside = _outside_error_ms(result) / 1e3 / trials.load.lengths.ttft_limit_s
     curve = LatencyCurve(trials, run, tolerance=1.1 * slower)
-    scale = own = 1.0
-    if trials.sizing.demand:
-        predicted = curve.edge(1, 0)
-        own = max(1, min(predicted, 0.99 * most / run.load))
-        scale = own / predicted
+    predicted = curve.edge(1, 0)
+    own = max(1, min(predicted, 0.99 * most / run.load)) if trials.sizing.demand else 1
+    scale = own / predicted
     pace = 1 if trials.load.users else slower
     low, high = curve.edge(slower, outside) / pace, curve.edge(1 / slower, -outside / slower) * pace
     ends = [run.load * share for share in (min(low * scale, own), own, max(high * scale, own))]

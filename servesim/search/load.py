@@ -25,6 +25,7 @@ STRETCH_REQUESTS = 3_000
 # The variance of the gaps between a replica's arrivals, over their squared mean. A router that
 # shares requests among a few replicas evens them out.
 _GAP_VARIANCE = 0.3
+_IDS_FOR_A_REQUEST = 20
 _SHORT_REQUESTS, _TAIL_REQUESTS = (600, 3_000), 10
 _DAY_REQUESTS = 20_000  # A day is squeezed into these, unless the user gives its length.
 _WHOLE_TRACE = {"start_s": None, "end_s": None, "head": None, "repeat": 1, "num_requests": None}
@@ -148,6 +149,12 @@ class Load:
         least, most = _SHORT_REQUESTS
         tail = _TAIL_REQUESTS / max(1 - self._search.percentile / 100, 1e-9)
         return min(max(round(tail), least), most, self.least_requests)
+
+    @property
+    def work(self) -> float:
+        """How long a request takes to simulate, where one without prefix ids takes 1."""
+        prefixes = self._sample.prefixes
+        return 1 + len(prefixes.ids) / len(self._sample) / _IDS_FOR_A_REQUEST if prefixes else 1
 
     @property
     def unit(self) -> str:

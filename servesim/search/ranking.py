@@ -95,13 +95,19 @@ class Ranking:
         chosen = [run for run in runs if run.candidate.is_plain and run.verdict.meets][:1]
         for best, *others in grouped(runs, lambda run: run.candidate.stack):
             near = (run for run in others if run.verdict.meets and run.level >= best.level - levels)
-            chosen += [best, *near][: 1 if self._runner.job.trials.is_costly(best) else most]
+            leaders = [best, *near]
+            if self._runner.job.trials.is_costly(best):
+                # A plain layout has the narrower interval, and so wins if the two are level.
+                level = (r for r in leaders if r.candidate.is_plain and r.level >= best.level - 1)
+                leaders = [next(level, best)]
+            chosen += leaders[:most]
         return [*{run.candidate.layout: run for run in chosen}.values()]
 
     def _affordable(self, run: Trial) -> int:
         """How many rows there may be, if their full runs are as long as this one's."""
-        length = self._runner.job.trials.length(run.load, run.lifetime_s, is_full=True)
-        return min(_ROWS, _ROW_REQUESTS // length.requests)
+        trials = self._runner.job.trials
+        requests = trials.length(run.load, run.lifetime_s, is_full=True).requests
+        return min(max(2, int(_ROW_REQUESTS / trials.load.work / requests)), _ROWS)
 
     def _for_contrast(self) -> list[Trial]:
         """The best of other kinds, which may be safer, and which show what they would cost."""

@@ -92,8 +92,9 @@ def tune(trials: Trials, run: Trial) -> Trial:
         return run
     if _needs_little_tuning(trials, run):
         return Tuner(runs, SETTINGS, True, _SCREENING_RUNS * run.length.requests).tuned(run)
-    run = Tuner(runs, SETTINGS, True, _TUNING_REQUESTS).tuned(run)
-    return Tuner(runs, SETTINGS, False, _TUNING_REQUESTS / 3).tuned(run)
+    most_requests = _TUNING_REQUESTS / trials.load.work
+    run = Tuner(runs, SETTINGS, True, most_requests).tuned(run)
+    return Tuner(runs, SETTINGS, False, most_requests / 3).tuned(run)
 
 
 def measure(trials: Trials, screened: Trial, finely: bool) -> Trial | Dropped:

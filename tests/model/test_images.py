@@ -200,7 +200,7 @@ def test_a_search_sees_the_tokens_and_keeps_the_images():
     search = Search(model=SERVER.model, gpu=SERVER.gpu)
     load = Load(replace(IMAGES, concurrency=None), search, load_model(SERVER.model).views)
     assert load.lengths.prompt == 200 + 2 * TOKENS
-    assert np.array_equal(load.lasting(1, 40, every=4).images.views, [2] * 10)
+    assert np.array_equal(load.short(1, 40, share=0.25, ramp_s=0).images.views, [2] * 10)
 
 
 def test_measuring_covers_the_encoder():
