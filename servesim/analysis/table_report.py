@@ -102,7 +102,7 @@ def _errors(table: Table, gpu: Gpu, folds: np.ndarray) -> np.ndarray:
     predicted_s = np.full(len(folds), np.nan)
     for fold in set(folds) - {-1}:
         if not (out := folds == fold).all():
-            lookup = Lookup(replace(table, rows=table.rows[~out]), gpu)
+            lookup = Lookup(replace(table, rows=table.rows[~out]).arrays(), gpu)
             left_out = replace(table, rows=table.rows[out]).ops()
             predicted_s[out] = [lookup.time(op).seconds for op in left_out]
     return np.asarray(predicted_s / table.rows["seconds"].to_numpy() - 1)

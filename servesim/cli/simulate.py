@@ -53,7 +53,9 @@ def simulate(
     if json_path:
         write_text(json_path, json.dumps(run.to_dict(), indent=2) + "\n")
     if requests:
-        write_csv(requests, run.requests)
+        from servesim.workload.export import write_columns
+
+        write_columns(run.request_columns(), requests)
     if sessions:
         write_csv(sessions, run.sessions)
     if launch:

@@ -97,6 +97,9 @@ class StageCost:
         self._encoder = EncoderCost(stage, self._price, constants.launch_us * PS_PER_US)
         self._lora = LoraCost(stage, self._price) if stage.lora_rank else None
         self._batchings = cache(partial(Batching, stage, self._price))
+        # Steps that run the same kernels share their curves.
+        experts = stage.shard.experts
+        self._decodes_differ = experts.for_decodes != experts or stage.shard.context.prefill > 1
         self._tiled = [
             (limited.index(window) if window in limited else -1, curve)
             for curve in (self._prefills if tiles_decodes else ())
@@ -231,9 +234,7 @@ class StageCost:
         experts = self.stage.shard.experts
         least = experts.overlap_from
         splits = least is not None and tokens >= (least.decode if decodes_only else least.prefill)
-        # Steps that run the same kernels share their curves.
-        differs = experts.for_decodes != experts or self.stage.shard.context.prefill > 1
-        return self._batchings(decodes_only and differs, 1 + splits)
+        return self._batchings(decodes_only and self._decodes_differ, 1 + splits)
 
     def _find_decode_terms(self, most: int, total: int) -> tuple[int, int]:
         launch = self._launch(most * self._queries, decodes_only=True)

@@ -7,13 +7,10 @@ from pathlib import Path
 from servesim import ops
 from servesim.cost.constants import Constants
 from servesim.hardware.gpu import Gpu
-from servesim.kernels.cpu_timer import CpuTimer
 from servesim.kernels.library import Library
-from servesim.kernels.overlay import user_tables, with_user_tables
 from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.store import table_files, version_of
 from servesim.kernels.timing import Source, Timer, Timing, weakest
-from servesim.measure.result_store import check_cpu_tables
 from servesim.model.expert_parallel import SKEW_LEFT_BY_EPLB
 from servesim.ops import Op, Quant, Routing
 
@@ -46,13 +43,19 @@ def _timer(
     other_gpus: tuple[Gpu, ...],
     _file_versions: object,
 ) -> Timer:
-    timer: Timer
+    # A CPU's tables and the user's need pandas, which is slow to load.
     if gpu.is_cpu:
+        from servesim.kernels.cpu_timer import CpuTimer
+        from servesim.kernels.overlay import user_tables
+        from servesim.measure.result_store import check_cpu_tables
+
         check_cpu_tables(gpu, tables)
-        timer = CpuTimer(gpu, user_tables(gpu, tables, other_gpus))
-    else:
-        corrected = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
-        timer = with_user_tables(corrected, gpu, tables, other_gpus)
+        return lru_cache(_CACHED_OPS)(CpuTimer(gpu, user_tables(gpu, tables, other_gpus)))
+    timer: Timer = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
+    if tables:
+        from servesim.kernels.overlay import with_user_tables
+
+        timer = with_user_tables(timer, gpu, tables, other_gpus)
     return lru_cache(_CACHED_OPS)(timer)
 
 

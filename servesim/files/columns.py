@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from servesim.errors import InputError
+from servesim.files.arrow import from_numpy, from_texts, to_numpy
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED_BY_COMMAS = r"^[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _TRUE, _FALSE = r"(?i)^(true|yes|on|1|1\.0)$", r"(?i)^(false|no|off|0|0\.0)$"
+_BLANK = from_texts([""]).cast(pa.string())[0]
 
 
 class InputTable:
@@ -48,7 +50,7 @@ class InputTable:
 
     def take(self, rows: NDArray[np.int64]) -> "InputTable":
         """These rows alone. Errors still name their lines in the file."""
-        cells, locate = self._cells.take(rows), self._locate
+        cells, locate = self._cells.take(from_numpy(rows)), self._locate
         return InputTable(self.path, cells, lambda row: locate(int(rows[row])), self._separator)
 
     def integers(self, name: str, **rules: Any) -> NDArray[np.int64]:
@@ -84,7 +86,7 @@ class InputTable:
     def strings(self, name: str, *, optional: bool = False) -> pa.ChunkedArray:
         """The column as trimmed Arrow strings, for work on many rows at once."""
         if optional and name not in self:
-            return pa.chunked_array([pa.repeat("", len(self))])
+            return pa.chunked_array([pa.repeat(_BLANK, len(self))])
         cells = self._as_text(name, self._cells[self._place(name)])
         if not optional:
             self.check(name, matches(cells, "^$"), "is blank. Fill it in")
@@ -135,7 +137,7 @@ class InputTable:
             if pa.types.is_nested(column.type):
                 column = pc.binary_join(column.cast(pa.list_(pa.string())), " ")
             column = pc.utf8_trim_whitespace(column.cast(pa.string()))
-            return column.fill_null("") if column.null_count else column
+            return column.fill_null(_BLANK) if column.null_count else column
         except pa.ArrowException:
             raise InputError(f"{self.path}: cannot read column {name}, of {column.type}.") from None
 
@@ -180,8 +182,3 @@ def column_key(name: str) -> str:
 
 def matches(cells: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return to_numpy(pc.match_substring_regex(cells, pattern).cast(pa.uint8())).astype(bool)
-
-
-def to_numpy(numbers: pa.ChunkedArray) -> NDArray[Any]:
-    """Arrow's own conversion imports pandas, which takes longer than reading most files."""
-    return np.concatenate([*map(np.from_dlpack, numbers.chunks)] or [np.zeros(0, np.int64)])

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from servesim.errors import InputError
-from servesim.files.columns import column_key, matches, to_numpy
+from servesim.files.arrow import from_numpy, to_numpy
+from servesim.files.columns import column_key, matches
 from servesim.files.streams import open_text, read_start
 
 _HEAD_ROWS = 40
@@ -73,7 +74,8 @@ class CsvFile:
         for column in cells:
             if empty.any():
                 empty &= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(column))) == 0
-        return (cells.filter(~empty) if empty.any() else cells).rename_columns(self.names)
+        rows = cells.filter(from_numpy(~empty)) if empty.any() else cells
+        return rows.rename_columns(self.names)
 
     def locate(self, row: int) -> str:
         return f"line {next(islice(self._lines(), row, None))}"

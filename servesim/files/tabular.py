@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from servesim.errors import InputError
+from servesim.files.arrow import from_texts
 from servesim.files.columns import InputTable
 from servesim.files.delimited import CsvFile
 from servesim.files.records import json_records
@@ -67,14 +68,15 @@ def _read_parquet(path: Path, max_bytes: int) -> InputTable:
 
 def _read_json(path: Path) -> InputTable:
     records = json_records(path, numbers_as_text=True)
-    names: dict[str, pa.DataType] = {}
+    names: dict[str, None] = {}
     parts, lines = [], []
     # Batches keep few Python objects alive at a time.
     while batch := [(line, _flat(record)) for line, record in islice(records, _RECORDS_PER_BATCH)]:
-        names |= {name: pa.string() for _, cells in batch for name in cells}
+        names |= {name: None for _, cells in batch for name in cells}
         if len(names) > _MAX_KEYS:
             raise InputError(f"{path} has over {_MAX_KEYS:,} keys. Save one object for each row.")
-        parts.append(pa.Table.from_pylist([cells for _, cells in batch], pa.schema(names)))
+        texts = {name: from_texts([cells.get(name, "") for _, cells in batch]) for name in names}
+        parts.append(pa.table(texts))
         lines.append(np.array([line for line, _ in batch]))
     if not parts:
         raise InputError(f"{path} is empty.")
@@ -87,16 +89,16 @@ def _read_json(path: Path) -> InputTable:
     )
 
 
-def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, bytes]:
-    cells: dict[str, bytes] = {}
+def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    cells: dict[str, str] = {}
     for key, value in record.items():
         if isinstance(value, str):
-            cells[prefix + key] = value.encode("utf-8", "replace")  # It may hold half an emoji.
+            cells[prefix + key] = value
         elif isinstance(value, dict):
             cells |= _flat(value, f"{prefix}{key}.")
         else:
             text = _words(value) if isinstance(value, list) else "" if value is None else str(value)
-            cells[prefix + key] = text.encode("utf-8", "replace")
+            cells[prefix + key] = text
     return cells
 
 

@@ -24,7 +24,8 @@ class CpuTimer:
     def __init__(self, gpu: Gpu, tables: Iterable[Table]) -> None:
         self._gpu = gpu
         self._lookups = {
-            t.op: (Lookup(t, gpu), Lookup(t, gpu, baseline=self._work)) for t in tables
+            arrays.op: (Lookup(arrays, gpu), Lookup(arrays, gpu, baseline=self._work))
+            for arrays in map(Table.arrays, tables)
         }
 
     def __call__(self, op: Op) -> Timing:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from servesim.files.bundled import GPU_SPECS, KERNEL_TABLES, bundled
 from servesim.hardware.gpu import Gpu, Link, load_gpu
+from servesim.kernels.arrays import TableArrays
 from servesim.kernels.borrowing import (
     as_efficient_as,
     gemm_share,
@@ -18,7 +19,7 @@ from servesim.kernels.borrowing import (
 )
 from servesim.kernels.lookup import Lookup
 from servesim.kernels.roofline import LAUNCH_S, roofline
-from servesim.kernels.table import Table, read_table, table_path
+from servesim.kernels.table import read_arrays, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
 from servesim.ops import Collective, ExpertAllToAll, Gemm, MlaDecode, Moe, Op, Quant, Quantize
@@ -154,10 +155,8 @@ def engine_cap(gpu: Gpu, op: type[Op]) -> float:
 
 
 @cache
-def _read_once(path: Path) -> Table:
-    table = read_table(path)
-    unserved = table.rows["kernel"].str.startswith(UNSERVED_KERNELS)
-    return replace(table, rows=table.rows[~unserved]) if unserved.any() else table
+def _read_once(path: Path) -> TableArrays:
+    return read_arrays(path).where("kernel", lambda name: not name.startswith(UNSERVED_KERNELS))
 
 
 @cache
@@ -169,7 +168,6 @@ def _lookup(path: Path, engine: str, cap: float) -> Lookup:
 @cache
 def _own_lookup(path: Path, engine: str, quant: Quant) -> Lookup | None:
     """Over the rows of one format and one engine, or of all engines if none is named."""
-    table = _read_once(path)
-    rows = table.rows[table.rows["quant"] == quant]
-    own = rows[rows["engine"] == engine] if engine else rows
-    return Lookup(replace(table, rows=own), load_gpu(table.gpu)) if len(own) else None
+    of_format = _read_once(path).where("quant", lambda name: name == quant)
+    own = of_format.where("engine", lambda name: name == engine or not engine)
+    return Lookup(own, load_gpu(own.gpu)) if len(own) else None

@@ -1,7 +1,6 @@
 """Look-up in one table, across its shapes."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from math import exp, log, log2
 from typing import Any, NamedTuple
@@ -9,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from servesim.hardware.gpu import Gpu
+from servesim.kernels.arrays import TableArrays
 from servesim.kernels.roofline import Roofline, ideal_s, roofline
 from servesim.kernels.surface import Estimate, Point, Surface
-from servesim.kernels.table import Table, axis_columns, ops_of, shape_columns
+from servesim.kernels.table import axis_columns, ops_of, shape_columns
 from servesim.kernels.timing import Source, Timing, weakest
 from servesim.ops import Op, Quant
 
@@ -41,16 +41,14 @@ class Lookup:
 
     def __init__(
         self,
-        table: Table,
+        table: TableArrays,
         gpu: Gpu,
         engine: str = "",
         cap: float = 1.0,
         baseline: Callable[[Op], float] | None = None,
     ) -> None:
         """`table` was measured on `gpu`. Its surfaces hold ln(time / `baseline`'s seconds)."""
-        self._baseline = baseline
-        failed = table.rows["seconds"].isna()
-        self._table = replace(table, rows=table.rows[~failed]) if failed.any() else table
+        self._table, self._baseline = table, baseline
         self._gpu, self._engine, self._cap = gpu, engine, cap
         self._surfaces: dict[int, Surface] = {}
         self._neighbourhoods: dict[Shape, Neighbourhood] = {}
@@ -95,22 +93,17 @@ class Lookup:
     @cached_property
     def _starts(self) -> list[int]:
         """The first row of each shape, and then the end of the table."""
-        count = len(self._table.rows)
+        count = len(self._table)
         changes = np.zeros(count - 1, dtype=bool)
         for name in shape_columns(self._table.op):
-            values = self._columns[name]
-            changes |= np.asarray(values[1:] != values[:-1])
+            values = self._table.columns[name]
+            changes |= values[1:] != values[:-1]
         return [0, *(np.flatnonzero(changes) + 1).tolist(), count]
 
     @cached_property
     def _shapes(self) -> list[np.ndarray]:
         firsts = np.array(self._starts[:-1])
-        return [np.asarray(self._columns[name][firsts]) for name in shape_columns(self._table.op)]
-
-    @cached_property
-    def _columns(self) -> dict[str, Any]:
-        """Bare arrays, which slice far faster than the frame."""
-        return {str(name): column.values for name, column in self._table.rows.items()}
+        return [self._table.cells(name, firsts) for name in shape_columns(self._table.op)]
 
     def _surface(self, index: int) -> Surface:
         if index not in self._surfaces:
@@ -118,7 +111,7 @@ class Lookup:
         return self._surfaces[index]
 
     def _cells(self, rows: slice, *names: str) -> list[list[Any]]:
-        return [np.asarray(self._columns[name][rows]).tolist() for name in names]
+        return [self._table.cells(name, rows).tolist() for name in names]
 
     def _build_surface(self, rows: slice) -> Surface:
         kind, baseline = self._table.op, self._baseline

@@ -98,8 +98,9 @@ class Overlay:
             expected = Overlay(base, gpu, in_graph) if len(in_graph.rows) else base
             table = without_launches(table, expected)
         self._base, self._gpu = base, gpu
-        self._own = Lookup(table, gpu)
-        self._ratios = Lookup(table, gpu, baseline=lambda op: base(op).seconds)
+        arrays = table.arrays()
+        self._own = Lookup(arrays, gpu)
+        self._ratios = Lookup(arrays, gpu, baseline=lambda op: base(op).seconds)
         self._influences: dict[Shape, Influence] = {}
         self._routings: dict[Shape, Routing] = {}
 

@@ -1,17 +1,19 @@
 """A folder of the user's own tables, which grows as timings are measured or imported."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from servesim.errors import InputError
 from servesim.files.output import remove_drafts, replace_together
 from servesim.kernels.locking import read_between_writes, writing
-from servesim.kernels.table import Table, read_table, table_path, write_parquet
+from servesim.kernels.table import Table, key_columns, read_table, table_path, write_parquet
 from servesim.ops import OP_TYPES, Op
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Tables = dict[type[Op], Table]
 
@@ -40,12 +42,13 @@ def merged(tables: Sequence[Table]) -> Table:
 
     A time from a graph is better than an eager time, which is better than a failure.
     """
+    import pandas as pd
+
     gpu, op = tables[-1].gpu, tables[-1].op
     rows = pd.concat([Table.of(gpu, op, table.rows).rows for table in tables], ignore_index=True)
     rows = rows.sort_values("eager", ascending=False, kind="stable")
     rows = rows.sort_values("seconds", key=pd.notna, kind="stable")
-    key = [*(field.name for field in fields(op)), "engine", "kernel"]
-    return Table.of(gpu, op, rows.drop_duplicates(key, keep="last"))
+    return Table.of(gpu, op, rows.drop_duplicates(key_columns(op), keep="last"))
 
 
 def read_folder(folder: Path, gpu_name: str) -> Tables:
@@ -108,7 +111,7 @@ def read_stored(path: Path) -> Table:
     return replace(table, rows=table.rows.assign(eager=_eager_by_default(table.rows)))
 
 
-def _eager_by_default(rows: pd.DataFrame) -> "pd.Series[bool]":
+def _eager_by_default(rows: "pd.DataFrame") -> "pd.Series[bool]":
     """For a table without the column: what nccl-tests and FlashInfer time outside a graph."""
     imported_fa2 = rows["kernel"].str.endswith(" fa2") & rows["provenance"].str.contains("; Flash")
     return (rows["kernel"] == "NCCL") | imported_fa2

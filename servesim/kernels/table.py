@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from servesim.errors import InputError
+from servesim.files.arrow import to_numpy
 from servesim.files.output import replacing
 from servesim.files.parquet import check_unpacked
+from servesim.kernels.arrays import TableArrays
 from servesim.ops import OP_TYPES, Op
+
+if TYPE_CHECKING:  # Simulating with the bundled tables does without it, as it is slow to load.
+    import pandas as pd
 
 FORMAT = 1
 MAX_TABLE_BYTES = 256 * 2**20
@@ -46,10 +51,10 @@ class Table:
 
     gpu: str
     op: type[Op]
-    rows: pd.DataFrame
+    rows: "pd.DataFrame"
 
     @classmethod
-    def of(cls, gpu: str, op: type[Op], rows: pd.DataFrame) -> "Table":
+    def of(cls, gpu: str, op: type[Op], rows: "pd.DataFrame") -> "Table":
         """Fill in absent notes and defaulted fields, and sort by shape and then by load."""
         defaults = NOTES | {f.name: f.default for f in fields(op) if isinstance(f.default, int)}
         rows = rows.assign(**{name: v for name, v in defaults.items() if name not in rows})
@@ -62,6 +67,17 @@ class Table:
     def ops(self) -> Iterator[Op]:
         """The op of each row."""
         return ops_of(self.op, [self.rows[field.name].tolist() for field in fields(self.op)])
+
+    def arrays(self) -> TableArrays:
+        timed = self.rows.dropna(subset="seconds")
+        columns, texts = {"seconds": timed["seconds"].to_numpy()}, {}
+        for name in key_columns(self.op):
+            if timed[name].dtype.kind in "biuf":
+                columns[name] = timed[name].to_numpy()
+            else:
+                columns[name], distinct = timed[name].factorize()
+                texts[name] = [*map(str, distinct)]
+        return TableArrays(self.gpu, self.op, columns, texts)
 
 
 def ops_of(op: type[Op], columns: Iterable[Iterable[Any]]) -> Iterator[Op]:
@@ -79,6 +95,10 @@ def axis_columns(op: type[Op]) -> list[str]:
 
 def shape_columns(op: type[Op]) -> list[str]:
     return [field.name for field in fields(op)[op.axes :]]
+
+
+def key_columns(op: type[Op]) -> list[str]:
+    return [*(field.name for field in fields(op)), "engine", "kernel"]
 
 
 def table_path(folder: Path, gpu: str, op: type[Op]) -> Path:
@@ -110,6 +130,46 @@ def write_parquet(table: Table, path: Path, resolution: int = FULL_RESOLUTION) -
 
 
 def read_table(path: Path) -> Table:
+    import pandas as pd
+
+    with _opened(path) as stored:
+        names = stored.file.schema_arrow.names
+        columns = {name: stored.column(name).to_pandas().copy() for name in names}
+        columns["seconds"] = stored.seconds(columns.pop("log_time"))
+        return Table(stored.gpu, stored.op, pd.DataFrame(columns, copy=False))
+
+
+def read_arrays(path: Path) -> TableArrays:
+    """What `read_table(path).arrays()` gives. The other notes are not read."""
+    with _opened(path) as stored:
+        log_time = stored.column("log_time")
+        columns, texts = {"seconds": stored.seconds(to_numpy(log_time.drop_null()))}, {}
+        for name in key_columns(stored.op):
+            cells = stored.column(name).combine_chunks()
+            if isinstance(cells, pa.DictionaryArray):
+                cells, texts[name] = cells.indices, cells.dictionary.to_pylist()
+            columns[name] = to_numpy(
+                cells.filter(log_time.is_valid()) if log_time.null_count else cells
+            )
+        return TableArrays(stored.gpu, stored.op, columns, texts)
+
+
+class _StoredTable(NamedTuple):
+    file: pq.ParquetFile
+    gpu: str
+    op: type[Op]
+    resolution: int
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        """One at a time, so that the next reuses Arrow's buffers."""
+        return self.file.read([name], use_threads=False)[name]
+
+    def seconds(self, log_time: Any) -> Any:
+        return np.exp(log_time / self.resolution)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[_StoredTable]:
     try:
         schema = pq.read_schema(path)
         header = json.loads(schema.metadata[b"servesim"])
@@ -118,13 +178,7 @@ def read_table(path: Path) -> Table:
         texts = [field.name for field in schema if pa.types.is_large_string(field.type)]
         file = pq.ParquetFile(path, read_dictionary=texts)
         check_unpacked(path, file.metadata, MAX_TABLE_BYTES)
-        # One column at a time, so that the next reuses Arrow's buffers.
-        columns = {
-            name: file.read([name], use_threads=False)[name].to_pandas().copy()
-            for name in schema.names
-        }
-        columns["seconds"] = np.exp(columns.pop("log_time") / header["resolution"])
-        return Table(header["gpu"], OP_TYPES[header["op"]], pd.DataFrame(columns, copy=False))
+        yield _StoredTable(file, header["gpu"], OP_TYPES[header["op"]], header["resolution"])
     except (OSError, pa.ArrowException, KeyError, TypeError):
         raise InputError(
             f"{path} is not a servesim kernel table. "

@@ -1,12 +1,12 @@
 """Groups of options. One field is a Python argument, a flag and a `--config` key."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, Field, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from functools import cache
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
+from inspect import Signature, signature
+from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 
-from pydantic import ConfigDict, ValidationError
-from pydantic.dataclasses import dataclass
+import pydantic
 
 from servesim.errors import InputError, describe_fault, unknown
 
@@ -15,9 +15,7 @@ MAX_REQUESTS = 50_000_000
 
 Group = TypeVar("Group", bound="Options")
 
-_CONFIG = ConfigDict(
-    allow_inf_nan=False, coerce_numbers_to_str=True, protected_namespaces=(), defer_build=True
-)
+_CONFIG = pydantic.ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 def option(
@@ -35,7 +33,9 @@ def option(
     those of pydantic's `Field`.
     """
     spellings = {"also": also, "synonyms": synonyms or {}}
-    return field(default=default, metadata={"help": help, "panel": panel, **spellings, **bounds})
+    return field(
+        default=default, metadata={"help": help, "panel": panel, "bounds": bounds, **spellings}
+    )
 
 
 def flag(name: str) -> str:
@@ -51,11 +51,16 @@ class DoesNotApply(InputError):
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def options(group: type[Group]) -> type[Group]:
-    dataclass(group, frozen=True, kw_only=True, config=_CONFIG)
-    return group
+    return dataclass(frozen=True, kw_only=True)(group)
 
 
-class _NamesFlagsInErrors(type):
+class _ChecksArguments(type):
+    """Each field has its own validator, as building those of all fields would slow every start."""
+
+    @property
+    def __signature__(cls: Any) -> Signature:
+        return signature(cls.__init__.__get__(cls))
+
     def __call__(cls: Any, **values: Any) -> Any:
         specs = cls.__dataclass_fields__
         for other, name in other_names(cls).items():
@@ -72,19 +77,15 @@ class _NamesFlagsInErrors(type):
             if _repeats(specs[name]):  # A single value will do for several.
                 items = value if isinstance(value, tuple | list | range) else [value]
                 values[name] = tuple(dict.fromkeys(items))
-        try:
-            return super().__call__(**values)
-        except ValidationError as error:
-            fault = error.errors()[0]
-        if not fault["loc"]:  # A rule in __post_init__ failed.
-            raise fault["ctx"]["error"]
-        name = str(fault["loc"][0])
-        if fault["type"] == "missing":
-            raise InputError(f"{flag(name)} is required: {specs[name].metadata['help']}")
-        raise InputError(describe_fault(flag(name), fault))
+        for name, spec in specs.items():
+            if values.get(name, spec.default) is not spec.default:
+                values[name] = _checked(spec, values[name])
+            elif spec.default is MISSING:
+                raise InputError(f"{flag(name)} is required: {spec.metadata['help']}")
+        return super().__call__(**values)
 
 
-class Options(metaclass=_NamesFlagsInErrors):
+class Options(metaclass=_ChecksArguments):
     """Subclasses are decorated with `options`, and put joint rules in `__post_init__`."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
@@ -123,6 +124,19 @@ class Options(metaclass=_NamesFlagsInErrors):
             elif value not in (None, ""):
                 for item in value if isinstance(value, tuple) else (value,):
                     yield from (flag(name), str(item))
+
+
+def _checked(spec: Field[Any], value: Any) -> Any:
+    try:
+        return _validator(spec).validate_python(value)
+    except pydantic.ValidationError as error:
+        raise InputError(describe_fault(flag(spec.name), error.errors()[0])) from None
+
+
+@cache
+def _validator(spec: Field[Any]) -> "pydantic.TypeAdapter[Any]":
+    bounded: Any = Annotated[spec.type, pydantic.Field(**spec.metadata["bounds"])]
+    return pydantic.TypeAdapter(bounded, config=_CONFIG)
 
 
 def _repeats(spec: Field[Any]) -> bool:

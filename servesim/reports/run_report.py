@@ -1,8 +1,9 @@
 """The terminal report of one run."""
 
 from collections.abc import Iterator, Sequence
+from math import isnan
+from typing import TYPE_CHECKING
 
-import pandas as pd
 from rich.table import Table
 
 from servesim.engine import Role
@@ -19,11 +20,15 @@ from servesim.reports.text import (
     show,
     table,
 )
+from servesim.results.columns import selected
 from servesim.results.latency import STATISTICS
 from servesim.results.replicas import fleet_sizes
 from servesim.results.sessions import session_figures
 from servesim.results.simulation import RunResult
 from servesim.units import GIB
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LATENCIES = {"TTFT": "ttft", "TPOT": "tpot", "ITL": "itl", "E2E": "e2el"}
 _LIMITS = {
@@ -69,12 +74,12 @@ def _sections(run: RunResult) -> Iterator[Table | Facts]:
             yield run_tables.class_limits_table(run.classes)
     if run.workload.sessions:
         yield _sessions(run)
-        if len(run.sessions) <= run_tables.MOST_ROWS:
-            yield run_tables.session_table(run.sessions)
+        if len(run.session_columns["session"]) <= run_tables.MOST_ROWS:
+            yield run_tables.session_table(run.session_columns)
     yield _waiting(run)
     yield _resources(run)
     yield _power(run)
-    if completed and len(run.replicas) > 1:
+    if completed and len(run.replica_columns["replica"]) > 1:
         yield run_tables.replica_table(run)
 
 
@@ -132,7 +137,7 @@ def _attainment_and_cost(run: RunResult) -> Facts:
 
 
 def _scaling(run: RunResult, name: Role) -> str:
-    own = run.replicas[run.replicas["pool"] == name]
+    own = selected(run.replica_columns, run.replica_columns["pool"] == name)
     fewest, most = fleet_sizes(run.pools[name].records.lifetimes, run.outcomes.end_ps)
     held_s, starting_s = ((own[end] - own["started_s"]).sum() for end in ("stopped_s", "ready_s"))
     sizes = f"{fewest:,} to {most:,} replicas, {figure(held_s / run.duration_s)} on average"
@@ -140,7 +145,7 @@ def _scaling(run: RunResult, name: Role) -> str:
 
 
 def _sessions(run: RunResult) -> Facts:
-    found = session_figures(run.sessions)
+    found = session_figures(run.session_columns)
     yield "Sessions", f"{found['count']:,}, of which {found['completed']:,} completed every request"
     if found["completed"]:
         times = (f"{name} {figure(found[f'{name}_duration_s'])}" for name in STATISTICS)
@@ -159,7 +164,7 @@ def _latencies(run: RunResult) -> Table:
     return rows
 
 
-def _scraped(versus: pd.DataFrame) -> Table:
+def _scraped(versus: "pd.DataFrame") -> Table:
     rows = table("In the server's buckets, ms", *STATISTICS)
     for label, name in _LATENCIES.items():
         if _keys(name)[0] in versus.index:
@@ -171,10 +176,10 @@ def _keys(latency: str) -> list[str]:
     return [f"{statistic}_{latency}_ms" for statistic in STATISTICS]
 
 
-def _add_versus(rows: Table, versus: pd.DataFrame, label: str, source: str, *more: str) -> None:
+def _add_versus(rows: Table, versus: "pd.DataFrame", label: str, source: str, *more: str) -> None:
     rows.add_row(label, *map(figure, versus["predicted"]), *more)
     rows.add_row(f"  {source}", *map(figure, versus["measured"]))
-    errors = ("-" if pd.isna(error) else f"{error:+.0%}" for error in versus["error"])
+    errors = ("-" if isnan(error) else f"{error:+.0%}" for error in versus["error"])
     rows.add_row("  error", *errors, style="dim")
 
 
@@ -212,7 +217,7 @@ def _resources(run: RunResult) -> Facts:
     parts |= {"engine": memory.overhead, "unused": memory.unused}
     sizes = ", ".join(f"{name} {size / GIB:,.1f}" for name, size in parts.items() if size > 0)
     yield "GPU memory", f"{memory.total / GIB:.1f} GiB: {sizes}"
-    main = run.replicas[run.replicas["pool"] != "prefill"]
+    main = selected(run.replica_columns, run.replica_columns["pool"] != "prefill")
     replica = "decode replica" if run.cluster.link else "replica"
     use = f", {percent(main['peak_kv_use'].max())} used at peak" if metrics["completed"] else ""
     yield "KV capacity", f"{run.kv_capacity_tokens:,} tokens per {replica}{use}"

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from servesim.engine import PS_PER_S, Limit, Role
 from servesim.engine.cost import PS_PER_US
 from servesim.files.output import write_text
 from servesim.results.batches import take, thinned
+from servesim.results.columns import rows_of, selected
 from servesim.results.metrics import RunMetrics
 from servesim.results.outcomes import STATUS
 from servesim.results.replicas import kv_share
@@ -137,9 +137,7 @@ def _request_events(run: RunMetrics, kept: Ints) -> Iterator[Event]:
         facts["class"] = np.array(classes.names)[classes.codes[kept]]
     if sessions := workload.sessions:
         facts["session"] = sessions.codes[kept]
-    for times_us, args in zip(
-        marks_us.tolist(), pd.DataFrame(facts).to_dict("records"), strict=True
-    ):
+    for times_us, args in zip(marks_us.tolist(), rows_of(facts), strict=True):
         span = {"cat": "request", "id2": {"local": hex(args["request"])}, "pid": 1}
         yield span | {"ph": "b", "name": "request", "ts": times_us[0], "args": args}
         yield from _spans(span, _PHASES, pairwise(times_us))
@@ -163,7 +161,7 @@ def _step_events(run: RunMetrics, name: Role, kept: Ints) -> Iterator[Event]:
     }
     threads_free_us: defaultdict[int, list[int]] = defaultdict(list)
     levels: dict[tuple[int, str], float] = {}
-    for args in pd.DataFrame(columns).sort_values("start_us", kind="stable").to_dict("records"):
+    for args in rows_of(selected(columns, np.argsort(columns["start_us"], kind="stable"))):
         pid, start_us, end_us = (args.pop(key) for key in ("pid", "start_us", "end_us"))
         for counter in ("waiting", "KV %"):
             if levels.get((pid, counter)) != (level := args.pop(counter)):

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
+import numpy as np
 
 from servesim.cost.memory import Memory
 from servesim.deployment.deployment import Deployment
@@ -15,6 +15,7 @@ from servesim.engine import PS_PER_S, Cluster, Pool, PoolRecords, Records, Role,
 from servesim.options.targets import Slo
 from servesim.results.batches import TimedBatches, departures, in_slices
 from servesim.results.breakdown import Breakdown, break_down
+from servesim.results.columns import Columns, frame_of
 from servesim.results.latency import (
     Latencies,
     latency_figures,
@@ -23,11 +24,14 @@ from servesim.results.latency import (
 )
 from servesim.results.outcomes import STATUS, TIER_COLUMNS, Mask, Outcomes
 from servesim.results.power import RunPower
-from servesim.results.replicas import replica_column, replica_frame
-from servesim.results.sessions import session_frame
+from servesim.results.replicas import replica_column, replica_columns
+from servesim.results.sessions import session_columns
 from servesim.results.versus import versus_benchmark, versus_scrapes
 from servesim.workload.requests import Floats, Workload
 from servesim.workload.trace import Measured, Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class PoolRun(NamedTuple):
@@ -160,7 +164,7 @@ class RunMetrics:
         return ttft_split_ms(self.records.requests, self.served)
 
     @cached_property
-    def versus_measured(self) -> pd.DataFrame | None:
+    def versus_measured(self) -> "pd.DataFrame | None":
         """`predicted`, `measured` and `error` by statistic, for a benchmark or scrapes."""
         if scraped := self.trace.scraped:
             return versus_scrapes(self.latencies, self._token_gaps, scraped)
@@ -171,8 +175,12 @@ class RunMetrics:
         return token_gaps(self.cluster, self.workload, self.records)
 
     @cached_property
-    def requests(self) -> pd.DataFrame:
+    def requests(self) -> "pd.DataFrame":
         """A row for each request, however it ended. As a trace, it gives this load again."""
+        return frame_of(self.request_columns())
+
+    def request_columns(self) -> dict[str, Any]:
+        from servesim.files.arrow import from_codes
         from servesim.workload.export import optional_columns
 
         rows, workload = self.records.requests, self.workload
@@ -181,7 +189,7 @@ class RunMetrics:
             "input_tokens": workload.input_tokens,
             "output_tokens": workload.output_tokens,
             **vars(self.latencies),
-            "status": pd.Categorical.from_codes(rows["rejection"], pd.Index(STATUS.values())),
+            "status": from_codes(rows["rejection"].astype(np.int8), [*STATUS.values()]),
             "replica": rows["replica"],
             "prefix_hit_tokens": rows["hit_tokens"],
             "preemptions": rows["preemptions"],
@@ -192,7 +200,7 @@ class RunMetrics:
             columns["meets_slo"] = self.meets_slo
         if workload.has_clients or workload.dependencies:  # Then the run decides when to send.
             columns["ready_s"] = workload.arrival_s
-        return pd.DataFrame(columns | optional_columns(workload), copy=False)
+        return columns | optional_columns(workload)
 
     @cached_property
     def classes(self) -> dict[str, dict[str, Any]] | None:
@@ -200,18 +208,26 @@ class RunMetrics:
         return self.outcomes.by_class()
 
     @cached_property
-    def sessions(self) -> pd.DataFrame:
+    def sessions(self) -> "pd.DataFrame":
         """A row for each session. In a load that has none, each request is its own."""
-        return session_frame(self.outcomes)
+        return frame_of(self.session_columns)
 
     @cached_property
-    def replicas(self) -> pd.DataFrame:
+    def session_columns(self) -> Columns:
+        return session_columns(self.outcomes)
+
+    @cached_property
+    def replicas(self) -> "pd.DataFrame":
         """A row for each replica that each pool had."""
-        frames = (
-            replica_frame(pool, ran.lifetimes, self.batches(name), self.outcomes)
+        return frame_of(self.replica_columns)
+
+    @cached_property
+    def replica_columns(self) -> Columns:
+        parts = [
+            replica_columns(pool, ran.lifetimes, self.batches(name), self.outcomes)
             for name, (_, pool, ran) in self.pools.items()
-        )
-        return pd.concat(frames, ignore_index=True)
+        ]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     @cached_property
     def metrics(self) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from servesim.engine import PS_PER_S, Pool, Role
 from servesim.engine.cost import PS_PER_MS
 from servesim.engine.records import Rows
 from servesim.results.batches import TimedBatches, slices
+from servesim.results.columns import Columns
 from servesim.results.outcomes import Outcomes
 from servesim.workload.requests import Floats, Ints
 
@@ -31,23 +31,23 @@ def fleet_sizes(lifetimes: Rows, end_ps: int) -> tuple[int, int]:
     return int(held.min()), int(held.max())
 
 
-def replica_frame(
+def replica_columns(
     pool: Pool, lifetimes: Rows, batches: Iterable[TimedBatches], outcomes: Outcomes
-) -> pd.DataFrame:
+) -> Columns:
     """Means are over a replica's time in service. No time is later than the run's end."""
     times_ps = {
         name: np.minimum(lifetimes[f"{name}_ps"], outcomes.end_ps)
         for name in ("started", "ready", "draining", "stopped")
     }
-    return pd.DataFrame(
-        {"pool": pool.role.value, "replica": np.arange(len(lifetimes))}
+    return (
+        {"pool": np.full(len(lifetimes), pool.role.value), "replica": np.arange(len(lifetimes))}
         | _of_requests(pool, len(lifetimes), outcomes)
         | _of_batches(pool, batches, (times_ps["stopped"] - times_ps["ready"]).astype(float))
         | {f"{name}_s": ps / PS_PER_S for name, ps in times_ps.items()}
     )
 
 
-def _of_requests(pool: Pool, replicas: int, outcomes: Outcomes) -> dict[str, np.ndarray]:
+def _of_requests(pool: Pool, replicas: int, outcomes: Outcomes) -> Columns:
     """Of those that it completed."""
     totals = np.zeros((4, replicas + 1))
     for some in slices(len(outcomes.rows)):
@@ -66,9 +66,7 @@ def _of_requests(pool: Pool, replicas: int, outcomes: Outcomes) -> dict[str, np.
     }
 
 
-def _of_batches(
-    pool: Pool, batches: Iterable[TimedBatches], in_service_ps: Floats
-) -> dict[str, np.ndarray]:
+def _of_batches(pool: Pool, batches: Iterable[TimedBatches], in_service_ps: Floats) -> Columns:
     replicas = len(in_service_ps)
     totals, peak_kv_use = np.zeros((3, replicas)), np.zeros(replicas)
     for rows, busy_ps, held_ps in batches:

@@ -16,6 +16,7 @@ from servesim.options.server import Server
 from servesim.options.targets import Price, Targets
 from servesim.options.traffic import Traffic
 from servesim.results.bottleneck import Bottleneck, find_bottleneck
+from servesim.results.columns import rows_of
 from servesim.results.intervals import intervals
 from servesim.results.metrics import RunMetrics
 from servesim.results.sessions import session_figures
@@ -68,7 +69,7 @@ class RunResult(RunMetrics):
             "intervals": {name: list(ends) for name, ends in self.intervals.items()},
             "rejections": dict(self.rejections),
             "classes": self.classes,
-            "sessions": self.workload.sessions and session_figures(self.sessions),
+            "sessions": self.workload.sessions and session_figures(self.session_columns),
             "prefix_hit_tokens_by_tier": self.outcomes.hits_by_tier(),
             "ttft_split_ms": self.ttft_split_ms,
             "bottleneck": self.bottleneck and vars(self.bottleneck),
@@ -82,7 +83,7 @@ class RunResult(RunMetrics):
             "release": self.deployment.spec.pools[-1].release_name,
             "notes": self.notes,
             "unmodelled_flags": list(self.deployment.spec.unmodelled),
-            "replicas": self.replicas.to_dict("records"),
+            "replicas": rows_of(self.replica_columns),
         }
 
 

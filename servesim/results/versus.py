@@ -1,20 +1,23 @@
 """Predicted latencies beside those of a real server."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from servesim.results.latency import PERCENTILES, Latencies, statistics
 from servesim.workload.histogram import Histogram
 from servesim.workload.requests import Floats
 from servesim.workload.trace import Measured
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Pair = tuple[dict[str, float], dict[str, float]]
 """The statistics of one latency in ms: predicted, and measured."""
 
 
-def versus_benchmark(predicted: Latencies, measured: Measured) -> pd.DataFrame:
+def versus_benchmark(predicted: Latencies, measured: Measured) -> "pd.DataFrame":
     """Over the requests that have both a prediction and a measurement."""
     pairs = {}
     for name, ours, theirs in (
@@ -29,7 +32,7 @@ def versus_benchmark(predicted: Latencies, measured: Measured) -> pd.DataFrame:
 
 def versus_scrapes(
     predicted: Latencies, token_gaps: tuple[Floats, Floats], scraped: Mapping[str, Histogram]
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """A percentile read from wide buckets can be far off, so ours are read from the same ones."""
     values_s = {
         "ttft": predicted.ttft_ms / 1e3,
@@ -54,8 +57,10 @@ def _statistics_ms(seconds: Histogram) -> dict[str, float]:
     return {name: value * 1e3 for name, value in ({"mean": seconds.mean} | found).items()}
 
 
-def _frame(pairs: Mapping[str, Pair]) -> pd.DataFrame:
+def _frame(pairs: Mapping[str, Pair]) -> "pd.DataFrame":
     """A row for each statistic."""
+    import pandas as pd
+
     rows = {
         f"{key}_{name}_ms": (ours[key], theirs[key])
         for name, (ours, theirs) in pairs.items()

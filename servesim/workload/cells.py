@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from servesim.files.columns import InputTable, matches, to_numpy
+from servesim.files.arrow import from_numpy, to_numpy
+from servesim.files.columns import InputTable, matches
 from servesim.files.output import FORMULA_START
 from servesim.workload.requests import Ints, Labels
 
@@ -38,8 +39,13 @@ def read_labels(table: InputTable, name: str, blank: str = "") -> Labels:
     if blank:
         cells = pc.replace_substring_regex(cells, "^$", blank)
     names = pc.unique(cells.filter(pc.binary_length(cells).cast(pa.bool_())))
-    codes = pc.index_in(cells, names).fill_null(-1).cast(pa.int64())
-    return Labels(to_numpy(codes), tuple(names.to_pylist()))
+    return Labels(places_in(names, cells), tuple(names.to_pylist()))
+
+
+def places_in(known: pa.Array, cells: pa.ChunkedArray) -> Ints:
+    """Where each cell first stands in `known`, or -1."""
+    absent = from_numpy(np.array([-1], np.int64))[0]
+    return to_numpy(pc.index_in(cells, known).cast(pa.int64()).fill_null(absent))
 
 
 def split_words(table: InputTable, name: str) -> tuple[pa.ChunkedArray, Ints]:

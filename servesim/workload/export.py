@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from servesim.errors import InputError
+from servesim.files.arrow import from_codes, from_numpy, from_texts
 from servesim.files.output import FORMULA_START, check_outputs, replacing
 from servesim.options.traffic import Traffic
 from servesim.workload.class_columns import CLASS_SETTINGS
@@ -16,7 +17,10 @@ from servesim.workload.load import build_workload
 from servesim.workload.requests import Classes, Ints, Labels, Workload, previous_in_group
 
 _REQUIRED_COLUMNS = ("arrival_s", "input_tokens", "output_tokens")
-_NAME_COLUMNS = {"chat", "class", "adapter"}
+_ID_LISTS = ("prefix_ids", "wait_for")
+
+Columns = dict[str, Any]
+"""By name: numbers in a numpy array, where NaN is a blank cell, or text in an Arrow array."""
 
 
 def export_trace(traffic: Traffic, output: Path | str) -> Workload:
@@ -32,25 +36,41 @@ def write_workload(workload: Workload, path: Path) -> None:
     """Write servesim's own trace format, as .csv, .csv.gz or .parquet."""
     required = {name: getattr(workload, name) for name in _REQUIRED_COLUMNS}
     columns = required | optional_columns(workload)
-    suffix = trace_suffix(path)
-    table = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
-    with replacing(path) as draft:
-        if suffix == ".parquet":
-            from pyarrow.parquet import write_table
+    if (suffix := trace_suffix(path)) != ".parquet":
+        write_columns(columns, path, gzipped=suffix == ".csv.gz")
+        return
+    from pyarrow.parquet import write_table
 
-            write_table(table, draft, compression="zstd")
-            return
-        quoting = "none"  # Arrow's other styles put quotes around all text, and so around all ids.
-        for name in _NAME_COLUMNS & columns.keys():
-            if not pa.types.is_integer((cells := table[name]).type):
-                escaped = pc.replace_substring_regex(cells, FORMULA_START, r"'\1")
-                table = table.set_column(table.column_names.index(name), name, escaped)
-                if pc.any(pc.match_substring_regex(cells, r'[,"\r\n]')).as_py():
-                    quoting = "needed"
-        with pa.output_stream(draft, compression="gzip" if suffix == ".csv.gz" else None) as stream:
-            stream.write(",".join(table.column_names).encode() + b"\n")
-            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-            pyarrow.csv.write_csv(table, stream, options)
+    with replacing(path) as draft:
+        write_table(_table(columns), draft, compression="zstd")
+
+
+def write_columns(columns: Columns, path: Path, gzipped: bool = False) -> None:
+    """As CSV, marking as text any cell that a spreadsheet would run as a formula."""
+    written = dict(columns)
+    quoting = "none"  # Arrow's other styles put quotes around all text, and so around all ids.
+    for name, cells in columns.items():
+        if isinstance(cells, pa.Array) and name not in _ID_LISTS:
+            coded = cells.dictionary_encode()
+            texts = pc.replace_substring_regex(coded.dictionary, FORMULA_START, r"'\1")
+            written[name] = pa.DictionaryArray.from_arrays(coded.indices, texts)
+            used = texts.take(coded.indices.unique())
+            if pc.any(pc.match_substring_regex(used, r'[,"\r\n]')).as_py():
+                quoting = "needed"
+        elif isinstance(cells, np.ndarray) and cells.dtype == bool:  # As in our other CSV files.
+            written[name] = from_codes(cells.astype(np.int8), ("False", "True"))
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    with (
+        replacing(path) as draft,
+        pa.output_stream(draft, compression="gzip" if gzipped else None) as stream,
+    ):
+        stream.write(",".join(columns).encode() + b"\n")
+        pyarrow.csv.write_csv(_table(written), stream, options)
+
+
+def _table(columns: Columns) -> pa.Table:
+    cells = [own if isinstance(own, pa.Array) else from_numpy(own) for own in columns.values()]
+    return pa.Table.from_arrays(cells, list(columns))
 
 
 def trace_suffix(path: Path) -> str:
@@ -60,9 +80,9 @@ def trace_suffix(path: Path) -> str:
     raise InputError(f"Cannot write a trace to {path}. End its name in .csv, .csv.gz or .parquet.")
 
 
-def optional_columns(workload: Workload) -> dict[str, Any]:
-    """The columns of servesim's own format for all but times and lengths. NaN is a blank cell."""
-    columns: dict[str, Any] = {}
+def optional_columns(workload: Workload) -> Columns:
+    """The columns of servesim's own format for all but times and lengths."""
+    columns: Columns = {}
     if workload.concurrency is not None:
         columns["concurrency"] = np.full(len(workload), workload.concurrency)
     if workload.ramp_s:
@@ -88,7 +108,7 @@ def optional_columns(workload: Workload) -> dict[str, Any]:
     return columns
 
 
-def _session_columns(workload: Workload, sessions: Labels) -> dict[str, Any]:
+def _session_columns(workload: Workload, sessions: Labels) -> Columns:
     names, codes = sessions.names, sessions.codes
     tell_apart = names and all(names) and len(set(names)) == len(names)
     columns = {"chat": _names(names, codes) if tell_apart else codes}
@@ -102,7 +122,7 @@ def _session_columns(workload: Workload, sessions: Labels) -> dict[str, Any]:
     return columns
 
 
-def _class_columns(classes: Classes) -> dict[str, Any]:
+def _class_columns(classes: Classes) -> Columns:
     columns = {"class": _names(classes.names, classes.codes)}
     for field, name in CLASS_SETTINGS.items():
         values = [getattr(member, field) for member in classes.members]
@@ -111,12 +131,13 @@ def _class_columns(classes: Classes) -> dict[str, Any]:
     return columns
 
 
-def _names(names: tuple[str, ...], codes: Ints) -> Any:
+def _names(names: tuple[str, ...], codes: Ints) -> pa.Array:
     """The code -1 is a blank."""
-    return pa.array([*names, ""], pa.large_string()).take(codes % (len(names) + 1)).to_pandas()
+    return from_texts([*names, ""]).take(from_numpy(codes % (len(names) + 1)))
 
 
-def _lists(values: Ints, offsets: Ints) -> Any:
+def _lists(values: Ints, offsets: Ints) -> pa.Array:
     """Each row's values, separated by spaces."""
-    lists = pa.LargeListArray.from_arrays(offsets, pa.array(values).cast(pa.large_string()))
-    return pc.binary_join(lists, pa.scalar(" ", pa.large_string())).to_pandas()
+    words = from_numpy(values).cast(pa.large_string())
+    lists = pa.LargeListArray.from_arrays(from_numpy(offsets), words)
+    return pc.binary_join(lists, from_texts([" "])[0])

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from servesim.errors import InputError
-from servesim.files.columns import to_numpy
+from servesim.files.arrow import to_numpy
 from servesim.files.tabular import InputTable
 from servesim.options.base import MAX_TOKENS
 from servesim.options.traffic import Traffic

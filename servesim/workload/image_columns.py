@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from servesim.files.columns import InputTable, matches, to_numpy
+from servesim.files.arrow import to_numpy
+from servesim.files.columns import InputTable, matches
 from servesim.options.traffic import IMAGE_SIZE, MAX_IMAGE_SIDE, MAX_IMAGES, Traffic
 from servesim.workload.images import flagged_images
 from servesim.workload.requests import Images, Ints

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from servesim.errors import InputError
-from servesim.files.columns import InputTable, matches, to_numpy
+from servesim.files.columns import InputTable, matches
 from servesim.options.traffic import MAX_SPAN_S
-from servesim.workload.cells import check_ids, read_labels, split_words
+from servesim.workload.cells import check_ids, places_in, read_labels, split_words
 from servesim.workload.requests import (
     Dependencies,
     Floats,
@@ -109,9 +107,9 @@ def _named_links(table: InputTable) -> _Links:
     ids = table.strings("request_id", optional=True)
     check_ids(table, "request_id", ids)
     known = ids.combine_chunks()
-    is_repeat = to_numpy(pc.index_in(ids, known)) != np.arange(len(table))
+    is_repeat = places_in(known, ids) != np.arange(len(table))
     table.check("request_id", is_repeat & ~matches(ids, "^$"), "is the id of an earlier row too")
-    parents = to_numpy(pc.index_in(wanted, known).fill_null(-1).cast(pa.int64()))
+    parents = places_in(known, wanted)
     if (parents < 0).any():
         place = int(parents.argmin())
         raise InputError(

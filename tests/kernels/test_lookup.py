@@ -62,7 +62,7 @@ HALF_SPEED = table_of(
     ids=str,
 )
 def test_efficiency_carries_over_and_is_labelled(op, source):
-    timing = Lookup(HALF_SPEED, H200).time(op)
+    timing = Lookup(HALF_SPEED.arrays(), H200).time(op)
     assert timing.source == source
     assert timing.seconds == pytest.approx(2 * ideal_s(op, H200), rel=0.03)
 
@@ -74,7 +74,7 @@ def test_a_fixed_cost_plus_a_cost_per_byte_is_recovered_on_a_grid(batch, length)
 
     shape = DecodeAttention(1, 1, Quant.BF16, 32, 8, 128)
     grid = [shape.at(b, n) for b in (1, 8, 64) for n in (128, 1024, 8192)]
-    lookup = Lookup(table_of({op: truth(op) for op in grid}), H200)
+    lookup = Lookup(table_of({op: truth(op) for op in grid}).arrays(), H200)
     op = shape.at(batch, length)
     assert lookup.time(op).seconds == pytest.approx(truth(op), rel=1e-3)
 
@@ -82,13 +82,13 @@ def test_a_fixed_cost_plus_a_cost_per_byte_is_recovered_on_a_grid(batch, length)
 def test_a_corner_that_a_ragged_grid_lacks_is_estimated():
     shape = DecodeAttention(1, 1, Quant.BF16, 32, 8, 128)
     points = [(1, 128), (1, 8192), (64, 128), (64, 512)]
-    lookup = Lookup(table_of({shape.at(*point): 1e-3 for point in points}), H200)
+    lookup = Lookup(table_of({shape.at(*point): 1e-3 for point in points}).arrays(), H200)
     assert lookup.time(shape.at(8, 256)).source == Source.INTERPOLATED
     assert lookup.time(shape.at(8, 4096)).source == Source.ESTIMATED
 
 
 def test_a_failure_is_never_a_time():
-    lookup = Lookup(table_of({GEMM: 1e-4, GEMM.at(2): nan, GEMM.at(4): 1e-4}), H200)
+    lookup = Lookup(table_of({GEMM: 1e-4, GEMM.at(2): nan, GEMM.at(4): 1e-4}).arrays(), H200)
     assert lookup.time(GEMM.at(2))[:2] == (pytest.approx(1e-4), Source.INTERPOLATED)
 
 
@@ -97,7 +97,7 @@ def test_an_engine_gets_its_own_row_up_to_the_cap(engine, seconds):
     rows = pd.concat(
         table_of({GEMM: s}, engine=name).rows for name, s in {"a": 1.0, "b": 1.1, "c": 9.0}.items()
     )
-    lookup = Lookup(Table.of("h200", Gemm, rows), H200, engine, cap=1.15)
+    lookup = Lookup(Table.of("h200", Gemm, rows).arrays(), H200, engine, cap=1.15)
     assert lookup.time(GEMM).seconds == pytest.approx(seconds)
 
 

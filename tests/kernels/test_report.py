@@ -17,7 +17,7 @@ def test_the_error_of_a_row_is_that_of_a_table_without_it():
     errors = score(table_of(times), H200)["point_error"].tolist()
     for (op, seconds), error in list(zip(times.items(), errors, strict=True))[1:-1]:
         rest = table_of({other: s for other, s in times.items() if other != op})
-        assert error == pytest.approx(Lookup(rest, H200).time(op).seconds / seconds - 1)
+        assert error == pytest.approx(Lookup(rest.arrays(), H200).time(op).seconds / seconds - 1)
     assert isnan(errors[0])
     assert isnan(errors[-1])
 

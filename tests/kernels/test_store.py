@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import isnan, nan
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from servesim.errors import InputError
 from servesim.kernels import table as table_format
 from servesim.kernels.store import merge_into, read_folder
-from servesim.kernels.table import read_table, table_path, write_table
+from servesim.kernels.table import read_arrays, read_table, table_path, write_table
 from servesim.ops import Gemm, Moe, Quant, Routing
 from tests.kernels.makers import GEMM, contents, table_of, times_of
 
@@ -80,3 +81,14 @@ def test_renaming_a_folder_does_not_give_its_tables_to_another_gpu(tmp_path):
     (tmp_path / "h200").rename(tmp_path / "h100")
     with pytest.raises(InputError, match="timings of h200"):
         read_folder(tmp_path, "h100")
+
+
+def test_arrays_from_a_file_are_those_of_its_table(tmp_path):
+    seconds = {GEMM: 1e-4, GEMM.at(2): nan, replace(GEMM, quant=Quant.FP8): 3e-4}
+    write_table(table_of(seconds), tmp_path)
+    path = table_path(tmp_path, "h200", Gemm)
+    read, expected = read_arrays(path), read_table(path).arrays()
+    assert len(read) == 2
+    for name in expected.columns:
+        assert read.cells(name, slice(None)).tolist() == expected.cells(name, slice(None)).tolist()
+    assert read.where("quant", "fp8".__eq__).columns["seconds"] == pytest.approx([3e-4])

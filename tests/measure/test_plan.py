@@ -40,7 +40,7 @@ def measure(folder, ranges, seconds, gpu=H100, name="made up"):
         run=lambda op, _deadline: [KernelResult(op, "kernel", seconds(op), 0.0)],
     )
     outcome = KernelSweep(profiler, gpu, folder).run(ranges)
-    return outcome, Lookup(read_folder(folder, gpu.name)[type(ranges[0].low)], gpu)
+    return outcome, Lookup(read_folder(folder, gpu.name)[type(ranges[0].low)].arrays(), gpu)
 
 
 def test_a_smooth_curve_needs_only_the_coarse_loads(tmp_path):
