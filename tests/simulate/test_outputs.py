@@ -72,7 +72,7 @@ def test_shares_of_gpu_time_sum_to_one(run, key, parts):
 def test_headline_figures_lie_inside_their_intervals(run):
     out = run(LOAD)
     tails = {"p90_ttft_ms", "p99_ttft_ms", "p99_tpot_ms"}
-    means = {"mean_ttft_ms", "mean_tpot_ms", "output_throughput"}
+    means = {"mean_ttft_ms", "mean_tpot_ms", "output_throughput", "power_w", "energy_j_per_token"}
     assert set(out.json["intervals"]) == means | tails
     for key, (low, high) in out.json["intervals"].items():
         assert low < out.json[key] < high
@@ -156,12 +156,12 @@ def test_a_path_that_cannot_be_written_fails_before_the_run(refused, monkeypatch
 
 
 def test_a_failed_write_leaves_the_old_file(refused, folder, monkeypatch):
-    def fill_the_disk(_frame, path, **_):
-        path.write_text("arrival_s,inp")
+    def fill_the_disk(_table, stream, _options):
+        stream.write(b"0.5,12")
         raise OSError(28, "No space left on device")
 
     (folder / "out.csv").write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
+    monkeypatch.setattr("pyarrow.csv.write_csv", fill_the_disk)
     assert "No space left" in refused(f"{SIMULATE} {LOAD} --requests out.csv")
     assert [(path.name, path.read_text()) for path in folder.iterdir()] == [("out.csv", "old")]
 
