@@ -117,7 +117,7 @@ def settings() -> bool:
 def exhaustive() -> bool:
     results = run_tasks(_against_exhaustive, list(PROBLEMS))
     header = "Problem", "Candidates", "Goodput, of the best", "CPU s", "Exhaustive CPU s"
-    _publish("exhaustive", _table((*header, "Reproduces", "Holds"), [row for row, _ in results]))
+    print(_table((*header, "Reproduces", "Holds"), [row for row, _ in results]), flush=True)
     return all(met for _, met in results)
 
 

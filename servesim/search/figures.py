@@ -48,7 +48,7 @@ def run_figures(run: RunResult, percentile: float) -> dict[str, Any]:
         "rejections": dict(run.rejections),
     }
     for name, own in (run.outcomes.by_class() or {}).items():
-        figures |= {f"{name}.{key}": own[key] for key in _OF_A_CLASS}
+        figures |= {f"classes.{name}.{key}": own[key] for key in _OF_A_CLASS}
     return figures | {name: metrics[name] for name in kept}
 
 

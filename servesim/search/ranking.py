@@ -139,7 +139,10 @@ class Ranking:
         self._leaders |= {run.candidate.layout for run in runs}
 
     def _measure(self, runs: Sequence[Trial], finely: bool) -> None:
-        calls = [(run, finely) for run in runs if run.candidate.layout not in self._leaders]
+        # Short runs misjudge the other rows about as they did the first.
+        first = next(iter(self._rows.values()), None)
+        error = first.level - self._screened[first.candidate.layout].level if first else 0
+        calls = [(run, finely, error) for run in runs if run.candidate.layout not in self._leaders]
         self._keep(self._runner.run("full runs", tasks.measure, calls), self._rows)
 
     def _autoscale(self) -> None:

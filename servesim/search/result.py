@@ -331,7 +331,9 @@ class SearchResult:
 
 
 def _frame(rows: list[dict[str, Any]]) -> pd.DataFrame:
-    of_classes = dict.fromkeys(name for row in rows[:1] for name in row if "." in name)
+    of_classes = dict.fromkeys(
+        name for row in rows[:1] for name in row if name.startswith("classes.")
+    )
     return pd.DataFrame(rows, columns=[*_COLUMNS, *of_classes]).astype(
         dict.fromkeys(_COUNTS, "Int64")
     )

@@ -42,9 +42,14 @@ def with_slots(candidate: Candidate, slots: int) -> Candidate:
     candidate = candidate.tuned(max_num_seqs=asked)
     if dict(candidate.chosen).get("graph_max_batch", 0) <= graph_cap(spec):
         candidate = candidate.tuned(graph_max_batch=None)
-    if 0 < graph_cap(candidate.spec.pools[-1]) < batch:
-        candidate = candidate.tuned(graph_max_batch=batch)
-    return with_budgets_for_slots(candidate)
+    return with_budgets_for_slots(with_graphs_for(candidate, batch))
+
+
+def with_graphs_for(candidate: Candidate, batch: int) -> Candidate:
+    """With a graph for every batch of decodes up to this one, if it has graphs at all."""
+    spec = candidate.spec.pools[-1]
+    lacks_some = 0 < graph_cap(spec) < batch or not spec.graphs.pads
+    return candidate.tuned(graph_max_batch=batch) if lacks_some else candidate
 
 
 def with_budgets_for_slots(candidate: Candidate) -> Candidate:

@@ -11,7 +11,13 @@ from servesim.errors import InputError
 from servesim.options.server import PREFILL
 from servesim.search.bounds import EvenLoad
 from servesim.search.candidate import Candidate, PoolChoice
-from servesim.search.settings import STREAM_INTERVAL, graph_cap, with_budget, with_slots
+from servesim.search.settings import (
+    STREAM_INTERVAL,
+    graph_cap,
+    with_budget,
+    with_graphs_for,
+    with_slots,
+)
 from servesim.search.trials import Trials
 
 _WORTH_A_FLAG = 1.03
@@ -106,6 +112,8 @@ def _with_enough_room(alone: Candidate, roomy: Candidate, even: EvenLoad) -> Can
 def _room(even: EvenLoad) -> int:
     """The running requests that have slots and, if any do, graphs."""
     spec = even.pool.spec
+    if not spec.graphs.pads:
+        return 1
     return min(spec.max_seqs, graph_cap(spec) * spec.layout.pp or spec.max_seqs)
 
 
@@ -115,8 +123,7 @@ def _room_for(candidate: Candidate, requests: int) -> Candidate:
     requests += -requests % step
     if requests > spec.max_seqs:
         return with_slots(candidate, requests)
-    batch = ceil(requests / spec.layout.pp)
-    return candidate.tuned(graph_max_batch=batch) if 0 < graph_cap(spec) < batch else candidate
+    return with_graphs_for(candidate, ceil(requests / spec.layout.pp))
 
 
 def _with_switches(

@@ -10,6 +10,7 @@ from servesim.search.candidate import OVER_BUDGET, Candidate, Dropped, PoolChoic
 from servesim.search.figures import cause, details, goodput_interval, most_watts, run_figures
 from servesim.search.goodput import Edge, climb, crossing, find_edge
 from servesim.search.settings import FIRST_SETTINGS, SETTINGS, with_budgets_for_slots
+from servesim.search.sizing import LEVEL_STEP
 from servesim.search.starts import started
 from servesim.search.trials import Runs, Trial, Trials
 from servesim.search.tuning import Tuner
@@ -97,11 +98,16 @@ def tune(trials: Trials, run: Trial) -> Trial:
     return Tuner(runs, SETTINGS, False, most_requests / 3).tuned(run)
 
 
-def measure(trials: Trials, screened: Trial, finely: bool) -> Trial | Dropped:
-    """A row's run, with its figures. Its goodput is found to 5%, or `finely` to 1%."""
+def measure(trials: Trials, screened: Trial, finely: bool, error: int) -> Trial | Dropped:
+    """A row's run, with its figures. Its goodput is found to 5%, or `finely` to 1%.
+
+    It is likely to lie `error` levels above that in its short runs.
+    """
     runs = Runs(trials, trials.length(screened.load, screened.lifetime_s, is_full=True))
     try:
-        return _with_figures(runs, _within_power(runs, _full_edge(runs, screened, finely), 2))
+        return _with_figures(
+            runs, _within_power(runs, _full_edge(runs, screened, finely, error), 2)
+        )
     except InputError as error:
         return _unable(screened.candidate, error)
 
@@ -142,12 +148,13 @@ def _lightest(runs: Runs, candidate: Candidate) -> Trial:
     return find_edge(runs, *sizing.at(candidate, sizing.lowest_level(candidate)), within=4).run
 
 
-def _full_edge(runs: Runs, screened: Trial, finely: bool) -> Edge:
+def _full_edge(runs: Runs, screened: Trial, finely: bool, error: int) -> Edge:
     candidate, load = screened.candidate, screened.load
     if screened.figures.get("is_idle") and not runs.at(candidate, load).verdict.meets:
         return Edge(replace(runs.at(candidate, load), figures=screened.figures), None)
     is_costly = runs.trials.is_costly(screened)
-    edge = find_edge(runs, candidate, runs.sizing.demand or load, 1 + is_costly if finely else 5)
+    load = runs.sizing.demand or load * LEVEL_STEP ** min(max(error, -15), 15)
+    edge = find_edge(runs, candidate, load, 1 + is_costly if finely else 5)
     if is_costly or not (finely and edge.run.verdict.meets):
         return edge
     best = Tuner(runs, SETTINGS, False, _FULL_TUNING_REQUESTS).tuned(edge.run, within=1)

@@ -14,7 +14,7 @@ def test_every_class_meets_its_own_limits(ask):
     server, traffic = found.winner
     classes = simulate(server, traffic, tpot_ms=60).to_dict()["classes"]
     assert traffic.request_rate == 32
-    assert classes["chat"]["p90_ttft_ms"] == found.recommendation["chat.p90_ttft_ms"] <= 150
+    assert classes["chat"]["p90_ttft_ms"] == found.recommendation["classes.chat.p90_ttft_ms"] <= 150
     assert classes["batch"]["p90_ttft_ms"] <= 5000
     strict = ask(**FEWEST, classes=[chat | {"ttft_ms": 1}, batch], ttft_ms=None)
     assert "the limit of class chat" in next(strict.findings())
