@@ -6,7 +6,7 @@ That is what makes skipping steps give the results of taking them one by one.
 
 from collections.abc import Callable
 
-from simpy import Environment, Event
+from simpy import Environment, Event, Timeout
 from simpy.core import SimTime
 from simpy.events import NORMAL, EventPriority
 
@@ -16,6 +16,9 @@ from servesim.errors import InputError
 LAST_PS = 100 * 86400 * PS_PER_S  # records hold 64-bit times, which end after 106 days
 NEVER_PS = 1 << 100
 STEP_END, TIME_OUT, SCALE, SEND, WAKE, PAUSE = (phase << 40 for phase in range(6))
+
+Alarm = Event
+_schedule = Environment.schedule
 
 
 def too_long() -> InputError:
@@ -31,11 +34,18 @@ class Clock(Environment):
         """A run that lasts longer fails. A driver that keeps no records may raise it."""
         self._order = 0
 
-    def call_at(self, at_ps: int, order: int, callback: Callable[[Event], None]) -> Event:
+    def call_at(
+        self, at_ps: int, order: int, callback: Callable[[Alarm], None], spent: Alarm | None = None
+    ) -> Alarm:
+        """`spent` is an alarm that has gone off. It is quicker to set than a new one."""
+        if spent is not None:
+            spent.callbacks = [callback]
+            _schedule(self, spent, order, at_ps - self.now)  # type: ignore[arg-type]
+            return spent
         self._order = order
-        timeout = self.timeout(at_ps - self.now)
+        timeout = Timeout(self, at_ps - self.now)
         timeout.callbacks.append(callback)
         return timeout
 
     def schedule(self, event: Event, priority: EventPriority = NORMAL, delay: SimTime = 0) -> None:
-        Environment.schedule(self, event, EventPriority(self._order), delay)
+        _schedule(self, event, self._order, delay)  # type: ignore[arg-type]

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from servesim.engine.autoscalers import ReplicaMetrics
 from servesim.engine.cache import Tier
-from servesim.engine.clock import NEVER_PS, STEP_END, WAKE, Clock, too_long
+from servesim.engine.clock import NEVER_PS, STEP_END, WAKE, Alarm, Clock, too_long
 from servesim.engine.cluster import Pool
 from servesim.engine.cost import FOREVER
 from servesim.engine.log import Log
@@ -55,10 +55,11 @@ class EngineCore(Replica):
             setup.make_rank(rank, own(setup.log.odd_gaps_of(index, rank)))
             for rank in range(pool.ranks)
         ]
-        self._setup = setup
+        self._setup, self._log = setup, setup.log
         self._runner = StepRunner(pool.cost, pool.stages)
         self._free = [
-            Microbatch(at, [rank.batches[at] for rank in self.ranks]) for at in range(pool.stages)
+            Microbatch(at, [rank.batches[at] for rank in self.ranks], self._runner.stages)
+            for at in range(pool.stages)
         ]
         self._slots = 0
         """A microbatch's share of the slots, in a pipeline."""
@@ -77,6 +78,7 @@ class EngineCore(Replica):
         self._retries = False  # whether to schedule again at once, after an empty step
         self._queues: list[tuple[int, int, int]] = []  # as the policy last saw them
         self._alarm: object = None
+        self._spent_alarms: list[Alarm] = []
         self._next_ps, self._wakes = NEVER_PS, True
 
     def _step(self, now_ps: int) -> None:
@@ -141,19 +143,13 @@ class EngineCore(Replica):
 
     def _update(self, work: Microbatch, end_ps: int) -> None:
         """Record the microbatch's steps that have ended, and hand out their tokens."""
-        start_ps, first_ps, growth_ps, steps = (
-            work.start_ps,
-            work.first_ps,
-            work.growth_ps,
-            work.ended,
-        )
+        start_ps, first_ps, growth_ps = work.start_ps, work.first_ps, work.growth_ps
+        microbatch, steps, ranks = work.index, work.ended, self.ranks
         if self._slots:  # Waits for a stage make a pipeline's steps uneven.
             first_ps, growth_ps = (end_ps - start_ps) // steps, 0
-        self._setup.log.add(
-            self.index, self.ranks, work.index, start_ps, steps, first_ps, growth_ps
-        )
-        for rank in self.ranks:
-            rank.update(work.index, start_ps, first_ps, steps, end_ps)
+        self._log.add(self.index, ranks, microbatch, start_ps, steps, first_ps, growth_ps)
+        for rank in ranks:
+            rank.update(microbatch, start_ps, first_ps, steps, end_ps)
 
     def _catch_up(self, now_ps: int) -> bool:
         """Tell the ranks of a pipeline's repeats so far, unless the loop has nothing to do yet."""
@@ -193,9 +189,10 @@ class EngineCore(Replica):
             most = min(most, repeats_that_fit(rank, self._setup.pool.settings.acceptance_length))
         for work in self._runner.in_flight:
             # A newcomer's first gap needs its step's own time, which repeats do not keep.
-            if any(batch.decoding.newcomers for batch in work.batches):
-                work.repeats = 0
-            elif work.repeats > most:
+            for batch in work.batches:
+                if batch.decoding.newcomers:
+                    work.repeats = 0
+            if work.repeats > most:
                 work.repeats = most
 
     def _read(self, before_ps: int, now_ps: int) -> None:
@@ -275,11 +272,11 @@ class EngineCore(Replica):
     def _plan_turn(self, now_ps: int) -> None:
         """Find when the loop must next turn: as repeats run out, or to read an event."""
         runner, inbox = self._runner, self._inbox
-        self._next_ps = stop_ps = runner.next_stop_ps()
-        self._wakes = self._retries
         if self._retries:
-            self._next_ps, self._retries = now_ps, False
+            self._next_ps, self._wakes, self._retries = now_ps, True, False
             return
+        self._next_ps = stop_ps = runner.next_stop_ps()
+        self._wakes = False
         if not inbox or (due_ps := inbox[0].due_ps) >= stop_ps:
             return
         if self._free or (self._slots and due_ps >= runner.in_flight[0].end_ps):
@@ -304,23 +301,27 @@ class EngineCore(Replica):
 
     def _set_alarm(self) -> None:
         order = (WAKE if self._wakes else STEP_END) + self._setup.first_order + self.index
-        self._alarm = self._setup.clock.call_at(self._next_ps, order, self._work)
+        spent = self._spent_alarms.pop() if self._spent_alarms else None
+        self._alarm = self._setup.clock.call_at(self._next_ps, order, self._work, spent)
 
-    def _work(self, alarm: object) -> None:
+    def _work(self, alarm: Alarm) -> None:
         """Turn the loop, ahead of the clock, until something else is due."""
+        self._spent_alarms.append(alarm)
         if alarm is not self._alarm:
             return
         clock, now_ps = self._setup.clock, self._next_ps
-        independent_ps, peek = clock.independent_until_ps, clock.peek
-        while now_ps < clock.last_ps:
+        independent_ps, last_ps = clock.independent_until_ps, clock.last_ps
+        while now_ps < last_ps:
             self._step(now_ps)
             self._plan_turn(now_ps)
-            if self._next_ps == NEVER_PS:
+            turn_ps, now_ps = now_ps, self._next_ps
+            if now_ps < independent_ps:
+                continue
+            if now_ps == NEVER_PS:
                 if self.on_idle and self.is_idle():
-                    self.on_idle(self, now_ps)
+                    self.on_idle(self, turn_ps)
                 return
-            now_ps = self._next_ps
-            if now_ps >= independent_ps and now_ps >= peek():
+            if now_ps >= clock.peek():
                 self._set_alarm()
                 return
         raise too_long()

@@ -160,15 +160,11 @@ class DecodeRank(RankState):
         self.port_free_ps = 0
         self._transfers = transfers
         settings = setup.pool.settings
-        self._incoming: Waiting = Queue(by_priority=True) if settings.by_priority else deque()
+        self.arrivals = Queue(by_priority=True) if settings.by_priority else deque()
         self._receiving: set[RequestState] = set()
         self._received: Waiting = deque()
         if not settings.has_plain_queue:
             self._received = Queue(settings.by_priority, self.adapter_slots)
-
-    def enqueue(self, request: Request) -> None:
-        assert isinstance(request, RequestState)
-        self._join_queue(request, self._incoming)
 
     def transferred(self, request: RequestState) -> None:
         self._received.append(request)
@@ -184,11 +180,11 @@ class DecodeRank(RankState):
             self.limit = Limit.ADAPTER_SLOTS
         elif self.port_free_ps > now_ps:
             self.limit = Limit.LINK
-        while self._incoming and not self.waiting:
-            if limit := self.scheduler.refuses_transfer(self, self._incoming[0]):
+        while self.arrivals and not self.waiting:
+            if limit := self.scheduler.refuses_transfer(self, self.arrivals[0]):
                 self.limit = limit
                 break
-            request = _pop(self._incoming)
+            request = _pop(self.arrivals)
             self.waiting_tokens -= request.tokens
             self.kv_pool.admit(request, now_ps)
             self.kv_pool.extend(request, request.tokens)
@@ -215,8 +211,8 @@ class DecodeRank(RankState):
             self.kv_pool.release(request, 0)
             if request in self._received:
                 self._received.remove(request)
-        elif request in self._incoming:
-            self._incoming.remove(request)
+        elif request in self.arrivals:
+            self.arrivals.remove(request)
             self.waiting_tokens -= request.tokens
         else:
             return super().cancel(request, now_ps, in_flight)

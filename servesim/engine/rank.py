@@ -42,6 +42,8 @@ class RankState(Rank):
         self.adapter_slots = AdapterSlots(settings.adapters) if settings.adapters else None
         self.queue = Queue(settings.by_priority, self.adapter_slots)
         self.waiting = deque() if settings.has_plain_queue else self.queue
+        self.arrivals: Waiting = self.waiting
+        """Where new requests wait."""
         self.prefilling = []
         self.waiting_tokens = 0
         """Of the requests that hold no blocks."""
@@ -97,14 +99,11 @@ class RankState(Rank):
 
     def enqueue(self, request: Request) -> None:
         assert isinstance(request, RequestState)
-        self._join_queue(request, self.waiting)
-
-    def _join_queue(self, request: RequestState, queue: Waiting) -> None:
         request.rank = self.index
         self.placed += 1
         self.prompt_tokens += request.prompt
         self.waiting_tokens += request.prompt
-        queue.append(request)
+        self.arrivals.append(request)
 
     def fix_order(self, count: int) -> None:
         self.queue.fix_order(count)
@@ -143,7 +142,8 @@ class RankState(Rank):
             if request.encoder_items:
                 self._encode(request)
         tokens = request.tokens - request.computed
-        if not kv.extend(request, request.computed + min(tokens, most_tokens)):
+        end = request.computed + most_tokens if tokens > most_tokens else request.tokens
+        if not kv.extend(request, end):
             if not admitted:
                 raise ValueError("A scheduler must admit only what `kv.quote` says will fit.")
             self._preempt(request)  # Decodes have taken the blocks that its later chunks need.
@@ -321,8 +321,9 @@ class RankState(Rank):
                 self._prefilled(request, batch, now_ps)
             batch.sampling.clear()
             batch.chunks.clear()
-            batch.encodes.clear()
-            batch.adapted_chunks.clear()
+            if batch.encodes or batch.adapted_chunks:
+                batch.encodes.clear()
+                batch.adapted_chunks.clear()
             batch.prefills_done, batch.paused = 0, False
 
     def _cache_prompts(self, batch: RankBatch) -> None:

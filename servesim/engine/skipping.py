@@ -8,7 +8,6 @@ the engine loop hears of them together. The result is exactly that of taking eac
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Sequence
 from math import ceil, floor, sqrt
 
 from servesim.engine.clock import NEVER_PS
@@ -36,10 +35,23 @@ def repeats_that_fit(rank: Rank, rate: float) -> int:
     return max(0, int(blocks_each * rank.kv.block_size / rate))
 
 
+class Stage:
+    def __init__(self) -> None:
+        self.free_ps = 0
+
+
+class StageTime:
+    """A microbatch's time in one stage. Compiled, attributes are far quicker than lists."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage = stage
+        self.ps = self.growth_ps = 0
+
+
 class Microbatch:
     """A batch for each rank, which step together. Without pipeline stages a replica has one."""
 
-    def __init__(self, index: int, batches: list[RankBatch]) -> None:
+    def __init__(self, index: int, batches: list[RankBatch], stages: list[Stage]) -> None:
         self.index, self.batches = index, batches
         self.start_ps = self.first_ps = self.ended = 0
         """The steps that have ended unheard of: the first one's start and time, and their count."""
@@ -47,14 +59,23 @@ class Microbatch:
         """The step in progress. `step_ps` leaves out waits for a busy stage."""
         self.repeats = self.growth_ps = 0
         """How many more steps may follow that one, and how much longer each takes."""
-        self.stage_ps: list[int] = []
-        self.stage_growth_ps: Sequence[int] = ()
+        self.stage_times = [StageTime(stage) for stage in stages]
 
     def end_after_ps(self, repeats: int) -> int:
         """When so many more steps would end, if no other microbatch held them up."""
         return (
             self.end_ps + repeats * self.step_ps + (repeats * (repeats + 1) >> 1) * self.growth_ps
         )
+
+    def pass_stages(self, at_ps: int, steps_grown: int) -> None:
+        """Take a step through a pipeline, in which it waits for each stage that is busy."""
+        for own in self.stage_times:
+            stage = own.stage
+            if stage.free_ps > at_ps:
+                at_ps = stage.free_ps
+            own.ps = own_ps = own.ps + steps_grown * own.growth_ps
+            stage.free_ps = at_ps = at_ps + own_ps
+        self.end_ps = at_ps
 
     def steps_ended_by(self, at_ps: int) -> int:
         """How many steps end at or before a time, from the one in progress on, likewise."""
@@ -75,7 +96,7 @@ class StepRunner:
 
     def __init__(self, cost: StepCost, stages: int) -> None:
         self._cost = cost
-        self._stage_free_ps = [0] * stages if stages > 1 else []
+        self.stages = [Stage() for _ in range(stages)] if stages > 1 else []
         self.in_flight: deque[Microbatch] = deque()
         """In the order in which their steps end."""
         self.steps = 0
@@ -85,11 +106,12 @@ class StepRunner:
         self, work: Microbatch, now_ps: int, wait_ps: int, prefills: bool, steps: int
     ) -> None:
         """Start a step after `wait_ps`, and repeat it up to `steps` in all."""
-        if self._stage_free_ps:
-            stage_ps, work.stage_growth_ps, linear = self._cost.stage_lines(work.batches)
-            work.stage_ps = list(stage_ps)
-            work.step_ps, work.growth_ps = sum(stage_ps), sum(work.stage_growth_ps)
-            self._pass_stages(work, now_ps + wait_ps, 0)
+        if self.stages:
+            times, growths, linear = self._cost.stage_lines(work.batches)
+            for at, own in enumerate(work.stage_times):
+                own.ps, own.growth_ps = times[at], growths[at]
+            work.step_ps, work.growth_ps = sum(times), sum(growths)
+            work.pass_stages(now_ps + wait_ps, 0)
         else:
             if prefills:
                 work.step_ps = self._cost.step_ps(work.batches)
@@ -115,7 +137,7 @@ class StepRunner:
     def finish(self) -> Microbatch:
         """Take the first microbatch at its stop. In a pipeline, call `skip_to` first."""
         work = self.in_flight.popleft()
-        repeats = 0 if self._stage_free_ps else work.repeats
+        repeats = 0 if self.stages else work.repeats
         self.steps += repeats
         work.ended += repeats + 1
         work.step_ps += repeats * work.growth_ps
@@ -124,26 +146,21 @@ class StepRunner:
     def skip_to(self, now_ps: int) -> None:
         """Repeat every step that ends at or before a time."""
         in_flight = self.in_flight
-        while in_flight and in_flight[0].end_ps <= now_ps:
-            work = in_flight[0]
+        if not in_flight or in_flight[0].end_ps > now_ps:
+            return
+        works, turn = list(in_flight), 0
+        count = len(works)
+        while (work := works[turn]).end_ps <= now_ps:
             # A lone microbatch never waits, so its steps have a closed form.
-            steps = work.steps_ended_by(now_ps) if len(in_flight) == 1 else 1
+            steps = work.steps_ended_by(now_ps) if count == 1 else 1
             work.step_start_ps = work.end_after_ps(steps - 1) if steps > 1 else work.end_ps
             work.step_ps += steps * work.growth_ps
             work.ended += steps
             work.repeats -= steps
             self.steps += steps
-            if self._stage_free_ps:
-                self._pass_stages(work, work.step_start_ps, steps)
-                in_flight.rotate(-1)
+            if self.stages:
+                work.pass_stages(work.step_start_ps, steps)
             else:
                 work.end_ps = work.step_start_ps + work.step_ps
-
-    def _pass_stages(self, work: Microbatch, at_ps: int, steps_grown: int) -> None:
-        free_ps, stage_ps, growth_ps = self._stage_free_ps, work.stage_ps, work.stage_growth_ps
-        for stage in range(len(free_ps)):
-            if free_ps[stage] > at_ps:
-                at_ps = free_ps[stage]
-            stage_ps[stage] = own_ps = stage_ps[stage] + steps_grown * growth_ps[stage]
-            free_ps[stage] = at_ps = at_ps + own_ps
-        work.end_ps = at_ps
+            turn = (turn + 1) % count
+        in_flight.rotate(-turn)

@@ -236,6 +236,8 @@ def test_a_rejected_request_changes_no_other(engine):
         cluster, load = random_case(engine, seed)
         load = replace(load, dependencies=None, sessions=None, prefixes=None)
         at = Random(seed).randrange(len(load))
+        if not load.arrival_s[at]:  # The front end would parse it with the rest of the first burst.
+            cluster = replace(cluster, front_end=replace(cluster.front_end, request_ps=0))
         added = zip(
             (load.arrival_s, load.input_tokens, load.output_tokens),
             (load.arrival_s[at], 10**6, 1),
