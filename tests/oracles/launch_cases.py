@@ -65,9 +65,14 @@ _SETTINGS = {
     "kv_offload_gib": [32],
     "enable_eplb": [True],
     "batch_overlap": [True],
-    "scheduling_policy": ["priority"],
-    "max_num_queued_reqs": [500],
-    "max_loras": [4],
+}
+
+
+_FLEET = {"scheduling_policy": "priority", "max_num_queued_reqs": 500, "max_loras": 4}
+_FLEET |= {"max_cpu_loras": 16, "kv_offload_gib": 32, "kv_disk_gib": 500}
+FLEET_OPTIONS = {
+    "vllm": _FLEET | {"max_num_queued_tokens": 50_000, "kv_shared_gib": 5000},
+    "sglang": _FLEET,
 }
 
 
@@ -93,8 +98,6 @@ def random_options(engine, gpu, count, folder):
         options["draft_tokens"] = draw.choice([0, 0, 1, 3])
         options["prefill_replicas"] = draw.choice([None, None, 1])
         options |= {name: draw.choice(v) for name, v in _SETTINGS.items() if draw.random() < 0.15}
-        if "kv_offload_gib" in options:
-            options[draw.choice(["kv_disk_gib", "kv_shared_gib"])] = draw.choice([None, 500])
         with suppress(InputError):
             if deployment_of(options, folder).spec.gpus <= 48:
                 found.append(options)

@@ -10,6 +10,7 @@ import pytest
 
 from servesim.hardware.gpu import load_gpu
 from tests.oracles.launch_cases import (
+    FLEET_OPTIONS,
     GPUS,
     RECORDED,
     deployment_of,
@@ -32,6 +33,9 @@ def test_the_engine_starts_what_was_simulated(engines_python, tmp_path, engine, 
         if (case["options"]["engine"], case["options"]["gpu"]) == (engine, gpu)
     ]
     options = [case["options"] for case in recorded] + random_options(engine, gpu, 10, tmp_path)
+    options.append(
+        {"engine": engine, "gpu": gpu, "model": "dense", "tp": 2} | FLEET_OPTIONS[engine]
+    )
     deployments = [deployment_of(each, tmp_path) for each in options]
     commands = [engine_commands(each, tmp_path) for each in deployments]
     plain = deployment_of({"engine": engine, "gpu": gpu, "model": "experts"}, tmp_path)

@@ -108,7 +108,7 @@ class _TextModel:
 
     def __init__(self, architecture):
         self.architecture, self.attn_type = architecture, "decoder"
-        self.is_text_generation_model = self.supports_pp = True
+        self.is_text_generation_model = self.supports_pp = self.supports_lora = True
         self.default_seq_pooling_type, self.default_tok_pooling_type = "LAST", "ALL"
 
     def __getattr__(self, name):
