@@ -55,7 +55,7 @@ def timed_ops(model: str) -> Iterator[dict]:
             steps = {name: [*calls_of(stage, *step)] for name, step in STEPS.items()}
         except InputError:
             continue
-        timer = timer_for(gpu, engine, Constants())
+        timer = timer_for(gpu, engine, Constants(), only_marlin=pool.widens_with_marlin)
         for step, calls in steps.items():
             for _, op, times, _ in calls:
                 seconds, _, kernel = timer(op)

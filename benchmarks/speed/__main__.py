@@ -21,17 +21,19 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", help=f"Of {', '.join(PARTS)}. Default: all but week.")
     parser.add_argument("--peer", type=Path, default=SHARED / "tools" / "peer_replay.sh")
     parser.add_argument("--traces", type=Path, default=SHARED / "traces")
+    parser.add_argument("--baseline", type=Path, help="A checkout of 823d3c5, for the warm run.")
     parser.add_argument("--no-peer", action="store_true", help="Skip the peer and its targets.")
     parser.add_argument("--only", default="", help="Only features and commands with this text.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {', '.join(sorted(unknown))}")
-    for name in ("peer", "traces"):
+    for name in ("peer", "traces", "baseline"):
         if (path := getattr(options, name)) != parser.get_default(name) and not path.exists():
             parser.error(f"{path} does not exist")
     has_peer = options.peer.exists() and not options.no_peer
     peer = options.peer.resolve() if has_peer else None
-    given = Given(peer, options.traces.resolve(), options.only)
+    baseline = options.baseline and options.baseline.resolve()
+    given = Given(peer, baseline, options.traces.resolve(), options.only)
 
     compileall.compile_dir(ROOT / "servesim", quiet=1)
     missed = 0

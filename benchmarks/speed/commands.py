@@ -71,6 +71,8 @@ _SERVER, _TRACE = f"Server(**{LLAMA})", "Traffic(trace='trace.csv')"
 _SIMULATE = f"simulate {flags(LLAMA)} --trace trace.csv"
 _RUN = f"simulate({_SERVER}, {_TRACE})"
 _ON_TRACES = ((200, 20_000, 200_000), "requests", write_trace)
+_VARY = ["request-rate=2,4,8", "kv-cache-dtype=bf16,fp8"]
+_VARIED = " ".join(f"--vary {values}" for values in _VARY)
 _ROWS = (100, 10_000, 100_000)
 _SEARCH = {"model": "qwen3-32b", "gpu": "h200", "ttft_ms": 500, "tpot_ms": 20}
 _DEMAND = {"input_len": "4000", "output_len": "500"}
@@ -86,6 +88,13 @@ COMMANDS = {
     ),
     "simulate --timeline": Command(
         f"{_SIMULATE} --timeline out.json", f"{_RUN}.timeline('out.json')", *_ON_TRACES
+    ),
+    "sweep": Command(
+        f"sweep {flags(LLAMA)} --trace trace.csv {_VARIED} --workers 1 --csv out.csv",
+        f"sweep({_SERVER}, {_TRACE}, {_VARY}, workers=1).runs",
+        (200, 2_000, 20_000),
+        "requests × 6",
+        write_trace,
     ),
     "explain --plot": Command(
         f"explain {flags(LLAMA)} --decodes SIZE --plot out.png",

@@ -1,5 +1,7 @@
 """Deployments and loads that each stress one mechanism, as `Server` and `Traffic` arguments."""
 
+import json
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,12 @@ DEEPSEEK_TP8 = DEEPSEEK | {"tp": 8, "ep": 8}
 _WIDE = DEEPSEEK | {"gpu": "gb200", "attention_dp": 32, "ep": 32}
 _SHORT_CONVOLUTIONS = Path(__file__).with_name("short-convolutions.yaml").resolve()
 _SHARED_PREFIXES = {"prefix_len": 2048, "num_prefixes": 500}
+THREE_CLASSES = [
+    {"name": "chat", "request_rate": 1, "priority": 0, "ttft_ms": 500, "tpot_ms": 50},
+    {"name": "api", "request_rate": 3, "priority": 1, "ttft_ms": 2000},
+    {"name": "batch", "request_rate": 2, "priority": 2},
+]
+BY_PRIORITY = {"scheduling_policy": "priority"}
 
 
 def at(request_rate: float, **traffic: Any) -> Arguments:
@@ -68,9 +76,29 @@ FEATURES: dict[str, tuple[Arguments, Arguments]] = {
     ),
     "prefix offload": (LLAMA | {"kv_offload_gib": 100}, at(4, **_SHARED_PREFIXES)),
     "chats": (LLAMA, at(3, turns="1:5", think_time_s=10)),
+    "agent sessions": (LLAMA | {"replicas": 4}, {"trace": "agent", "repeat": 1000}),
+    "priorities": (LLAMA | BY_PRIORITY, at(12, classes=THREE_CLASSES)),
+    "priorities, overload": (LLAMA | BY_PRIORITY, at(60, classes=THREE_CLASSES, timeout_s=60)),
+    "LoRA": (LLAMA | {"max_loras": 8}, at(6, adapters=32, adapter_skew=1)),
+    **{
+        f"autoscaling, {name}": (
+            LLAMA | {"autoscaler": name, "router": "least-loaded", "max_replicas": 16},
+            at(40),
+        )
+        for name in ("hpa", "dynamo", "llm-d")
+    },
     "64 replicas, least loaded": (LLAMA | {"replicas": 64, "router": "least-loaded"}, at(384)),
 }
 
+LEAST_RATE = 5_000
+"""Requests per CPU second, with lengths like Azure's, unless the feature is in `LEAST_RATES`."""
+LEAST_RATES = {"PP 8, light load": 9_600}
+
 
 def flags(arguments: Arguments) -> str:
-    return " ".join(f"--{name.replace('_', '-')} {value}" for name, value in arguments.items())
+    """A list, such as of classes, repeats its flag."""
+    words = []
+    for name, value in arguments.items():
+        for text in map(json.dumps, value) if isinstance(value, list) else [str(value)]:
+            words += [f"--{name.replace('_', '-')}", text]
+    return shlex.join(words)

@@ -32,9 +32,13 @@ def of_command(arguments: str) -> Usage:
     return _run([Path(sys.executable).with_name("servesim"), *shlex.split(arguments)])[0]
 
 
-def of_call(statement: str, setup: str = "", repeat: int = 1) -> Usage:
-    """The quickest of some runs of a statement, imports and `setup` aside. The first is cold."""
-    usage, last_line = _run([sys.executable, "-c", _TIMER, statement, setup, str(repeat)])
+def of_call(statement: str, setup: str = "", repeat: int = 1, tree: Path | None = None) -> Usage:
+    """The quickest of some runs of a statement, imports and `setup` aside. The first is cold.
+
+    `tree` is a checkout of servesim to use in place of the installed one.
+    """
+    python = ["env", f"PYTHONPATH={tree}", sys.executable] if tree else [sys.executable]
+    usage, last_line = _run([*python, "-c", _TIMER, statement, setup, str(repeat)])
     return usage._replace(cpu_s=float(last_line))
 
 

@@ -1,15 +1,31 @@
 """The parts of the benchmark. Each yields rows, and may write files in the current folder."""
 
+import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.speed.commands import COMMANDS, LISTINGS, write_trace
-from benchmarks.speed.features import AZURE_LIKE, BLOCKS, FEATURES, LLAMA, at, flags
+from benchmarks.speed.features import (
+    AZURE_LIKE,
+    BLOCKS,
+    BY_PRIORITY,
+    FEATURES,
+    LEAST_RATE,
+    LEAST_RATES,
+    LLAMA,
+    LLAMA_70B,
+    THREE_CLASSES,
+    at,
+    flags,
+)
 from benchmarks.speed.meter import Usage, of_call, of_command, of_peer
 from benchmarks.speed.rows import Row, Target, against, rate
 
 TENFOLD_COST = 11
+BASELINE_RATE = 60_000
+"""Requests per CPU second of a warm run at 823d3c5, unless `--baseline` times it here."""
 FEATURE_REQUESTS = (500, 5_000, 50_000)
 _SIMULATE = f"simulate {flags(LLAMA)} --json out.json"
 
@@ -18,6 +34,7 @@ class Given(NamedTuple):
     """What the user gave."""
 
     peer: Path | None
+    baseline: Path | None
     traces: Path
     only: str
 
@@ -32,7 +49,7 @@ def start(_: Given) -> Iterator[Row]:
 def replay(given: Given) -> Iterator[Row]:
     azure = given.traces / "vidur" / "splitwise_conv.csv"
     mooncake = given.traces / "mooncake" / "conversation_trace.jsonl"
-    yield from _against_peer("Azure, 1 replica", azure, 1, given.peer, 0.25, 1)
+    yield from _against_peer("Azure, 1 replica", azure, 1, given.peer, 1 / 8, 1)
     yield from _against_peer("Mooncake, 8 replicas", mooncake, 8, given.peer, 0.2, 1)
 
 
@@ -43,22 +60,30 @@ def _against_peer(
         yield Row(f"{name}: no {trace.name}", None)
         return
     arguments = f"{_SIMULATE} --requests out.csv --trace '{trace}' --replicas {replicas}"
-    # Taking turns puts both through the same changes in the machine's speed.
-    runs = [(of_command(arguments), peer and of_peer(peer, trace, replicas)) for _ in range(3)]
-    ours, theirs = (min(filter(None, side), default=None) for side in zip(*runs, strict=True))
+    ours, theirs = _quickest_in_turns(
+        partial(of_command, arguments), peer and partial(of_peer, peer, trace, replicas)
+    )
     yield Row(f"{name}, the peer", theirs)
-    yield Row(name, ours, against(ours, theirs, most_cpu, most_memory) if ours and theirs else ())
+    yield Row(name, ours, against(ours, theirs, most_cpu, most_memory) if theirs else ())
+
+
+def _quickest_in_turns(
+    ours: Callable[[], Usage], theirs: Callable[[], Usage] | None
+) -> tuple[Usage, Usage | None]:
+    """Taking turns puts both through the same changes in the machine's speed."""
+    own, other = zip(*((ours(), theirs and theirs()) for _ in range(3)), strict=True)
+    return min(own), min(other) if theirs else None
 
 
 def loop(given: Given) -> Iterator[Row]:
     azure = given.traces / "vidur" / "splitwise_conv.csv"
     requests = 19_366
     load = {"trace": str(azure)} if azure.exists() else at(5.5, num_requests=requests)
-    setup = (
-        f"from servesim.engine import run; done = simulate(Server(**{LLAMA}), Traffic(**{load}))"
-    )
-    usage = of_call("run(done.cluster, done.workload)", setup, repeat=7)
-    yield Row("event loop, warm", usage, [rate(requests, usage, at_least=40_000)])
+    warm = partial(of_call, f"simulate(Server(**{LLAMA}), Traffic(**{load}))", repeat=4)
+    ours, before = _quickest_in_turns(warm, given.baseline and partial(warm, tree=given.baseline))
+    yield Row("simulate at 823d3c5, warm", before)
+    least = 2 * round(requests / before.cpu_s if before else BASELINE_RATE)
+    yield Row("simulate, warm", ours, [rate(requests, ours, least)])
 
     load = {"input_len": "819:1024", "output_len": "819:1024", "concurrency": 16}
     for name, traffic in {"closed loop": load, "open loop": at(6)}.items():
@@ -78,7 +103,8 @@ def features(given: Given) -> Iterator[Row]:
         yield from smaller
         assert largest.usage
         azure_like = AZURE_LIKE.items() <= traffic.items()
-        speed = [rate(FEATURE_REQUESTS[-1], largest.usage, at_least=5_000)] if azure_like else []
+        least = LEAST_RATES.get(name, LEAST_RATE)
+        speed = [rate(FEATURE_REQUESTS[-1], largest.usage, least)] if azure_like else []
         usages[name] = largest.usage
         if name in BLOCKS:
             share = usages[dense].cpu_s / largest.usage.cpu_s
@@ -119,6 +145,18 @@ def million(_: Given) -> Iterator[Row]:
         yield Row(f"256 replicas, a million {name}", usage, targets)
 
 
+def day(_: Given) -> Iterator[Row]:
+    scaling = {"autoscaler": "hpa", "scale_metric": "requests", "scale_target": 2}
+    server = LLAMA_70B | BY_PRIORITY | scaling | {"max_replicas": 64, "router": "least-loaded"}
+    load = at(10**6 / 86_400, classes=THREE_CLASSES, duration_s=86_400, peak_to_trough=6)
+    usage = of_command(f"simulate {flags(server | load)} --json out.json")
+    result = json.loads(Path("out.json").read_text())
+    lives = [(replica["started_s"], replica["stopped_s"]) for replica in result["replicas"]]
+    most = max(sum(start <= now < stop for start, stop in lives) for now, _ in lives)
+    targets = [Target(usage.cpu_s, "s", 60), Target(usage.peak_mib / 1024, "GiB", 1)]
+    yield Row(f"3 classes, {result['completed']:,} served, up to {most} replicas", usage, targets)
+
+
 def week(_: Given) -> Iterator[Row]:
     requests = 27_000_000
     write_trace(requests, request_rate=requests / (7 * 86_400))
@@ -126,5 +164,7 @@ def week(_: Given) -> Iterator[Row]:
     yield Row("8 replicas, 27 million requests", usage, [Target(usage.peak_mib / 1024, "GiB", 8)])
 
 
-PARTS = {part.__name__: part for part in (start, replay, loop, features, commands, million, week)}
+PARTS = {
+    part.__name__: part for part in (start, replay, loop, features, commands, million, day, week)
+}
 OPT_IN = {"week"}

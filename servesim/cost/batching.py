@@ -1,6 +1,6 @@
 """The work of a step that follows its tokens, run as one batch or as two that overlap."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from servesim.cost.curves import Price
 from servesim.cost.memo import Curve
@@ -32,5 +32,7 @@ class Batching:
     def _overlaps(self, call: OpCall) -> bool:
         return self.microbatches > 1 and isinstance(call.op, ExpertAllToAll)
 
-    def _repeated(self, calls: Iterable[OpCall]) -> Iterator[OpCall]:
+    def _repeated(self, calls: Iterator[OpCall]) -> Iterator[OpCall]:
+        if self.microbatches == 1:
+            return calls
         return (call._replace(times=call.times * self.microbatches) for call in calls)

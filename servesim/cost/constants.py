@@ -31,7 +31,7 @@ class Constants:
 
     collective_scale: float = _constant("engine", 1, 0.3, 0.5, 3)
     small_kernel_us: float = _constant("engine", 2, 1, 0.3, 6)
-    host_step_us: float = _constant("engine", 1500, 1000, 200, 20000)
+    host_step_us: float = _constant("engine", 1500, 400, 200, 20000)
     host_request_us: float = _constant("engine", 10, 10, 0, 200)
     launch_us: float = _constant("engine", 40, 20, 3, 150)
     launch_exposed: float = _constant("engine", 0.3, 0.3, 0, 1)

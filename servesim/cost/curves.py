@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from math import ceil, floor, sqrt
+from typing import Final
 
 from servesim.cost.memo import Curve, Memo
 from servesim.cost.stage import OpCall
@@ -16,8 +17,11 @@ Price = Callable[[Iterable[OpCall]], int]
 Line = tuple[int, int, int]
 """(the first step's ps, their growth per step, the steps for which that holds)."""
 
-_QUERY_TILE = 64
-_LONG = 8192
+_Segment = tuple[int, float, int]
+"""(ps at a context of 0, ps per token, the context at which the next segment starts)."""
+
+_QUERY_TILE: Final = 64
+_LONG: Final = 8192
 
 SLOPE_PS = 64
 """Contexts are multiples of 1/64, so a slope that is a multiple of this gives whole times."""
@@ -36,7 +40,9 @@ class DecodeCurve:
         """`span` says which of a batch's `span_context` to follow; -1 is its whole context."""
         self.calls, self._emitted, self._span = calls, acceptance_length, span
         self._by_batch = Memo(lambda length: Curve(lambda batch: price(calls(batch, length))))
-        self._segments = Memo(lambda batch: Memo(partial(self._segment, batch)))
+        self._segments: dict[int, dict[int, _Segment]] = Memo(
+            lambda batch: Memo(partial(self._segment, batch))
+        )
 
     def line(self, batch: Batch) -> Line:
         count = batch.decodes
@@ -48,8 +54,7 @@ class DecodeCurve:
         steps = ceil((end - context) / gain) if gain else FOREVER
         return start_ps + floor(slope * context), floor(slope * gain), steps
 
-    def _segment(self, batch: int, octave: int) -> tuple[int, float, int]:
-        """(ps at a context of 0, ps per token, the context at which the next segment starts)."""
+    def _segment(self, batch: int, octave: int) -> _Segment:
         low, high = 1 << octave >> 1, 1 << octave
         low_ps, high_ps = self._by_batch[max(low, 1)][batch], self._by_batch[high][batch]
         slope = round((high_ps - low_ps) / (batch * (high - low) * SLOPE_PS)) * SLOPE_PS
@@ -67,8 +72,10 @@ class PrefillCurve:
     ) -> None:
         self.window, self.calls = window, calls
         # A recurrent layer's work follows new tokens alone, like that of a one-token window.
-        self._window = 1 if window is None else window.tokens // (1 + window.chunked)
-        self._by_length = Memo(lambda batch: Curve(partial(self._exact_ps, price, batch)))
+        self._window: int = 1 if window is None else window.tokens // (1 + window.chunked)
+        self._by_length: dict[int, dict[int, int]] = Memo(
+            lambda batch: Curve(partial(self._exact_ps, price, batch))
+        )
 
     def ps(self, chunks: list[tuple[int, int]]) -> int:
         batch, length = self.equivalent(chunks)

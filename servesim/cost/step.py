@@ -65,19 +65,20 @@ class StageCost:
         """`tiles_decodes`: in a step with prefills, decodes go through the prefill kernel."""
         self.stage, self._gpu, self._timer, self._constants = stage, gpu, timer, constants
         self._graphs, self._overlap = graphs, overlap
-        self._queries = 1 + stage.draft_tokens
-        self._ranks = stage.shard.attention_dp // stage.shard.context.prefill
+        # The annotations let mypyc keep these as machine numbers, though it reads no other module.
+        self._queries: int = 1 + stage.draft_tokens
+        self._ranks: int = stage.shard.attention_dp // stage.shard.context.prefill
         request_gap_us = constants.request_gap_us
         request_gap_us += constants.draft_request_us if stage.drafter else 0
         # A GPU whose GEMMs come near its peak, such as an H20, is not held back by its power limit.
         held_back = min(1.0, (1 - gemm_share(gpu)) / (1 - _THROTTLED_GEMM_SHARE))
-        self._throttle = 1 + (constants.throttle - 1) * held_back
-        self._exposed = constants.launch_exposed
-        self._gap_ps = round(constants.step_gap_us * PS_PER_US)
-        self._request_gap_ps = round(request_gap_us * PS_PER_US)
-        self._host_ps = round(constants.host_step_us * PS_PER_US)
-        self._host_request_ps = round(constants.host_request_us * PS_PER_US)
-        self._stream_ps = round(constants.stream_us * PS_PER_US / stream_interval)
+        self._throttle: float = 1 + (constants.throttle - 1) * held_back
+        self._exposed: float = constants.launch_exposed
+        self._gap_ps: int = round(constants.step_gap_us * PS_PER_US)
+        self._request_gap_ps: int = round(request_gap_us * PS_PER_US)
+        self._host_ps: int = round(constants.host_step_us * PS_PER_US)
+        self._host_request_ps: int = round(constants.host_request_us * PS_PER_US)
+        self._stream_ps: int = round(constants.stream_us * PS_PER_US / stream_interval)
 
         windows = list(dict.fromkeys(layers.block.attention_window for layers in stage.body))
         limited = [window for window in windows if window and window.tokens]
@@ -86,29 +87,34 @@ class StageCost:
             DecodeCurve(partial(stage.decode_calls, window), self._price, acceptance_length, span)
             for span, window in enumerate([AttentionWindow(), *limited], -1)
         ]
-        self._attention_line = self._summed_lines if limited else self._decodes[0].line
-        self._prefills = [
+        self._prefills: list[PrefillCurve] = [
             curve(window, partial(stage.prefill_calls, window), self._price)
             for window in windows
             for curve in [SkimmingCurve if window and window.skims else PrefillCurve]
             if window or any(stage.prefill_calls(window, 1, 1))
         ]
-        self._sampling = Curve(lambda count: self._price(stage.sampling_calls(count)))
+        self._sampling: dict[int, int] = Curve(
+            lambda count: self._price(stage.sampling_calls(count))
+        )
         self._encoder = EncoderCost(stage, self._price, constants.launch_us * PS_PER_US)
         self._lora = LoraCost(stage, self._price) if stage.lora_rank else None
         self._batchings = cache(partial(Batching, stage, self._price))
         # Steps that run the same kernels share their curves.
         experts = stage.shard.experts
         self._decodes_differ = experts.for_decodes != experts or stage.shard.context.prefill > 1
-        self._tiled = [
+        self._tiled: list[tuple[int, PrefillCurve]] = [
             (limited.index(window) if window in limited else -1, curve)
             for curve in (self._prefills if tiles_decodes else ())
             if (window := curve.window) and not window.skims
         ]
         self._launch_ps = {only: self._launch_times(only) for only in (False, True)}
-        self._mixed_launches = Memo(partial(self._launch, decodes_only=False))
-        self._decode_terms = Memo(lambda most: Memo(partial(self._find_decode_terms, most)))
-        self._decode_gpu_ps = Memo(lambda most: self._decode_terms[most][most * self._ranks][0])
+        self._mixed_launches: dict[int, Launched] = Memo(partial(self._launch, decodes_only=False))
+        self._decode_terms: dict[int, dict[int, tuple[int, int]]] = Memo(
+            lambda most: Memo(partial(self._find_decode_terms, most))
+        )
+        self._decode_gpu_ps: dict[int, int] = Memo(
+            lambda most: self._decode_terms[most][most * self._ranks][0]
+        )
 
     def step_ps(self, batches: Sequence[Batch], /) -> int:
         # Comparisons stand in for max(), whose calls would be a tenth of a run's time.
@@ -199,7 +205,8 @@ class StageCost:
         """The step takes the larger of: the first of these plus attention, and the second."""
         kernels_ps, padded_total, launch_ps, batching = launch
         launch_ps = launch_ps - lead_ps if launch_ps > lead_ps else 0
-        kernels_ps += batching.experts[padded_total or total]
+        experts_ps: int = batching.experts[padded_total or total]
+        kernels_ps += experts_ps
         gpu_ps = kernels_ps + self._sampling[samples] + self._request_gap_ps * requests
         host_ps = self._host_ps + self._host_request_ps * requests
         if not self._overlap:
@@ -240,7 +247,9 @@ class StageCost:
         launch = self._launch(most * self._queries, decodes_only=True)
         return self._terms(launch, total * self._queries, most, most)
 
-    def _summed_lines(self, batch: Batch) -> Line:
+    def _attention_line(self, batch: Batch) -> Line:
+        if not self.spans:
+            return self._decodes[0].line(batch)
         total_ps, total_growth, least_steps = 0, 0, FOREVER
         for curve in self._decodes:
             ps, growth, steps = curve.line(batch)
@@ -323,13 +332,15 @@ class ReplicaCost:
     def __init__(self, stages: Sequence[StageCost]) -> None:
         # Middle stages with as many layers take as long, so the first stands for them all.
         alike = groupby(stages, key=lambda cost: (cost.stage.body, cost.stage.ends))
-        self._runs = [(next(run), 1 + len([*run])) for _, run in alike]
+        self._runs: list[tuple[StageCost, int]] = [(next(run), 1 + len([*run])) for _, run in alike]
         self.spans = stages[0].spans
         self.step_ps, self.decode_line = stages[0].step_ps, stages[0].decode_line
 
     def stage_lines(self, batches: Sequence[Batch], /) -> tuple[Sequence[int], Sequence[int], int]:
         prefills = any(batch.chunks for batch in batches)
-        times, growths, steps = [], [], FOREVER
+        times: list[int] = []
+        growths: list[int] = []
+        steps = FOREVER
         for cost, count in self._runs:
             ps, growth, holds = (
                 (cost.step_ps(batches), 0, 1) if prefills else cost.decode_line(batches)

@@ -28,10 +28,11 @@ def timer_for(
     constants: Constants,
     tables: tuple[Path, ...] = (),
     other_gpus: tuple[Gpu, ...] = (),
+    only_marlin: bool = False,
 ) -> Timer:
     """The same arguments give the same timer, so that costs compiled with it are reused."""
     file_versions = tuple((file, version_of(file)) for file in table_files(tables))
-    return _timer(gpu, engine, constants, tables, other_gpus, file_versions)
+    return _timer(gpu, engine, constants, tables, other_gpus, only_marlin, file_versions)
 
 
 @lru_cache(maxsize=64)
@@ -41,6 +42,7 @@ def _timer(
     constants: Constants,
     tables: tuple[Path, ...],
     other_gpus: tuple[Gpu, ...],
+    only_marlin: bool,
     _file_versions: object,
 ) -> Timer:
     # A CPU's tables and the user's need pandas, which is slow to load.
@@ -51,7 +53,7 @@ def _timer(
 
         check_cpu_tables(gpu, tables)
         return lru_cache(_CACHED_OPS)(CpuTimer(gpu, user_tables(gpu, tables, other_gpus)))
-    timer: Timer = partial(_corrected_to_server, _library(gpu, engine), gpu, constants)
+    timer: Timer = partial(_corrected_to_server, _library(gpu, engine, only_marlin), gpu, constants)
     if tables:
         from servesim.kernels.overlay import with_user_tables
 
@@ -60,8 +62,8 @@ def _timer(
 
 
 @lru_cache(maxsize=32)
-def _library(gpu: Gpu, engine: str) -> Timer:
-    return lru_cache(_CACHED_OPS)(Library(gpu, engine))
+def _library(gpu: Gpu, engine: str, only_marlin: bool) -> Timer:
+    return lru_cache(_CACHED_OPS)(Library(gpu, engine, only_marlin=only_marlin))
 
 
 def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op) -> Timing:
@@ -102,14 +104,15 @@ def _corrected_to_server(library: Timer, gpu: Gpu, constants: Constants, op: Op)
                 source = weakest(source, Source.INTERPOLATED)
             routed_s = 4 * op.tokens * op.top_k / op.ep * op.hidden / (gpu.memory_gb_s * 1e9)
             seconds = seconds * constants.moe_scale + routed_s * constants.moe_scatter_passes
-    return Timing(max(seconds, _streaming_s(op, gpu), *roofline(op, gpu)), source, kernel)
+    limits = roofline(op, gpu)
+    return Timing(max(seconds, _streaming_s(op, limits.memory), *limits), source, kernel)
 
 
-def _streaming_s(op: Op, gpu: Gpu) -> float:
+def _streaming_s(op: Op, memory_s: float) -> float:
     """A kernel timed in a loop may find its weights or KV in the L2 cache. In a model it cannot."""
     if not (kernels := _STREAMING_KERNELS.get(type(op))):
         return 0
-    return kernels * LAUNCH_S + roofline(op, gpu).memory / _BEST_BANDWIDTH_SHARE
+    return kernels * LAUNCH_S + memory_s / _BEST_BANDWIDTH_SHARE
 
 
 def _as_tabled(op: Op) -> Op:

@@ -101,7 +101,9 @@ class Deployment:
             constants = constants or load_constants(pool.framework, pool.gpu, options.profile)
             slowdown = constants.untuned_moe_scale if pool.has_untuned_experts else 1
             own = replace(constants, moe_scale=constants.moe_scale * slowdown)
-            timer = timer or timer_for(pool.gpu, pool.framework, own, options.tables, gpus)
+            timer = timer or timer_for(
+                pool.gpu, pool.framework, own, options.tables, gpus, pool.widens_with_marlin
+            )
             return CompiledPool(pool, constants, timer)
         except InputError as error:
             if pool.role is not Role.PREFILL:

@@ -1,6 +1,6 @@
 """One pool of a deployment: what its serving framework refuses, holds in memory and runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -21,6 +21,7 @@ _GRAPH_BYTES_PER_LAYER = 0.21 * MIB
 # The other formats have no one usual method, so the engine is left to read the checkpoint's.
 _CHECKPOINT_METHODS = {Quant.FP8_BLOCK: "fp8", Quant.NVFP4: "modelopt_fp4"}
 
+OWN_OPTIONS = tuple(spec.name for spec in fields(FrameworkOptions))
 QUEUE_LIMITS = tuple(spec.name for spec in fields(QueueLimitOptions))
 TIER_OPTIONS = tuple(spec.name for spec in fields(TierOptions))
 
@@ -41,12 +42,16 @@ class PoolSpec(PoolSettings):
     """For each option that the framework takes as it is, its name at launch. Of the options that
     only some frameworks have, these are the ones that it accepts and gives to its scheduler."""
     scheduler: ClassVar[Callable[..., Scheduler]] = DecodeFirst
+    scheduling_choices: ClassVar[Sequence[Mapping[str, Any]]] = ()
+    """The values of its own options that a search tries. None stands for the default."""
     frees_windows: ClassVar[bool] = True
     """Whether KV that falls out of a layer's window returns to the pool."""
     mixes_tp_and_dp: ClassVar[bool] = True
     """Whether an attention-DP rank may have several GPUs."""
     serves_weight_only: ClassVar[bool] = True
     """Whether it runs a format whose arithmetic the GPU lacks, by widening the weights."""
+    widens_with_marlin: ClassVar[bool] = False
+    """Whether integer weights take Marlin's kernel even on Hopper, which has faster ones."""
     long_context_variable: ClassVar[str | None] = None
     """The environment variable under which it accepts a context over the model's."""
 
@@ -55,8 +60,7 @@ class PoolSpec(PoolSettings):
         FRAMEWORKS[name] = cls
 
     def make_scheduler(self, settings: Settings) -> Scheduler:
-        own = {spec.name for spec in fields(FrameworkOptions)}
-        options = {name: value for name, value in self.given.given().items() if name in own}
+        options = {name: value for name, value in self.given.given().items() if name in OWN_OPTIONS}
         return type(self).scheduler(settings, **options)
 
     @property
@@ -79,7 +83,7 @@ class PoolSpec(PoolSettings):
         """The options that would have no effect on this pool, each with the reason."""
         reasons = {
             name: f"without --engine {' or '.join(owners)}"
-            for name in (*(spec.name for spec in fields(FrameworkOptions)), *QUEUE_LIMITS)
+            for name in (*OWN_OPTIONS, *QUEUE_LIMITS)
             if name not in self.flags
             for owners in [[key for key, other in FRAMEWORKS.items() if name in other.flags]]
         }

@@ -31,6 +31,9 @@ FORMULA_BANDWIDTH_SHARE = 0.8
 _NETWORKED_GPU = "h100"
 """The one on which the experts' all-to-all was timed between nodes."""
 
+_MARLIN_ROWS = ("vllm", "sglang")
+"""vLLM's rows of INT4 experts are Marlin's. Where it has none, so are SGLang's."""
+
 UNSERVED_KERNELS = (
     # Timed without the autotuning that vLLM runs at start-up, these are up to five times slower.
     "vllm_modeloptfp8moe_flashinfer_cutlass",
@@ -63,9 +66,15 @@ class Library:
     """Times an op from this GPU's table, or else from the most similar GPU's, or by formula."""
 
     def __init__(
-        self, gpu: Gpu, engine: str = "", folder: Path = KERNEL_TABLES, cap: float | None = None
+        self,
+        gpu: Gpu,
+        engine: str = "",
+        folder: Path = KERNEL_TABLES,
+        cap: float | None = None,
+        only_marlin: bool = False,
     ) -> None:
-        """`cap` replaces `engine_cap`."""
+        """`cap` replaces `engine_cap`. With `only_marlin`, no other kernel widens weights."""
+        self._only_marlin = only_marlin
         self._gpu, self._engine, self._folder, self._cap = gpu, engine, folder, cap
         self._sources: dict[tuple[type[Op], Link | None, bool], _TableSource | None] = {}
 
@@ -96,9 +105,8 @@ class Library:
         if own := _own_lookup(source.path, self._engine, op.quant):
             return self._look_up(own, source, op)
         if isinstance(op, Gemm):
-            return gemm_from_bf16(op, self._gpu, self._engine, self)
-        # vLLM's INT4 rows are Marlin's. Where it has none, so are SGLang's.
-        for engine in ("vllm", "sglang"):
+            return gemm_from_bf16(op, self._gpu, self._only_marlin, self)
+        for engine in _MARLIN_ROWS:
             if marlin := _own_lookup(source.path, engine, Quant.INT4):
                 return moe_from_int4(op, self._gpu, partial(self._look_up, marlin, source))
         return self._by_formula(op)

@@ -9,7 +9,7 @@ import numpy as np
 
 from servesim.hardware.gpu import Gpu
 from servesim.kernels.arrays import TableArrays
-from servesim.kernels.roofline import Roofline, ideal_s, roofline
+from servesim.kernels.roofline import LAUNCH_S, Roofline, ideal_s, roofline
 from servesim.kernels.surface import Estimate, Point, Surface
 from servesim.kernels.table import axis_columns, ops_of, shape_columns
 from servesim.kernels.timing import Source, Timing, weakest
@@ -54,10 +54,11 @@ class Lookup:
         self._neighbourhoods: dict[Shape, Neighbourhood] = {}
 
     def time(self, op: Op) -> Timing:
-        near, point, gpu = self.neighbourhood(op), op.point, self._gpu
+        near, point = self.neighbourhood(op), op.point
         estimates = [(weight, surface.read(point)) for weight, surface in near.surfaces]
         log_ratio = sum(weight * estimate.log_ratio for weight, estimate in estimates)
-        seconds = max(exp(log_ratio) * ideal_s(op, gpu), *roofline(op, gpu))
+        least_s = max(roofline(op, self._gpu))
+        seconds = max(exp(log_ratio) * (LAUNCH_S + least_s), least_s)
         nearest = estimates[0][1]
         return Timing(seconds, weakest(near.source, nearest.source), nearest.kernel)
 

@@ -32,12 +32,12 @@ def is_weight_only(op: Gemm | Moe, gpu: Gpu) -> bool:
     return not gpu.supports("fp4")
 
 
-def gemm_from_bf16(op: Gemm, gpu: Gpu, engine: str, timer: Timer) -> Timing:
+def gemm_from_bf16(op: Gemm, gpu: Gpu, only_marlin: bool, timer: Timer) -> Timing:
     """The longest of reading its weights, widening them and multiplying by them."""
     wide = replace(op, quant=Quant.BF16)
     read_s = timer(replace(wide, k=max(1, round(op.k * op.quant.weight_bytes / 2)))).seconds
     tokens = max(op.m, _compute_bound_tokens(gpu))
-    token_s = timer(wide.at(tokens)).seconds / tokens / _share_of_bf16(op.quant, gpu, engine)
+    token_s = timer(wide.at(tokens)).seconds / tokens / _share_of_bf16(op.quant, gpu, only_marlin)
     widen_s = op.flops / (2 * op.m) / WIDENED_PER_S
     seconds = REDUCTION_S + max(read_s, widen_s, token_s * max(op.m, TILE_TOKENS))
     return Timing(max(seconds, *roofline(op, gpu)), Source.ESTIMATED, "weight-only, from bf16")
@@ -57,7 +57,7 @@ def _compute_bound_tokens(gpu: Gpu) -> int:
     return 1 << ceil(1.5 * gpu.peak_flops("bf16") / (gpu.memory_gb_s * 1e9)).bit_length()
 
 
-def _share_of_bf16(quant: Quant, gpu: Gpu, engine: str) -> float:
-    if gpu.family == "hopper" and quant.startswith("int") and engine != "sglang":
+def _share_of_bf16(quant: Quant, gpu: Gpu, only_marlin: bool) -> float:
+    if gpu.family == "hopper" and quant.startswith("int") and not only_marlin:
         return HOPPER_INTEGER_SHARE
     return MARLIN_SHARES.get(gpu.family, 1)

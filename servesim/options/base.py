@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, field, fields
 from functools import cache
-from inspect import Signature, signature
+from inspect import Parameter, Signature
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 
 import pydantic
@@ -51,7 +51,8 @@ class DoesNotApply(InputError):
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def options(group: type[Group]) -> type[Group]:
-    return dataclass(frozen=True, kw_only=True)(group)
+    """`Options` has the usual methods. Generating them for each group would slow every start."""
+    return dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)(group)
 
 
 class _ChecksArguments(type):
@@ -59,7 +60,9 @@ class _ChecksArguments(type):
 
     @property
     def __signature__(cls: Any) -> Signature:
-        return signature(cls.__init__.__get__(cls))
+        keyword, required = Parameter.KEYWORD_ONLY, Parameter.empty
+        defaults = {name: required if v is MISSING else v for name, v in _defaults(cls).items()}
+        return Signature([Parameter(name, keyword, default=v) for name, v in defaults.items()])
 
     def __call__(cls: Any, **values: Any) -> Any:
         specs = cls.__dataclass_fields__
@@ -90,8 +93,22 @@ class Options(metaclass=_ChecksArguments):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(_defaults(type(self)) | values)
+        self.__post_init__()
+
     def __post_init__(self) -> None:
         pass
+
+    def __eq__(self, other: Any) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+    def __repr__(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.given().items())
+        return f"{type(self).__name__}({given})"
 
     @classmethod
     def _prepared(cls, values: dict[str, Any]) -> dict[str, Any]:

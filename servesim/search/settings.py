@@ -125,13 +125,9 @@ def router(trials: Trials, run: Trial) -> Iterator[Candidate]:
 def scheduling(trials: Trials, run: Trial) -> Iterator[Candidate]:
     """When prompts are taken in, and how they are cut and cached."""
     first, lengths = run.candidate.spec.pools[0], trials.load.lengths
-    choices: list[dict[str, Any]] = [{"recv_interval": steps} for steps in (None, 4, 10, 30)]
-    for steps, wait in ((None, None), (5, 0), (20, 5), (50, 10)):
-        choices.append({"batch_wait_steps": steps, "batch_wait_ratio": steps and 0.5})
-        choices.append({"dp_balance_timeout": steps, "dp_balance_wait": wait})
+    choices = [*first.scheduling_choices]
     if trials.load.has_priorities:
         choices.append({"scheduling_policy": None if first.by_priority else "priority"})
-    choices.append({"dynamic_chunking": not first.given.dynamic_chunking or None})
     if lengths.longest_prompt <= first.token_budget or not first.chunked_prefill:
         chunks = not first.chunked_prefill
         choices.append(

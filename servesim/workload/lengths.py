@@ -33,7 +33,7 @@ def draw_lengths(traffic: Traffic, count: int, pairs: Workload | None) -> tuple[
 
 
 def _spread(
-    random: np.random.RandomState, low: int, high: int, count: int, lognormal: bool
+    random: "np.random.RandomState", low: int, high: int, count: int, lognormal: bool
 ) -> Floats | Ints:
     if not lognormal:
         return random.randint(low, high + 1, count, dtype=np.int64)

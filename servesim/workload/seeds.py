@@ -16,5 +16,5 @@ class Stream(IntEnum):
     SCRAPED_LENGTHS = 7
 
 
-def generator(seed: int, stream: Stream) -> np.random.Generator:
+def generator(seed: int, stream: Stream) -> "np.random.Generator":  # numpy loads it on first use.
     return np.random.default_rng([seed, stream])

@@ -70,10 +70,11 @@ class ProfileCost:
         self.unevenness = (uneven.t_skew_us / uneven.t_mean_us).median()
 
     def step_ps(self, batches):
-        return self.others.step_ps(batches) + self.attention_ps(*batches)
+        own_ps = self.others.step_ps.__self__._attention_ps(*batches)  # No op is priced under its roofline.
+        return self.others.step_ps(batches) - own_ps + self.attention_ps(*batches)
 
     def decode_line(self, batches):
-        return self.others.decode_line(batches)[0] + self.attention_ps(*batches), 0, 1
+        return self.step_ps(batches), 0, 1
 
     def attention_ps(self, batch):
         chunk = sum(new for new, _ in batch.chunks)

@@ -82,7 +82,7 @@ def test_racks_get_ep_sizes_with_redundant_experts():
     question = Search.taken_from(R1 | {"gpu": "gb200", "gpus": 72, "engine": "sglang"})
     trials = Trials(question, Demand(input_len="1000", output_len="1000"))
     space = search_spaces(question, 72)[0]
-    racks = [pool for pool in space.mains if pool.spec.layout.ep % 3 == 0]
-    assert [pool.spec.layout.ep for pool in racks] == [24, 48, 72]
-    wide = space.of(started(trials, space.of(racks[-1])))
+    racks = {ep: pool for pool in space.mains if (ep := pool.spec.layout.ep) % 3 == 0}
+    assert sorted(racks) == [24, 48, 72]
+    wide = space.of(started(trials, space.of(racks[72])))
     assert wide.spec.pools[0].experts.redundant_experts == 32

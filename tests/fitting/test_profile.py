@@ -158,8 +158,8 @@ def test_a_good_profile_narrows_the_intervals(monkeypatch):
         simulate(replace(SERVER, profile=path), load).intervals
         for path in (None, Path("profile.yaml"))
     )
-    for name, (low, high) in before.items():
-        assert after[name][1] / after[name][0] < high / low
+    for name in before.keys() - {"power_w"}:  # A profile fits no constant of power.
+        assert after[name][1] / after[name][0] < before[name][1] / before[name][0]
 
 
 def test_the_command_reports_what_validate_then_finds(fitted):

@@ -156,10 +156,10 @@ def test_aiperf_requests_sent_by_the_clock_keep_their_times(read):
 
 
 def test_a_command_describes_the_server_and_must_agree_with_the_file(read):
-    command = "vllm serve $MODEL -tp 2 --max-num-seqs 8 --enable-lora"
+    command = "vllm serve $MODEL -tp 2 --max-num-seqs 8 --cpu-offload-gb 4"
     [run] = read(VLLM, gpu="h100", command=command)
     assert (run.server.model, run.server.tp, run.server.max_num_seqs) == ("llama-3.1-8b", 2, 8)
-    assert "--enable-lora" in run.notes[-1]
+    assert "--cpu-offload-gb" in run.notes[-1]
     with pytest.raises(InputError, match="--tp is 1, but the file says 2"):
         read(CASES, command="vllm serve Qwen/Qwen3-8B")
 

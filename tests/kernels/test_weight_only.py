@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 
 from servesim import Server, Step, Traffic, explain, simulate
+from servesim.frameworks import FRAMEWORKS
 from servesim.hardware.gpu import Tflops, bundled_gpus, load_gpu
 from servesim.kernels.library import Library
 from servesim.kernels.timing import Source
@@ -21,7 +22,7 @@ KIMI_EXPERTS = Moe(1, 7168, 256, 384, 8, 1, Quant.INT4, Routing.POWER_LAW)
 
 @cache
 def library(gpu, engine="vllm"):
-    return Library(GPUS[gpu], engine)
+    return Library(GPUS[gpu], engine, only_marlin=FRAMEWORKS[engine].widens_with_marlin)
 
 
 def speed_up(op, gpu, engine="vllm"):

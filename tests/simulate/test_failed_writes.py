@@ -101,8 +101,8 @@ def test_a_loop_of_links_a_pipe_and_an_overlong_name_are_refused(folder):
 def test_a_signal_during_a_write_leaves_the_old_file_and_no_draft(folder, stop):
     (folder / "out.csv").write_text("old")
     slow_write = (
-        "import pandas, time\n"
-        "pandas.DataFrame.to_csv = lambda *_, **__: print(flush=True) or time.sleep(60)\n"
+        "import pyarrow.csv, time\n"
+        "pyarrow.csv.write_csv = lambda *_, **__: print(flush=True) or time.sleep(60)\n"
     )
     with start(slow_write + PROGRAM, f"{SIMULATE} --requests out.csv") as process:
         process.stdout.readline()

@@ -51,7 +51,8 @@ def test_an_adapter_has_as_many_values_as_peft_gives_it():
 @pytest.mark.parametrize("model", ["llama-3.1-8b", "qwen3-30b-a3b", "nemotron-h-56b"])
 def test_adapters_take_step_time_and_the_ops_show_it(model):
     cost = Deployment(Server(model=model, gpu="b200", max_loras=8)).pools[0].cost
-    steps = [[Batch(32, 32_000, adapters=n, adapter_tokens=32 * bool(n))] for n in (0, 1, 8)]
+    # The contexts are long, so that no step waits for the host.
+    steps = [[Batch(32, 320_000, adapters=n, adapter_tokens=32 * bool(n))] for n in (0, 1, 8)]
     base, one, eight = map(cost.seconds, steps)
     assert base < one < eight < 2 * base
     lora_s = sum(item.seconds for item in cost.itemise(steps[2]) if item.block == "lora")

@@ -4,17 +4,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt
 
 from servesim.errors import InputError
 from servesim.files.documents import Excerpt, found_at, validated
+from servesim.frameworks.base import OWN_OPTIONS
 from servesim.frameworks.sglang.experts import SglangExperts
+from servesim.frameworks.sglang.pool import Sglang
 from servesim.frameworks.shell import above_one
 from servesim.model.names import QUANT_NAMES
 from servesim.options.server import KV_DTYPE_SYNONYMS, RELEASE, PrefillOptions
 
 _ENGINE_OF_BACKEND = {"sglang": "sglang", "vllm": "vllm", "trt": "trtllm"}
 _PREFILL_OPTIONS = [spec.name for spec in fields(PrefillOptions)]
+_KEYS_OF_OWN_OPTIONS = {
+    name: flag.removeprefix("--").replace("-", "_")
+    for name, flag in Sglang.flags.items()
+    if name in OWN_OPTIONS
+}
 _KV_DTYPES = {"auto": "auto", "bf16": "bf16", **KV_DTYPE_SYNONYMS}
 _ROUTERS = {"round_robin": "round-robin"}
 _ROUTERS |= dict.fromkeys(("total_requests", "total_tokens"), "least-loaded")
@@ -30,6 +37,8 @@ def engine_of_backend(record: Mapping[str, Any]) -> tuple[str, bool]:
 
 class Worker(Excerpt):
     """One server's arguments, as it resolved them. A key that its release lacks states nothing."""
+
+    model_config = ConfigDict(extra="allow")
 
     version: str = ""
     model_path: str | None = None
@@ -65,7 +74,6 @@ class Worker(Excerpt):
     disable_cuda_graph: bool = False
     disable_decode_cuda_graph: bool = False
     stream_interval: PositiveInt | None = None
-    scheduler_recv_interval: PositiveInt | None = None
     speculative_algorithm: str | None = None
     speculative_num_steps: NonNegativeInt | None = None
     speculative_eagle_topk: NonNegativeInt | None = None
@@ -127,6 +135,7 @@ class Worker(Excerpt):
         # The fraction that it reports already leaves room for AITER, which a pool would do again.
         is_sized = self.max_total_tokens or self.attention_backend == "aiter"
         settings = {
+            **{name: getattr(self, key, None) for name, key in _KEYS_OF_OWN_OPTIONS.items()},
             "engine": "sglang",
             "engine_version": self.version if is_release else None,
             # tp_size counts the GPUs of all ranks, and the chunk is one rank's.
@@ -148,7 +157,6 @@ class Worker(Excerpt):
                 0 if is_eager or self.graph_backend == "disabled" else self.graph_max_batch
             ),
             "stream_interval": self.stream_interval,
-            "recv_interval": self.scheduler_recv_interval,
             "draft_tokens": self.speculative_num_steps,
             "dynamic_chunking": (self.enable_dynamic_chunking and is_pipeline) or None,
             "dcp": above_one(self.dcp_size),

@@ -50,6 +50,11 @@ class Sglang(PoolSpec, name="sglang"):
         "max_lora_rank": "--max-lora-rank",
         "max_cpu_loras": "--max-loaded-loras",
     }
+    scheduling_choices = (
+        *({"recv_interval": steps} for steps in (None, 4, 10, 30)),
+        *({"dynamic_chunking": is_on} for is_on in (None, True)),
+    )
+    widens_with_marlin = True
 
     @property
     def release(self) -> Release:
@@ -137,7 +142,7 @@ class Sglang(PoolSpec, name="sglang"):
         reasons = super().inapplicable()
         if self.layout.pp == 1 or self.role is Role.DECODE or not self.chunked_prefill:
             reasons["dynamic_chunking"] = "without chunked prefill in a pipeline (--pp)"
-        if self.layout.attention_dp > 1 and not self.release.recv_interval_with_dp:
+        if self.layout.attention_dp > 1 and not self.release.skips_reads_with_dp:
             reasons["recv_interval"] = "with --attention-dp in this SGLang release"
         elif self.layout.pp > 1:
             reasons["recv_interval"] = "with pipeline stages"

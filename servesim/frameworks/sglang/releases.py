@@ -39,7 +39,8 @@ class Release:
     extra_buffer: bool = False
     """Whether hybrid models default to that strategy, which overlaps and caches at forks."""
     max_prefill_covers_chunk: bool = False
-    recv_interval_with_dp: bool = False
+    skips_reads_with_dp: bool = False
+    """Whether attention-DP ranks may look for new requests less often than at every step."""
     pipelines_drafts: bool = False
     """Whether a prefill server may have both stages and drafts. No other server may."""
     projects_decodes: bool = False
@@ -61,7 +62,7 @@ RELEASES = Releases(
             "graphs_cover_given_slots": True,
             "extra_buffer": True,
             "max_prefill_covers_chunk": True,
-            "recv_interval_with_dp": True,
+            "skips_reads_with_dp": True,
             "pipelines_drafts": True,
             "projects_decodes": True,
             "draft_reserve_mib": 0,

@@ -40,6 +40,14 @@ class TrtLlm(PoolSpec, name="trtllm"):
         "max_lora_rank": "lora_config.max_lora_rank",
         "max_cpu_loras": "lora_config.max_cpu_loras",
     }
+    scheduling_choices = tuple(
+        choice
+        for steps, wait in ((None, None), (5, 0), (20, 5), (50, 10))
+        for choice in (
+            {"batch_wait_steps": steps, "batch_wait_ratio": steps and 0.5},
+            {"dp_balance_timeout": steps, "dp_balance_wait": wait},
+        )
+    )
 
     @property
     def experts(self) -> TrtLlmExperts:
