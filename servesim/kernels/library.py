@@ -22,7 +22,18 @@ from servesim.kernels.roofline import LAUNCH_S, roofline
 from servesim.kernels.table import read_arrays, table_path
 from servesim.kernels.timing import Source, Timing
 from servesim.kernels.weight_only import gemm_from_bf16, is_weight_only, moe_from_int4
-from servesim.ops import Collective, ExpertAllToAll, Gemm, MlaDecode, Moe, Op, Quant, Quantize
+from servesim.ops import (
+    Collective,
+    CompressedDecode,
+    CompressedPrefill,
+    ExpertAllToAll,
+    Gemm,
+    MlaDecode,
+    Moe,
+    Op,
+    Quant,
+    Quantize,
+)
 
 # What an op reaches when no GPU has a table for it: of the best GEMM's rate, and of a bandwidth.
 FORMULA_COMPUTE_SHARE = 0.625
@@ -44,11 +55,13 @@ UNSERVED_KERNELS = (
 )
 """How the names start of bundled kernels whose rows are not what a server would get."""
 
-UNSERVED_TABLES: dict[str, type[Op]] = {
+UNSERVED_TABLES: dict[str, tuple[type[Op], ...]] = {
     # Its one kernel does not split a long context, and takes ten times as long as Triton's.
-    "a100": MlaDecode,
+    "a100": (MlaDecode,),
     # On this host all-reduce falls to 2 GB/s on 8 GPUs, where another L40S server keeps 21.
-    "l40s": Collective,
+    "l40s": (Collective,),
+    # These rows take hundreds of times their roofline, where every other GPU's take about ten.
+    "rtx-pro-6000": (CompressedDecode, CompressedPrefill),
 }
 """The same for whole tables of a GPU, which then borrows another's."""
 

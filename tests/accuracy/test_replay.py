@@ -70,7 +70,9 @@ class ProfileCost:
         self.unevenness = (uneven.t_skew_us / uneven.t_mean_us).median()
 
     def step_ps(self, batches):
-        own_ps = self.others.step_ps.__self__._attention_ps(*batches)  # No op is priced under its roofline.
+        own_ps = self.others.step_ps.__self__._attention_ps(
+            *batches
+        )  # No op is priced under its roofline.
         return self.others.step_ps(batches) - own_ps + self.attention_ps(*batches)
 
     def decode_line(self, batches):

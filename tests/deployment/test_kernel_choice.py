@@ -8,7 +8,8 @@ from servesim import Deployment, Server
 from servesim.engine import Batch
 from servesim.hardware.gpu import load_gpu
 from servesim.kernels.library import Library
-from servesim.ops import Gemm, Quant
+from servesim.kernels.roofline import ideal_s
+from servesim.ops import CompressedDecode, CompressedPrefill, Gemm, Quant
 
 
 def step_s(decodes, context=1000, chunks=(), **options):
@@ -83,3 +84,11 @@ def test_an_eager_decode_makes_none_of_a_recurrent_prefills_further_calls():
     for batch, differs in ((Batch(1, 100), False), (Batch(chunks=[(16, 0)]), True)):
         few_s, many_s = (Deployment(server, c).pools[-1].cost.seconds([batch]) for c in (few, many))
         assert (many_s > few_s) == differs
+
+
+@pytest.mark.parametrize("name", ["rtx-pro-6000", "a100", "l40s", "rtx-5090", "mi300x"])
+def test_no_gpu_takes_a_slow_fallback_for_compressed_attention(name):
+    gpu = load_gpu(name)
+    prefill = CompressedPrefill(1, 4096, Quant.FP8, 8, 512, 512, 4, 128, 8192)
+    for op in (prefill, CompressedDecode(64, 640, Quant.FP8, 8, 512, 512)):
+        assert Library(gpu, "sglang")(op).seconds < 30 * ideal_s(op, gpu)

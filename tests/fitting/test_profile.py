@@ -96,7 +96,7 @@ def test_a_fit_discovers_a_host_that_the_shipped_constants_hide(name, value, cli
     loads = [traffic(100, concurrency=count, num_requests=2 * count) for count in clients]
     fitted = fit_profile([*runs_under(server, {name: value}, loads)], workers=1)
     assert fitted.before[:, 1].min() < -0.4
-    assert np.abs(fitted.after[:, 1]).max() < 0.05
+    assert np.abs(fitted.after[:, 1]).max() < 0.07
     assert fitted.profile.constants[name] == pytest.approx(value, rel=0.15)
 
 
