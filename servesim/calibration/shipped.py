@@ -160,7 +160,7 @@ def folds(cases: list[Case]) -> Iterator[Mask]:
 def report(title: str, errors: Floats, labels: NDArray[np.str_]) -> None:
     percent = pd.DataFrame(100 * np.expm1(errors), labels, [*TIMED])
     absolute, signed = (each.groupby(level=0).median() for each in (percent.abs(), percent))
-    frame = absolute.join(signed, rsuffix=" ±").assign(runs=percent.index.value_counts())
+    frame = absolute.join(signed.add_suffix(" ±")).assign(runs=percent.index.value_counts())
     print(f"{title}: median error in percent, and its sign\n{frame.round(1).to_string()}\n")
 
 

@@ -66,13 +66,19 @@ def find_edge(
     low, high = bracket(lambda level: run_at(level).verdict, start, within, int(floor), top)
     if low is None:
         return Edge(run_at(int(floor)), None)
-    return Edge(run_at(low), None if high is None else run_at(high))
+    if runs.lengthen_for(run := run_at(low)):
+        return find_edge(runs, candidate, run.load, within, floor)
+    return Edge(run, None if high is None else run_at(high))
 
 
 def climb(runs: Runs, run: Trial, within: int) -> Edge:
     """The edge of a candidate that has just met the limits."""
     edge = find_edge(runs, run.candidate, run.load, within, run.level)
-    return edge if edge.run.score >= run.score else Edge(run, edge.above)
+    if runs.length != run.length and not edge.run.verdict.meets:
+        return find_edge(runs, run.candidate, run.load, within)
+    return (
+        edge if runs.length != run.length or edge.run.score >= run.score else Edge(run, edge.above)
+    )
 
 
 def _grown(runs: Runs, run: Trial, floor: float) -> Trial:

@@ -73,6 +73,8 @@ class Ranking:
         self._measure(every if shows_all else self._for_contrast(), finely=False)
         while self.runs and (top := self.runs[0]).candidate.layout not in self._leaders:
             self._lead([self._screened[top.candidate.layout]])
+        unfinished = [(top,) for top in self.runs[:1] if not top.is_tuned]
+        self._keep(runner.run("full runs", tasks.tune_further, unfinished), self._rows)
         self._autoscale()
 
     @property

@@ -81,7 +81,7 @@ def token_budget(_trials: Trials, run: Trial) -> Iterator[Candidate]:
     higher = [size for size in BUDGETS if size > own and Limit.TOKEN_BUDGET in usage.limits]
     if run.verdict.bottleneck == "TPOT" and not candidate.is_disaggregated:
         smooth = candidate.last.capacity.smooth_budget
-        budgets = [smooth, *lower[:2], *lower[3:4], *higher[1:2], *higher[5:6]]
+        budgets = [smooth, *lower[:2], *lower[3:4], *higher[:2], *higher[5:6]]
     else:
         budgets = [*higher[:2], *higher[3:4], *lower[1:2], *lower[3:4]]
     yield from (with_budget(candidate, budget, 0) for budget in budgets if budget)

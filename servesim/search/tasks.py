@@ -22,7 +22,9 @@ _SHORTFALL = 8  # A first guess at the levels by which a simulation falls short 
 _LIGHT_LOAD = 0.01
 _GOODPUTS = ("goodput_low", "goodput", "goodput_high")
 _SCREENING_RUNS = 4
-_TUNING_REQUESTS, _FULL_TUNING_REQUESTS = 150_000, 50_000
+_TUNING_REQUESTS, _FULL_TUNING_REQUESTS = 150_000, 100_000
+_FINAL_RUNS, _FINAL_REQUESTS = 50, 300_000
+"""The recommended row may have so many more full runs, or else as many as hold these requests."""
 
 
 class _OverBudget(InputError):
@@ -112,6 +114,17 @@ def measure(trials: Trials, screened: Trial, finely: bool, error: int) -> Trial 
         return _unable(screened.candidate, error)
 
 
+def tune_further(trials: Trials, row: Trial) -> Trial | Dropped:
+    """The recommended row, whose tuning was cut short."""
+    runs = Runs(trials, row.length)
+    most_requests = min(_FINAL_RUNS * row.length.requests, _FINAL_REQUESTS)
+    try:
+        edge = _tuned_edge(runs, Edge(replace(row, figures={}), None), most_requests)
+        return _with_figures(runs, _within_power(runs, edge, 2))
+    except InputError as error:
+        return _unable(row.candidate, error)
+
+
 def autoscale(trials: Trials, fixed: Trial) -> Trial | Dropped:
     """The row for a fixed fleet under an autoscaler. At its largest it has the fleet's goodput."""
     assert trials.sizing.demand
@@ -155,10 +168,18 @@ def _full_edge(runs: Runs, screened: Trial, finely: bool, error: int) -> Edge:
     is_costly = runs.trials.is_costly(screened)
     load = runs.sizing.demand or load * LEVEL_STEP ** min(max(error, -15), 15)
     edge = find_edge(runs, candidate, load, 1 + is_costly if finely else 5)
-    if is_costly or not (finely and edge.run.verdict.meets):
+    if _needs_little_tuning(runs.trials, edge.run) or not (finely and edge.run.verdict.meets):
         return edge
-    best = Tuner(runs, SETTINGS, False, _FULL_TUNING_REQUESTS).tuned(edge.run, within=1)
-    return edge if best is edge.run else climb(runs, best, within=1)
+    if is_costly:
+        return edge._replace(run=replace(edge.run, is_tuned=False))
+    return _tuned_edge(runs, edge, _FULL_TUNING_REQUESTS / runs.trials.load.work)
+
+
+def _tuned_edge(runs: Runs, edge: Edge, most_requests: float) -> Edge:
+    tuner = Tuner(runs, SETTINGS, False, most_requests)
+    best = tuner.tuned(edge.run, within=1)
+    run, above = edge if best is edge.run and edge.above else climb(runs, best, within=1)
+    return Edge(replace(run, is_tuned=not tuner.ran_out), above)
 
 
 def _within_power(runs: Runs, edge: Edge, within: int) -> Edge:

@@ -32,10 +32,12 @@ _SHORT_SESSIONS = 2.5
 """A session's lifetime holds those of several requests, so fewer will do."""
 _RAMP_LIFETIMES = 1.5
 _COSTLY_REQUESTS = 10_000
+_OUTGROWN = 1.9
+"""Runs are lengthened once their load calls for this many times their requests."""
 
 
 class Length(NamedTuple):
-    """Of the runs in one task. It is fixed, so that candidates meet the same requests."""
+    """Of the runs in one task. It seldom changes, so that candidates meet the same requests."""
 
     requests: int
     ramp_s: float
@@ -57,6 +59,8 @@ class Trial:
     usage: tuple[Usage, ...]
     """Of each pool."""
     figures: dict[str, Any] = field(default_factory=dict)
+    is_tuned: bool = True
+    """If not, its tuning ended with changes left to try."""
 
     @property
     def level(self) -> int:
@@ -152,6 +156,17 @@ class Runs:
             if run.is_whole and not (self._best and self._best[0].score > run.score):
                 self._best = run, result
         return self._done[candidate, load]
+
+    def lengthen_for(self, run: Trial) -> bool:
+        """Whether a run was too short for its load, and so may have passed before its queue built.
+
+        If so, the runs so far are forgotten, and later ones are long enough.
+        """
+        length = self.trials.length(run.load, run.lifetime_s, self.length.is_full)
+        if length.requests < _OUTGROWN * self.length.requests:
+            return False
+        self.length, self._done, self._best = length, {}, None
+        return True
 
     def whole(self, candidate: Candidate, load: float) -> tuple[Trial, RunResult]:
         """A run to its end. If it is a full one, the result is what `simulate` would give."""

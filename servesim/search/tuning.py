@@ -31,6 +31,10 @@ class Tuner:
         self._runs, self._settings, self._stepwise = runs, deque(settings), stepwise
         self._most_requests = runs.requests + most_requests
 
+    @property
+    def ran_out(self) -> bool:
+        return self._runs.requests > self._most_requests
+
     def tuned(self, run: Trial, within: int = 2) -> Trial:
         """The best run that passes. If `run` fails, and no change passes it, the nearest."""
         best = run
@@ -78,7 +82,7 @@ class Tuner:
     def _nearest(self, setting: Setting, failed: Trial) -> Trial:
         runs, nearest = self._runs, failed
         for other in setting(runs.trials, failed):
-            if runs.requests > self._most_requests:
+            if self.ran_out:
                 break
             tolerance = min(
                 _NEARER * nearest.verdict.excess, _MOST_TOLERANCE if self._stepwise else 1

@@ -70,9 +70,8 @@ class ProfileCost:
         self.unevenness = (uneven.t_skew_us / uneven.t_mean_us).median()
 
     def step_ps(self, batches):
-        own_ps = self.others.step_ps.__self__._attention_ps(
-            *batches
-        )  # No op is priced under its roofline.
+        # No op is priced under its roofline, so the other ops' step still holds some attention.
+        own_ps = self.others.step_ps.__self__._attention_ps(*batches)
         return self.others.step_ps(batches) - own_ps + self.attention_ps(*batches)
 
     def decode_line(self, batches):

@@ -9,9 +9,10 @@ import pytest
 
 from benchmarks.single_changes import better_changes
 from servesim import Demand, Search, compare
+from servesim.search.goodput import find_edge
 from servesim.search.layouts import search_spaces
 from servesim.search.starts import started
-from servesim.search.trials import Trials
+from servesim.search.trials import Runs, Trials
 
 R1 = {"model": "deepseek-r1", "quant": "nvfp4"}
 PROBLEMS = {
@@ -86,3 +87,15 @@ def test_racks_get_ep_sizes_with_redundant_experts():
     assert sorted(racks) == [24, 48, 72]
     wide = space.of(started(trials, space.of(racks[72])))
     assert wide.spec.pools[0].experts.redundant_experts == 32
+
+
+def test_runs_grow_with_the_load_that_they_find():
+    """A run that ends before its queue has built would pass at any load."""
+    question = Search(model="qwen3-8b", gpu="h100", gpus=1, ttft_ms=4000, tpot_ms=40)
+    trials = Trials(question, Demand(input_len="200", output_len="400"))
+    space = search_spaces(question, 1)[0]
+    candidate = space.of(started(trials, space.of(space.mains[0])))
+    light = trials.length(load=2, lifetime_s=3, is_full=False)
+    run = find_edge(Runs(trials, light), candidate, 2, within=4).run
+    assert run.verdict.meets
+    assert run.length.requests > 2.5 * run.load * run.lifetime_s > light.requests
