@@ -10,8 +10,9 @@ import numpy as np
 from servesim.cost.step import Item
 from servesim.engine import Batch
 from servesim.files.documents import SpecFile, read_spec
+from servesim.frameworks.base import PoolSpec
 from servesim.hardware.gpu import Gpu, Power, load_gpu
-from servesim.ops import Collective, Kind, Op
+from servesim.ops import Collective, Kind, Moe, Op
 from servesim.workload.requests import Floats
 
 SHIPPED = Path(__file__).with_name("power.yaml")
@@ -45,12 +46,13 @@ class Work(NamedTuple):
     link_bytes: float
 
     @classmethod
-    def of(cls, op: Op, gpu: Gpu) -> "Work":
-        flops = op.flops * gpu.peak_flops("bf16") / gpu.peak_flops(op.precision)
+    def of(cls, op: Op, gpu: Gpu, expert_tile: int | None = None) -> "Work":
+        flops = op.padded_flops(expert_tile) if expert_tile and isinstance(op, Moe) else op.flops
+        flops *= gpu.peak_flops("bf16") / gpu.peak_flops(op.precision)
         return cls(op.bytes_moved, flops, op.link_bytes if isinstance(op, Collective) else 0)
 
 
-def step_work(items: Sequence[Item], batches: Sequence[Batch], gpu: Gpu) -> Floats:
+def step_work(items: Sequence[Item], batches: Sequence[Batch], pool: PoolSpec) -> Floats:
     """A row of `Work` for each of a step's items, as the mean over its attention-DP ranks.
 
     Items are the fullest rank's. The others read the same weights for fewer tokens, but experts
@@ -59,8 +61,8 @@ def step_work(items: Sequence[Item], batches: Sequence[Batch], gpu: Gpu) -> Floa
     tokens = [batch.decodes + sum(new for new, _ in batch.chunks) for batch in batches]
     mean_share = sum(tokens) / len(tokens) / max(tokens)
     shares = [(1, 1 if item.op.kind is Kind.MOE else mean_share, 1) for item in items]
-    calls = np.array([Work.of(item.op, gpu) for item in items], dtype=float) * shares
-    work: Floats = calls * [[item.times] for item in items]
+    calls = np.array([Work.of(item.op, pool.gpu, pool.expert_tile) for item in items], dtype=float)
+    work: Floats = calls * shares * [[item.times] for item in items]
     return work
 
 

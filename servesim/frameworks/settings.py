@@ -117,6 +117,11 @@ class PoolSettings:
         return False
 
     @property
+    def expert_tile(self) -> int | None:
+        """The tokens to which its kernels pad each expert's, if that is much of their work."""
+        return None
+
+    @property
     def context(self) -> ContextParallel:
         return ContextParallel(self.given.pcp or 1, self.given.dcp or 1)
 

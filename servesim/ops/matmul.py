@@ -82,6 +82,11 @@ class Moe(Op, table="moe"):
     def flops(self) -> float:
         return 2 * self.tokens * self.top_k / self.ep * self._expert_size
 
+    def padded_flops(self, tile: int) -> float:
+        """Where each active expert's tokens are padded to a multiple of `tile`."""
+        tile_flops = 2 * tile * max(1, self.active_experts / self.ep) * self._expert_size
+        return max(tile_flops, self.flops + tile_flops / 2)
+
     @property
     def bytes_moved(self) -> float:
         weights = max(1, self.active_experts / self.ep) * self._expert_size

@@ -64,7 +64,7 @@ class StepResult:
         host_ms = max(self.step_ms - sum(row["ms"] for row in rows), 0.0)
         host = {"layer": HOST, "op": HOST, "kind": HOST, "ms": host_ms, "source": "fitted"}
         ops = pd.DataFrame([*rows, host | {"shape": "", "kernel": "", "bound": HOST}])
-        power = StepPower.of(self.pool.spec.gpu, items, self.batches, self.step_ms / 1e3)
+        power = StepPower.of(self.pool.spec, items, self.batches, self.step_ms / 1e3)
         return ops.assign(share=ops["ms"] / self.step_ms, **power._asdict())
 
     @property

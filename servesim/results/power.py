@@ -18,6 +18,7 @@ from servesim.cost.power import (
 from servesim.cost.step import Item
 from servesim.deployment.pool import CompiledPool
 from servesim.engine import PS_PER_S, Batch, PoolRecords, Role
+from servesim.frameworks.base import PoolSpec
 from servesim.hardware.gpu import Gpu
 from servesim.results.batches import thinned
 from servesim.results.steps import batches_of, sample_places
@@ -59,7 +60,7 @@ class Activity:
                 # In a pipeline a step also waits for stages whose GPUs work on other steps.
                 running_s = min(step_s, pool.cost.seconds(batches))
                 busy_s.append(weight_s * running_s / step_s * layout.stage_gpus)
-                work = step_work(pool.cost.itemise(batches), batches, gpu)
+                work = step_work(pool.cost.itemise(batches), batches, pool.spec)
                 per_second.append(work.sum(axis=0) / running_s)
         lives = ran.lifetimes
         starting_s = _within_s(lives["started_ps"], lives["ready_ps"], window)
@@ -150,14 +151,14 @@ class StepPower(NamedTuple):
 
     @classmethod
     def of(
-        cls, gpu: Gpu, items: Sequence[Item], batches: Sequence[Batch], step_s: float
+        cls, pool: PoolSpec, items: Sequence[Item], batches: Sequence[Batch], step_s: float
     ) -> "StepPower":
         seconds = np.array([item.seconds for item in items])
         seconds = np.append(seconds, max(0.0, step_s - seconds.sum()))
-        if not gpu.power_w:
+        if not pool.gpu.power_w:
             return cls(seconds * np.nan, seconds * np.nan)
-        model = PowerModel.of(gpu)
-        work = np.vstack([step_work(items, batches, gpu), Work(0, 0, 0)])
+        model = PowerModel.of(pool.gpu)
+        work = np.vstack([step_work(items, batches, pool), Work(0, 0, 0)])
         working_j = (model.watts(work.sum(axis=0) / step_s) - model.spec.loaded) * step_s
         demand_j = work @ model.joules
         return cls(

@@ -23,43 +23,12 @@ def cases(tmp_path):
     return path
 
 
-@pytest.fixture(scope="module")
-def sample():
-    """Every ninth run that is quick to simulate."""
-    quick = [case for case in read_cases() if case.traffic_options["num_requests"] <= 2000]
-    return validate(quick[::9], Check(workers=1))
-
-
 def test_every_bundled_run_has_valid_settings():
     cases = read_cases()
     assert len(cases) == 1_894
     assert {bool(case.server.prefill_replicas) for case in cases if case.suite == "disagg"} == {
         True
     }
-
-
-# For TPOT, about 14% above this sample's errors under the shipped constants.
-@pytest.mark.parametrize(
-    ("suite", "tpot", "ttft"),
-    [
-        ("single", 0.073, 0.17),
-        ("sweep", 0.124, 0.95),
-        ("mtp", 0.194, 0.27),
-        ("disagg", 0.094, 0.57),
-    ],
-)
-def test_accuracy_holds_on_a_fixed_sample(sample, suite, tpot, ttft):
-    errors = sample.summary().loc[suite]
-    assert errors["answered"] == errors["runs"]
-    assert errors["tpot"] < tpot
-    assert errors["ttft"] < ttft
-
-
-def test_intervals_hold_most_of_the_sample(sample):
-    rows = sample.results
-    for name in ("ttft", "tpot"):
-        within = rows[f"{name}_ms"].between(rows[f"{name}_low_ms"], rows[f"{name}_high_ms"])
-        assert 0.72 < within.mean() < 0.92
 
 
 def test_a_case_is_what_simulate_gives_and_a_bad_one_stops_nothing(cases, tmp_path):

@@ -159,3 +159,13 @@ def test_a_gpu_without_a_known_power_has_no_figures(tmp_path):
 def test_a_run_that_rejects_everything_has_no_figures():
     figures = run_of(SMALL | {"max_model_len": 64}, request_rate=5).metrics
     assert (figures["power_w"], figures["energy_j_per_token"]) == (None, None)
+
+
+def test_padded_experts_draw_power_for_their_padding():
+    server = MOE | {"gpu": "b200", "quant": "fp8_block"}
+    padded, tuned = (
+        explain(Server(**server, engine_version=version), Step(decodes=16)).ops.set_index("op")
+        for version in ("0.11.1", "0.36.0")
+    )
+    assert padded.loc["moe", "energy_j"] > 1.9 * tuned.loc["moe", "energy_j"]
+    assert padded.loc["moe", "power_w"] > tuned.loc["moe", "power_w"]

@@ -114,6 +114,11 @@ class Vllm(PoolSpec, name="vllm"):
         return is_slow and self.quant in (Quant.BF16, Quant.FP8, Quant.FP8_BLOCK)
 
     @property
+    def expert_tile(self) -> int | None:
+        """DeepGEMM's, which later releases make smaller on SM100."""
+        return 128 if self.has_untuned_experts and self.quant is Quant.FP8_BLOCK else None
+
+    @property
     def fp8_expert_multiple(self) -> int:
         return self.release.fp8_expert_multiple
 
