@@ -133,7 +133,11 @@ def test_a_fault_is_named(read, content, kind, message):
         getattr(read(content, ["n"]), kind)("n")
 
 
-@pytest.mark.parametrize("content", [CLEAN, "\n".join(RECORDS), gzip.compress(CLEAN.encode())])
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN, "\n".join(RECORDS), gzip.compress(CLEAN.encode())],
+    ids=["csv", "jsonl", "gzip"],
+)
 @pytest.mark.parametrize(("limit", "value"), [("MAX_ROWS", 1), ("MAX_BYTES", 50)])
 def test_limits(read, monkeypatch, content, limit, value):
     monkeypatch.setattr(streams, limit, value)
