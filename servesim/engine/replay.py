@@ -232,6 +232,8 @@ class Replay:
         """Record a request that has ended, in whichever way, and send what waited for it."""
         write_request(self._bytes, request, ended_ps)
         self._ended += 1
+        if self.simulator.signals.pending:
+            self.simulator.signals.deliver()
         if self._progress and self._ended % PROGRESS_EVERY == 0:
             self._progress(self._ended)
         if self._stop and self._ended % self._stop_every == 0 and self._stop(self._rows):

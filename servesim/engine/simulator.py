@@ -24,6 +24,7 @@ from servesim.engine.request import Arrival, Cancellation, RequestState
 from servesim.engine.scaling import PoolScaler, Scalers
 from servesim.engine.views import NOT_YET
 from servesim.errors import InputError
+from servesim.files.signals import HeldSignals
 
 _ADAPTER_SHIFT: Final = 80  # beyond a prefix id's 64 bits, and those that checkpoints add
 
@@ -41,6 +42,7 @@ class Simulator:
         make_log: Callable[[Pool], Log] = Log,
     ) -> None:
         self.clock, self.limits = Clock(), LengthLimits(cluster)
+        self.signals = HeldSignals()
         self._front_end, self._on_finish = cluster.front_end, on_finish
         self._has_adapters = all(pool.settings.adapters for pool in cluster.pools)
         self._has_queue_limits = bool(cluster.pools[0].settings.queue_limits)
@@ -174,11 +176,13 @@ class Simulator:
     def advance_to(self, time_ps: int) -> None:
         """Carry out all that happens up to and at a time."""
         pause = self.clock.call_at(time_ps, PAUSE, lambda _: None)
-        while not pause.processed:  # `run(until=pause)` would leave an event behind for `peek`.
-            self.clock.step()
+        with self.signals:
+            while not pause.processed:  # `run(until=pause)` would leave an event behind for `peek`.
+                self.clock.step()
 
     def run_until_idle(self) -> None:
-        self.clock.run()
+        with self.signals:
+            self.clock.run()
 
     def records(self) -> tuple[PoolRecords, ...]:
         return tuple(pool.setup.log.records() for pool in self.pools)
