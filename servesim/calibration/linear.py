@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from servesim.cost.constants import SPECS
 from servesim.workload.requests import Floats
 
-NOISE = np.array([0.2, 0.05, 0.3])
-"""How far the logarithm of each of `FITTED` typically lies from a sound prediction."""
 _FREEDOM = 3
 """Of the priors' t distribution. One constant far off is likelier than many that are fairly far."""
 
@@ -37,20 +35,19 @@ class Linearised:
     def of_runs(self, runs: NDArray[np.bool_] | Sequence[int]) -> "Linearised":
         return replace(self, errors=self.errors[runs], slopes=self.slopes[runs])
 
-    def cost(self, prior: Floats, weights: Floats | float = 1, noise: Floats = NOISE) -> float:
+    def cost(self, prior: Floats, spread: Floats, weights: Floats, noise: Floats) -> float:
         """What `solve` makes least, at `at`."""
-        pull = _log_loss(((self.at - prior) / spreads(self.names)) ** 2, _FREEDOM)[0]
+        pull = _log_loss(((self.at - prior) / spread) ** 2, _FREEDOM)[0]
         data = weights * _log_loss((self.errors / noise) ** 2, 1)[0]
         return float((_FREEDOM + 1) * pull.sum() + np.nansum(data))
 
-    def solve(self, prior: Floats, weights: Floats | float = 1, noise: Floats = NOISE) -> Floats:
+    def solve(self, prior: Floats, spread: Floats, weights: Floats, noise: Floats) -> Floats:
         """The likeliest values, given that each lies within about its spread of `prior`.
 
         A few runs include stalls that no constant explains, so errors have a Cauchy loss.
         """
         from scipy.optimize import least_squares  # Slow to load, and only a fit needs it.
 
-        spread = spreads(self.names)
         low, high = np.array([SPECS[name].metadata["bounds"] for name in self.names], float).T
         known = ~np.isnan(self.errors)
         weight = np.broadcast_to(weights, known.shape)[known]

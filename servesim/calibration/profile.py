@@ -1,6 +1,6 @@
 """Fits the constants to a few runs of one user's server."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -33,6 +33,12 @@ OWN_NOISE = np.array([0.12, 0.08, 0.2])
 """Beyond these errors in the logarithm of each of `FITTED`, a run counts for less and less."""
 OWN_WEIGHT = np.array([3.0, 3.0, 1.0])
 """Against the pull to the shipped values. A tail rests on a few requests, which one stall moves."""
+OWN_SPREADS = {
+    **{"overhead_scale": 0.125, "kernel_scale": 0.5, "small_kernel_us": 0.5},
+    **{"front_end_ms": 2, "host_step_us": 2.5, "expert_evenness": 2, "moe_scatter_passes": 3},
+}
+"""Factors on the priors' spreads. Servers differ little in their kernels, and much in their hosts
+and in how their text is routed to experts."""
 
 _SETTLED = 0.01
 """A round that would move no latency by more than this share is not run."""
@@ -78,7 +84,7 @@ class ProfileFit:
         columns = {
             "shipped": shipped,
             "fitted": fitted,
-            "shift": (fitted - shipped) / spreads(SPECS),
+            "shift": (fitted - shipped) / _own_spreads(SPECS),
         }
         return pd.DataFrame(columns, [*SPECS]).sort_values("shift", key=abs, ascending=False)
 
@@ -132,7 +138,7 @@ def fit_profile(
 
 
 def solve_own(runs: Linearised, shipped_values: Floats) -> Floats:
-    values = runs.solve(shipped_values, OWN_WEIGHT, OWN_NOISE)
+    values = runs.solve(shipped_values, _own_spreads(runs.names), OWN_WEIGHT, OWN_NOISE)
     return np.array([rounded(value) for value in values])
 
 
@@ -181,7 +187,11 @@ def _clients(run: MeasuredRun) -> float:
 
 
 def _cost(prior: Floats, runs: Linearised) -> float:
-    return runs.cost(prior, OWN_WEIGHT, OWN_NOISE)
+    return runs.cost(prior, _own_spreads(runs.names), OWN_WEIGHT, OWN_NOISE)
+
+
+def _own_spreads(names: Collection[str]) -> Floats:
+    return np.multiply(spreads(names), [OWN_SPREADS.get(name, 1) for name in names])
 
 
 def _descend(

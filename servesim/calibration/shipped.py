@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import FIELD_CASES, FITTED, TIMED, Case, read_cases
-from servesim.calibration.linear import Linearised
+from servesim.calibration.linear import Linearised, spreads
 from servesim.calibration.power import publish_power
 from servesim.calibration.profile import rounded, solve_own
 from servesim.calibration.sensitivity import slopes_of
@@ -32,6 +32,8 @@ from servesim.workload.requests import Floats
 
 ROUNDS, FOLDS = 2, 5
 RUNS_PER_GROUP, MOST_REQUESTS = 12, 2600
+NOISE = np.array([0.2, 0.05, 0.3])
+"""How far the logarithm of each of `FITTED` typically lies from a sound prediction."""
 GROUP_WEIGHT = 8.0
 """Against the pull of the priors."""
 TRUST = {
@@ -79,10 +81,11 @@ class Observed(NamedTuple):
         prior = np.array([SPECS[name].default for name in names], dtype=float)
         runs, weights = self.runs.of_runs(kept), _weights(self.cases)[kept]
         runs = replace(runs, slopes=runs.slopes * [key not in FIXED for key in self.keys])
-        first = pd.Series(runs.solve(prior, weights)).where(np.abs(runs.slopes).sum((0, 1)) > 0)
+        solve = partial(runs.solve, spread=spreads(names), weights=weights, noise=NOISE)
+        first = pd.Series(solve(prior)).where(np.abs(runs.slopes).sum((0, 1)) > 0)
         means = first.groupby(names).transform("mean").fillna(pd.Series(prior))
         by_engine = [SPECS[name].metadata["owner"] == "engine" for name in names]
-        return runs.solve(np.where(by_engine, means, prior), weights)
+        return solve(np.where(by_engine, means, prior))
 
     def held_out(self, parts: Iterable[Mask], among: Mask) -> Floats:
         """The errors of each part, under constants fitted to the rest of `among`."""

@@ -7,9 +7,9 @@ import pytest
 from servesim import Deployment, Server, Traffic, simulate
 from servesim.calibration.bands import fit_band
 from servesim.calibration.cases import read_cases
-from servesim.calibration.linear import Linearised
+from servesim.calibration.linear import Linearised, spreads
 from servesim.calibration.sensitivity import fitted_latencies_ms, slopes_of
-from servesim.calibration.shipped import Observed, folds
+from servesim.calibration.shipped import NOISE, Observed, folds
 from servesim.cost.constants import SPECS, shipped
 from servesim.results.intervals import factors, risks
 
@@ -47,7 +47,8 @@ def test_slopes_foretell_a_new_simulation(name, change):
 def test_the_fit_finds_the_constants_despite_a_stalled_run():
     runs = linear_runs(np.tile([1.1, 25], (200, 1)))
     runs.errors[0] -= 3
-    assert runs.solve(PRIOR) == pytest.approx([1.1, 25], rel=0.03)
+    solved = runs.solve(PRIOR, spreads(NAMES), np.ones(3), NOISE)
+    assert solved == pytest.approx([1.1, 25], rel=0.03)
 
 
 def test_a_held_out_group_does_not_move_its_own_constants():
