@@ -6,6 +6,7 @@ With no argument it runs them all. It exits with 1 if a target is missed. `speed
 the script that times aisimulate, under $SERVESIM_SHARED (default ../shared).
 """
 
+import csv
 import os
 import re
 import shlex
@@ -21,7 +22,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.single_changes import GAIN, better_changes, problem
 from benchmarks.speed.meter import of_command, of_peer
 from servesim import Demand, Search, compare, simulate
-from servesim.calibration.cases import Case, read_cases
+from servesim.calibration.cases import BUNDLED_CASES, Case, read_cases
 from servesim.executor.tasks import run_tasks
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "sizing.md"
@@ -100,9 +101,9 @@ def speed() -> bool:
     rows, met = [], True
     for name, (flags, most) in SEARCHES.items():
         cpu_s = of_command(f"compare {flags} --workers 1").cpu_s
-        rows.append((name, round(cpu_s), f"{cpu_s / peer_s:.1f}", most))
+        rows.append((name, round(cpu_s), f"{cpu_s / peer_s:.1f}"))
         met = met and cpu_s <= most * peer_s
-    _publish("speed", _table(("Search", "CPU s", f"Replays of {peer_s:.1f} s", "Target"), rows))
+    _publish("speed", _table(("Search", "CPU s", f"Replays of {peer_s:.1f} s"), rows))
     return met
 
 
@@ -152,11 +153,14 @@ def picking() -> bool:
 def _alternatives(cases: Sequence[Case], free: Callable[[str], bool]) -> list[list[Case]]:
     """Sets of runs that the peer answers, with one load and GPU count and several layouts."""
     sets: dict[object, dict[object, Case]] = {}
+    # Builds that are months apart can follow the same release's defaults.
+    rows = csv.DictReader(BUNDLED_CASES.read_text("utf-8").splitlines())
+    builds = {row["case"]: row["engine_version"] for row in rows}
     for case in cases:
         if case.measured["peer_tpot_ms"] > 0:
             server = case.server
-            settings = {"engine_version": None} | case.server_options
-            fixed = tuple(item for item in settings.items() if not free(item[0]))
+            settings = case.server_options | {"engine_version": builds[case.name]}
+            fixed = tuple(item for item in sorted(settings.items()) if not free(item[0]))
             same = (
                 case.group,
                 server.tp * server.attention_dp,

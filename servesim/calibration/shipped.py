@@ -16,7 +16,7 @@ import pandas as pd
 import yaml
 from numpy.typing import NDArray
 
-from servesim.calibration.bands import fit_band
+from servesim.calibration.bands import LEAST, fit_band
 from servesim.calibration.cases import FIELD_CASES, FITTED, TIMED, Case, read_cases
 from servesim.calibration.linear import Linearised, spreads
 from servesim.calibration.power import publish_power
@@ -213,12 +213,16 @@ def _bands(errors: Floats, with_profiles: Floats, risk: pd.DataFrame) -> dict[st
     sizes = pd.DataFrame(np.abs(errors), columns=[*TIMED]).drop(columns="throughput")
     # Few publishers give p90. For the others it is taken to lie between the mean and p99.
     sizes["p90_ttft"] = sizes["p90_ttft"].fillna((sizes["ttft"] + sizes["p99_ttft"]) / 2)
-    bands = {}
-    for name in map(str, sizes):
+
+    def band(name: str, least: Mapping[str, float] = LEAST) -> Band:
         known, mean = sizes[name].notna(), int("tpot" in name)
         left = round(min(1, _width(with_profiles[:, mean]) / _width(errors[:, mean])), 3)
-        bands[name] = fit_band(risk[known], sizes[name][known].to_numpy(), left)
-    return bands
+        return fit_band(risk[known], sizes[name][known].to_numpy(), left, least)
+
+    bands = {name: band(name) for name in map(str, sizes)}
+    # On its few runs alone, p90 would come out surer than both the mean and p99.
+    mean, tail = bands["ttft"].width, bands["p99_ttft"].width
+    return bands | {"p90_ttft": band("p90_ttft", {key: min(mean[key], tail[key]) for key in mean})}
 
 
 def _after_three_runs(cases: list[Case], runs: Linearised, best: Floats) -> Floats:

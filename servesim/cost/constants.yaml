@@ -80,56 +80,56 @@ values:
 bands:
   ttft:
     width:
-      any: 0.3497
+      any: 0.3504
       estimated: 0.05
       unseen: 0.05
       saturation: 0.02
       host_time: 0.0
-      other_gpus: 0.2302
-      two_pools: 1.4658
-      waves: 0.4697
-    with_profile: 0.864
+      other_gpus: 0.2311
+      two_pools: 1.4643
+      waves: 0.4726
+    with_profile: 0.868
   tpot:
     width:
-      any: 0.0905
+      any: 0.0908
       estimated: 0.05
-      unseen: 0.0515
-      saturation: 0.0408
-      host_time: 0.3942
+      unseen: 0.0509
+      saturation: 0.039
+      host_time: 0.3831
       other_gpus: 0.0
-      two_pools: 0.0744
-      waves: 0.0557
-    with_profile: 0.664
+      two_pools: 0.0764
+      waves: 0.0578
+    with_profile: 0.645
   p90_ttft:
     width:
-      any: 0.0704
-      estimated: 0.2104
-      unseen: 0.2213
+      any: 0.2054
+      estimated: 0.0949
+      unseen: 0.0955
       saturation: 0.02
-      host_time: 1.097
-      other_gpus: 0.7557
-      two_pools: 0.4561
+      host_time: 0.8881
+      other_gpus: 0.8225
+      two_pools: 0.5227
       waves: 0.0
-    with_profile: 0.864
+    with_profile: 0.868
   p99_ttft:
     width:
-      any: 0.2162
-      estimated: 0.1797
-      unseen: 0.1217
+      any: 0.2054
+      estimated: 0.1827
+      unseen: 0.1689
       saturation: 0.02
-      host_time: 0.1997
-      other_gpus: 0.804
-      two_pools: 0.5671
+      host_time: 0.3919
+      other_gpus: 0.767
+      two_pools: 0.5227
       waves: 0.0
-    with_profile: 0.864
+    with_profile: 0.868
   p99_tpot:
     width:
-      any: 0.1616
-      estimated: 0.1725
-      unseen: 0.0607
+      any: 0.1738
+      estimated: 0.1925
+      unseen: 0.0566
       saturation: 0.02
-      host_time: 0.6225
+      host_time: 0.4054
       other_gpus: 0.0
-      two_pools: 0.7443
+      two_pools: 0.7892
       waves: 0.0
-    with_profile: 0.664
+    with_profile: 0.645

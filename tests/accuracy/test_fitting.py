@@ -89,6 +89,11 @@ def test_every_shipped_constant_is_known_and_within_its_bounds():
         assert low <= value <= high
 
 
+def test_p90_is_never_surer_than_both_the_mean_and_p99():
+    mean, p90, p99 = (shipped().bands[name].width for name in ("ttft", "p90_ttft", "p99_ttft"))
+    assert all(p90[risk] >= min(mean[risk], p99[risk]) for risk in p90)
+
+
 @pytest.mark.parametrize(
     "riskier", [{"gpu": "h100-pcie"}, {"model": "nemotron-h-56b", "tp": 2}, {"max_num_seqs": 4}]
 )
