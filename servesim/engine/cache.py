@@ -70,7 +70,7 @@ class PrefixCache:
         self.rule = BlockRule(settings)
         self.block_size = settings.block_size
         self.tokens_per_id = tokens_per_id
-        self.references: dict[int, int] = {}
+        self.references: dict[Key, int] = {}
         self.idle = Lru(divisible=self.rule.is_plain)
         self.cpu, self.disk, self.shared = Tier(settings.offload), Tier(settings.disk), shared
         self.tiers = [tier for tier in (self.cpu, self.disk, shared) if tier.room]
@@ -145,16 +145,16 @@ class PrefixCache:
 
     def _pin(self, request: RequestState, tokens: int) -> int:
         start = request.pinned_ids
-        ids = request.prefix_ids[start : tokens // self.tokens_per_id]
+        ids: Sequence[Key] = request.prefix_ids[start : tokens // self.tokens_per_id]
         if not ids:
             return 0
         references, in_use = self.references, 0
         for id_ in ids:
-            if id_ in references:
-                references[id_] += 1
+            holders = references.get(id_, 0)
+            references[id_] = holders + 1
+            if holders:
                 in_use += 1
             else:
-                references[id_] = 1
                 self.idle.take(id_)
         request.pinned_ids += len(ids)
         return self.rule.full_groups * (self._blocks(start + in_use) - self._blocks(start))
@@ -172,13 +172,16 @@ class PrefixCache:
         if returns:
             self.left_behind[request.index] = own
         references, groups, tiers = self.references, self.rule.full_groups, self.tiers
-        for depth in reversed(range(request.pinned_ids)):
-            id_, start = request.prefix_ids[depth], depth * self.tokens_per_id // self.block_size
+        # Compiled code would box a plain `int` anew for each look-up.
+        ids: Sequence[Key] = request.prefix_ids
+        for depth in range(request.pinned_ids - 1, -1, -1):
+            id_, start = ids[depth], self._blocks(depth)
             blocks = groups * (end - start)
-            if others := references.pop(id_) - 1:
+            if others := references[id_] - 1:
                 references[id_] = others
                 shared -= blocks
             else:
+                del references[id_]
                 self.idle.put(id_, blocks)
             if tiers:
                 for tier in tiers:

@@ -117,7 +117,7 @@ def measure(trials: Trials, screened: Trial, finely: bool, error: int) -> Trial 
 def tune_further(trials: Trials, row: Trial) -> Trial | Dropped:
     """The recommended row, whose tuning was cut short."""
     runs = Runs(trials, row.length)
-    most_requests = min(_FINAL_RUNS * row.length.requests, _FINAL_REQUESTS)
+    most_requests = min(_FINAL_RUNS * row.length.requests, _FINAL_REQUESTS / trials.load.work)
     try:
         edge = _tuned_edge(runs, Edge(replace(row, figures={}), None), most_requests)
         return _with_figures(runs, _within_power(runs, edge, 2))
