@@ -55,7 +55,11 @@ class Chart:
         points = pd.concat(each.points for each in self.series).sort_values("row", kind="stable")
         sums = points.groupby("x", sort=False)["y"].sum(min_count=1)
         text = "{:,.0f}".format if (sums.dropna() % 1 == 0).all() else figure
-        return {str(x): text(y) if pd.notna(y) else "no result" for x, y in sums.items()}
+        totals = {str(x): text(y) if pd.notna(y) else "no result" for x, y in sums.items()}
+        if "low" in points:  # Such a bar has no line, and must not look the surest.
+            for name in points.query("low.notna() and high.isna()")["x"]:
+                totals[name] += ", with no upper bound"
+        return totals
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -3,10 +3,12 @@
 import json
 from html.parser import HTMLParser
 
+import pandas as pd
 import pytest
 
 from servesim import Demand, Search, Traffic, compare, sweep
 from servesim.files.bundled import GPU_SPECS, MODEL_SPECS
+from servesim.reports.charts import Chart, Series
 from servesim.reports.compare_plot import ComparisonCharts
 from tests.reports import browser as chromium
 
@@ -89,6 +91,12 @@ def test_a_comparison_opens_with_the_decision(pages, comparison):
     marks = ("Recommended", hourly, monthly, "Runner-up", "assumptions", "Throughput against")
     places = [text.index(mark) for mark in (*marks, comparison.launch_command)]
     assert places == sorted(places)
+
+
+def test_a_bar_whose_interval_has_no_end_says_so():
+    bars = {"x": ["sure", "risky"], "y": [2.5, 1.5], "low": [2, 1], "high": [3, float("nan")]}
+    chart = Chart("Cost", "bars", [Series("", pd.DataFrame(bars | {"row": [0, 1]}))], "$")
+    assert chart.totals == {"sure": "2.50", "risky": "1.50, with no upper bound"}
 
 
 def test_the_frontier_has_a_colour_for_each_gpu_and_no_line_across_them(comparison):
