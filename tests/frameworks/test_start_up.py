@@ -36,6 +36,19 @@ def test_vllm_defaults_follow_the_release(version, budget, block, fraction, larg
     assert spec.notes == ()
 
 
+@pytest.mark.parametrize(
+    ("options", "largest_decode", "largest_prefill"),
+    [
+        ({"draft_tokens": 2}, 504, 512),
+        ({"max_num_seqs": 200, "max_num_batched_tokens": 300}, 200, 300),
+        ({"graph_max_batch": 170}, 170, 170),
+    ],
+)
+def test_caps_between_vllm_s_graph_sizes(options, largest_decode, largest_prefill):
+    graphs = pool(model="deepseek-r1", gpu="h200", tp=8, **options).spec.graphs
+    assert (graphs.whole[-1], graphs.piecewise[-1]) == (largest_decode, largest_prefill)
+
+
 def test_sm100_has_as_many_graphs_as_vllm_documents():
     graphs = pool(gpu="b200").spec.graphs
     assert (len(graphs.piecewise), len(graphs.whole)) == (54, 64)

@@ -74,6 +74,22 @@ FLEET_OPTIONS = {
     "vllm": _FLEET | {"max_num_queued_tokens": 50_000, "kv_shared_gib": 5000},
     "sglang": _FLEET,
 }
+_UNEVEN = [
+    {"draft_tokens": 2},
+    {"draft_tokens": 4, "max_num_seqs": 37},
+    {"draft_tokens": 2, "graph_max_batch": 300},
+    {"max_num_seqs": 101},
+    {"graph_max_batch": 170},
+]
+UNEVEN_GRAPHS = {
+    "vllm": [
+        *_UNEVEN,
+        {"max_num_seqs": 200, "max_num_batched_tokens": 300},
+        {"draft_tokens": 2, "max_num_seqs": 100, "max_num_batched_tokens": 500},
+    ],
+    "sglang": _UNEVEN,
+}
+"""Caps that fall between the sizes which the engines capture."""
 
 
 def deployment_of(options, folder):
@@ -136,9 +152,10 @@ def _simulated(pool):
     values["enable_prefix_caching"] &= pool.role is not Role.DECODE
     values["fp8_kv"] = pool.kv_dtype is Quant.FP8
     values["kv_tokens"] = (blocks or 0) * pool.block_size
-    values["largest_prefill_graph"] = max(graphs.piecewise, default=0)
+    values["decode_graphs"] = " ".join(map(str, graphs.whole))
+    values["prefill_graphs"] = " ".join(map(str, graphs.piecewise))
     if blocks:
         del values["gpu_memory_utilization"]
     if pool.role is Role.PREFILL:  # It never decodes.
-        del values["graph_max_batch"]
+        del values["graph_max_batch"], values["decode_graphs"]
     return values

@@ -13,6 +13,7 @@ from tests.oracles.launch_cases import (
     FLEET_OPTIONS,
     GPUS,
     RECORDED,
+    UNEVEN_GRAPHS,
     deployment_of,
     differences,
     engine_commands,
@@ -33,9 +34,9 @@ def test_the_engine_starts_what_was_simulated(engines_python, tmp_path, engine, 
         if (case["options"]["engine"], case["options"]["gpu"]) == (engine, gpu)
     ]
     options = [case["options"] for case in recorded] + random_options(engine, gpu, 10, tmp_path)
-    options.append(
-        {"engine": engine, "gpu": gpu, "model": "dense", "tp": 2} | FLEET_OPTIONS[engine]
-    )
+    subject = {"engine": engine, "gpu": gpu, "tp": 2}
+    options.append(subject | {"model": "dense"} | FLEET_OPTIONS[engine])
+    options += [subject | {"model": "latent", "tp": 4} | each for each in UNEVEN_GRAPHS[engine]]
     deployments = [deployment_of(each, tmp_path) for each in options]
     commands = [engine_commands(each, tmp_path) for each in deployments]
     plain = deployment_of({"engine": engine, "gpu": gpu, "model": "experts"}, tmp_path)

@@ -10,6 +10,7 @@ from servesim.frameworks.launch import Command, Setup
 from servesim.frameworks.memory import CUDA_CONTEXT_BYTES, LIBRARY_BYTES, KvRoom
 from servesim.frameworks.settings import LORA_SIZES
 from servesim.frameworks.vllm import launch
+from servesim.frameworks.vllm.capture import CaptureLimits
 from servesim.frameworks.vllm.experts import VllmExperts
 from servesim.frameworks.vllm.releases import RELEASES, Release
 from servesim.frameworks.vllm.scheduler import VllmScheduler
@@ -26,17 +27,6 @@ _SAME_NAME = (
     *("scheduling_policy", *QUEUE_LIMITS, "enable_lora", *LORA_SIZES),
 )
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-
-_SM100_PREFILL_SIZES = [
-    *(1, 2, 4, *range(8, 64, 8)),
-    *(low + quarter * low // 4 for low in (64, 128, 256, 512) for quarter in range(4)),
-    *(*range(1024, 7680, 256), 7680),
-]
-_SM100_DECODE_SIZES = [
-    *(*range(1, 6), *range(6, 16, 2), *range(16, 48, 4), *range(48, 128, 8)),
-    *(*range(128, 352, 16), *range(352, 1024, 32), *range(1024, 2816, 64)),
-    *range(2816, 8192, 128),
-]
 
 
 class Vllm(PoolSpec, name="vllm"):
@@ -234,23 +224,20 @@ class Vllm(PoolSpec, name="vllm"):
         if given == 0 or not self.experts.captures_graphs:
             return Graphs()
         queries, is_sm100 = 1 + self.draft_tokens, (self.gpu.sm or 0) // 10 == 10
-        if is_sm100 and release.sm100_prefill_graph_tokens and not given:
-            cap = min(release.sm100_prefill_graph_tokens, self.token_budget)
-            prefills = (*(size for size in _SM100_PREFILL_SIZES if size < cap), cap)
-            return Graphs(self._whole_graphs(_SM100_DECODE_SIZES, cap // queries), prefills)
-        most = release.sm100_graph_tokens if is_sm100 else 512
-        cap = given * queries if given else min(2 * self.max_seqs * queries, most)
-        cap = min(cap, self.token_budget)
-        sizes = [size for size in (1, 2, 4, *range(8, 256, 8)) if size <= cap]
-        sizes += range(256, cap + 1, 16)
-        return Graphs(self._whole_graphs(sizes, cap // queries), piecewise=tuple(sizes))
-
-    def _whole_graphs(self, sizes: list[int], most: int) -> tuple[int, ...]:
-        """Attention in chunks lays out its batch on the host at each step, outside any graph."""
+        limits = CaptureLimits(self.max_seqs, self.token_budget, queries)
+        if release.sm100_prefill_graph_tokens and (given or is_sm100):
+            sizes = limits.separate(
+                given * queries if given else release.sm100_prefill_graph_tokens
+            )
+        elif given:
+            sizes = limits.capped(given)
+        else:
+            sizes = limits.shared(release.sm100_graph_tokens if is_sm100 else 512)
+        # Attention in chunks lays out its batch on the host at each step, outside any graph.
         windows = (block.attention_window for block in self.model.blocks)
-        if not self.release.whole_graphs or any(window and window.chunked for window in windows):
-            return ()
-        return self.decode_graphs(sizes, most)
+        if not release.whole_graphs or any(window and window.chunked for window in windows):
+            return Graphs(piecewise=sizes.piecewise)
+        return sizes
 
     @classmethod
     def expert_splits(cls, tp: int, attention_dp: int) -> list[int]:

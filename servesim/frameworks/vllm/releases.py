@@ -24,7 +24,7 @@ class Release:
     parses_chat_templates: bool = False
     sm100_graph_tokens: int = 512
     sm100_prefill_graph_tokens: int = 0
-    """If set, SM100 has one list of sizes for prefills, and one for decodes up to the slots."""
+    """If set, prefills and decodes have separate lists of sizes on SM100, and under a given cap."""
     tuned_sm100_experts: bool = False
     """Before that, SM100 ran bf16 and FP8 experts on Triton's default tiles, or padded."""
     sorts_logits: bool = False

@@ -73,11 +73,11 @@ def vllm_reader(sm, gib):
         )
         tp, ranks = layout.tensor_parallel_size, layout.data_parallel_size
         graphs, queries = config.compilation_config, 1 + config.num_speculative_tokens
-        decodes = prefills = 0
+        decodes, prefills = [], []
         if graphs.cudagraph_mode.name != "NONE":
-            tokens = scheduler.max_num_batched_tokens
-            decodes = min(graphs.max_decode_cudagraph_capture_requests, tokens // queries)
-            prefills = graphs.max_prefill_cudagraph_capture_tokens
+            most = scheduler.max_num_batched_tokens // queries
+            decodes = {min(size, most) for size in graphs.decode_cudagraph_capture_request_sizes}
+            prefills = graphs.prefill_cudagraph_capture_token_sizes
         roles = {"kv_producer": "prefill", "kv_consumer": "decode"}
         return {
             "role": roles.get(getattr(config.kv_transfer_config, "kv_role", None), "server"),
@@ -96,8 +96,9 @@ def vllm_reader(sm, gib):
             "fp8_kv": cache.cache_dtype.startswith("fp8"),
             "gpu_memory_utilization": cache.resolved_gpu_memory_utilization,
             "kv_tokens": (cache.num_gpu_blocks_override or 0) * cache.block_size,
-            "graph_max_batch": decodes,
-            "largest_prefill_graph": prefills,
+            "graph_max_batch": max(decodes, default=0),
+            "decode_graphs": " ".join(str(size * queries) for size in sorted(decodes)),
+            "prefill_graphs": " ".join(map(str, prefills)),
         }
 
     return read
