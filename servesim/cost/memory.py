@@ -118,15 +118,24 @@ def plan_memory(stages: Sequence[Stage], pool: PoolSpec) -> Memory:
     plans = (_plan(stage, pool) for stage in ends)
     memory = min(plans, key=lambda plan: plan.blocks)
     if memory.blocks < 1:
-        raise DoesNotFit(
-            f"{pool.model.name} in {pool.quant} does not fit on {pool.layout.gpus} × "
-            f"{pool.gpu.name}: weights take {memory.weights / GIB:.1f} GiB and the engine "
-            f"{memory.overhead / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, "
-            f"leaving no KV cache at a memory fraction of {pool.memory_fraction:.2f}. "
-            "Raise --tp or --pp, or use a narrower --quant."
-            + (" Fewer --max-loras take less too." if memory.adapters else "")
-        )
+        raise DoesNotFit(_why_no_kv(memory, pool))
     return memory
+
+
+def _why_no_kv(memory: Memory, pool: PoolSpec) -> str:
+    text = (
+        f"{pool.model.name} in {pool.quant} does not fit on {pool.layout.gpus} × "
+        f"{pool.gpu.name}: weights take {memory.weights / GIB:.1f} GiB and the engine "
+        f"{memory.overhead / GIB:.1f} GiB of {memory.total / GIB:.1f} GiB per GPU, leaving "
+    )
+    fraction = f"at a memory fraction of {pool.memory_fraction:.2f}"
+    if memory.fixed and memory.fixed.reserved_bytes >= memory.kv_pool > 0:
+        return text + (
+            f"{memory.kv_pool / GIB:.1f} GiB {fraction}. The slots' states and windows alone need "
+            f"{memory.fixed.reserved_bytes / GIB:.1f} GiB. Lower --max-num-seqs, or raise --tp."
+        )
+    text += f"no KV cache {fraction}. Raise --tp or --pp, or use a narrower --quant."
+    return text + (" Fewer --max-loras take less too." if memory.adapters else "")
 
 
 def _plan(stage: Stage, pool: PoolSpec) -> Memory:

@@ -102,6 +102,14 @@ def test_what_vllm_refuses_is_refused_with_a_remedy(options, remedy):
         pool(**options)
 
 
+@pytest.mark.parametrize("model", ["qwen3.5-397b-a17b", "gemma-4-31b"])
+def test_sglang_s_slots_are_named_when_they_fill_the_pool(model):
+    options = {"model": model, "gpu": "b200", "engine": "sglang", "enable_prefix_caching": False}
+    with pytest.raises(InputError, match=r"windows alone need .* Lower --max-num-seqs"):
+        pool(**options, tp=8, max_num_seqs=8192)
+    assert pool(**options, tp=8, max_num_seqs=64).spec.max_seqs == 64
+
+
 def test_a_hybrid_models_default_slots_are_lowered_to_its_state_blocks():
     spec = pool(model="nemotron-h-56b", tp=2, max_model_len=4096).spec
     assert spec.max_seqs < 1024
