@@ -80,8 +80,13 @@ def remarks(result: SweepResult) -> Iterator[str]:
     names, errors = pd.Series(run_names(varied_words(result))), result.runs["error"]
     failed = list(names[errors != ""].groupby(errors, sort=False))
     for error, alike in failed[:MOST_ERRORS]:
-        more = f" and {len(alike) - 1:,} more" if len(alike) > 1 else ""
-        yield f"No result for {alike.iloc[0]}{more}: {error}"
+        yield f"No result for {_first_of(alike)}: {error}"
     if len(failed) > MOST_ERRORS:
         yield "--csv gives the reasons for the other runs that have no result."
-    yield from result.notes
+    yield from result.plan.notes()
+    for note, places in result.notes.items():
+        yield note if len(places) == len(loads) else f"For {_first_of(names[places])}: {note}"
+
+
+def _first_of(names: "pd.Series[str]") -> str:
+    return names.iloc[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")

@@ -84,12 +84,13 @@ class SweepResult:
         return f"{shared or 'Runs'}, by {varied}"
 
     @property
-    def notes(self) -> list[str]:
-        """What a report must say about how the options and the load were taken."""
-        of_runs = (
-            note for each in self.outcomes if isinstance(each, dict) for note in each["notes"]
-        )
-        return [*self.plan.notes(), *dict.fromkeys(of_runs)]
+    def notes(self) -> dict[str, list[int]]:
+        """What `simulate` would say of how it took the options and the load, and in which runs."""
+        places: dict[str, list[int]] = {}
+        for place, outcome in enumerate(self.outcomes):
+            for note in outcome["notes"] if isinstance(outcome, dict) else ():
+                places.setdefault(note, []).append(place)
+        return places
 
 
 def sweep(

@@ -72,6 +72,11 @@ def test_a_flag_is_left_out_of_the_runs_to_which_it_does_not_apply(swept):
     assert "left out of 2 of the 4 runs" in " ".join(report.split())
 
 
+def test_a_note_that_holds_for_some_runs_names_them(swept):
+    _, report = swept("--gpu h100 --vary model=llama-3.1-8b --vary gpu-memory-utilization=0.9,0.3")
+    assert "gpu-memory-utilization 0.3: The context is shortened" in " ".join(report.split())
+
+
 def test_each_class_has_columns_of_its_own(swept, folder):
     (folder / "c.yaml").write_text(
         "classes: [{name: a, request-rate: 50, ttft-ms: 1}, {name: b, request-rate: 25}]\n"
