@@ -10,7 +10,7 @@ from servesim.options.base import MAX_REQUESTS, option, options
 from servesim.options.targets import Slo
 
 MAX_CLASSES = 1_000
-MAX_PRIORITY = 2**31 - 1
+MIN_PRIORITY, MAX_PRIORITY = -(2**31), 2**31 - 1
 MIN_TIMEOUT_S = 1e-9
 
 
@@ -18,7 +18,7 @@ MIN_TIMEOUT_S = 1e-9
 class TrafficClass(Slo):
     name: str = option(panel="", help="what reports call the class.", min_length=1)
     priority: int | None = option(
-        None, panel="", help="Lower is more urgent.", ge=-MAX_PRIORITY, le=MAX_PRIORITY
+        None, panel="", help="Lower is more urgent.", ge=MIN_PRIORITY, le=MAX_PRIORITY
     )
     request_rate: float | None = option(
         None, panel="", help="Its own rate.", gt=0, allow_inf_nan=True

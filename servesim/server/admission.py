@@ -8,6 +8,7 @@ from itertools import count
 
 from servesim.engine import Cluster, Rejection, RequestState
 from servesim.options.base import MAX_TOKENS
+from servesim.options.classes import MAX_PRIORITY, MIN_PRIORITY
 from servesim.options.serving import DEFAULT_OUTPUT_TOKENS
 from servesim.server.driver import Driver
 from servesim.server.generation import Generation, Prompt, prefix_ids, tokens_per_id
@@ -139,6 +140,8 @@ def _priority(body: Sampling, headers: Mapping[str, str]) -> int:
     priority = body.priority
     with suppress(ValueError):
         priority = int(headers.get("X-Vllm-Priority", priority))
-    if not -(2**31) <= priority < 2**31:
-        raise bad_request(f"priority must be between {-(2**31)} and {2**31 - 1}.", "priority")
+    if not MIN_PRIORITY <= priority <= MAX_PRIORITY:
+        raise bad_request(
+            f"priority must be between {MIN_PRIORITY} and {MAX_PRIORITY}.", "priority"
+        )
     return priority

@@ -7,7 +7,7 @@ import numpy as np
 
 from servesim.errors import InputError
 from servesim.files.columns import InputTable
-from servesim.options.classes import MAX_CLASSES, MAX_PRIORITY, MIN_TIMEOUT_S
+from servesim.options.classes import MAX_CLASSES, MAX_PRIORITY, MIN_PRIORITY, MIN_TIMEOUT_S
 from servesim.options.traffic import MAX_REQUESTS
 from servesim.workload.cells import read_labels
 from servesim.workload.requests import Classes, RequestClass, Workload
@@ -28,7 +28,7 @@ def with_classes(workload: Workload, table: InputTable) -> Workload:
         columns["classes"] = _classes(table, name)
     if "priority" in table:
         columns["priorities"] = table.integers(
-            "priority", blank=0, low=-MAX_PRIORITY, high=MAX_PRIORITY
+            "priority", blank=0, low=MIN_PRIORITY, high=MAX_PRIORITY
         )
     if (name := table.find(_ADAPTER_COLUMNS)) and (adapters := read_labels(table, name)).names:
         columns["adapters"] = adapters

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from servesim import InputError, Server, Traffic, simulate
+from servesim.workload.load import build_workload
 from tests.server.client import parsed_stream
 
 COMPLETIONS = "/v1/completions"
@@ -44,6 +45,14 @@ def test_a_gateway_s_header_beats_the_body_s_priority(start, tmp_path):
         client.json(COMPLETIONS, {"prompt": "a", "priority": 2}, {"X-Vllm-Priority": header})
     client.running.stop()
     assert pd.read_csv(tmp_path / "trace.csv")["priority"].tolist() == [-4, 2]
+
+
+def test_any_priority_that_is_served_can_be_replayed(start, tmp_path):
+    client, ends = start(record=tmp_path / "trace.csv"), [-(2**31), 2**31 - 1]
+    for priority in ends:
+        client.complete("a", priority=priority)
+    client.running.stop()
+    assert build_workload(Traffic(trace=tmp_path / "trace.csv")).priorities.tolist() == ends
 
 
 @pytest.mark.parametrize("pools", [{}, {"prefill_replicas": 1}])
