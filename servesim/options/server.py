@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from servesim.errors import InputError
 from servesim.options.base import MAX_TOKENS, Options, option, options
+from servesim.units import DAY_S
 
 QuantName = Literal[
     "bf16", "fp8", "fp8_block", "mxfp8", "int8", "int8_a16", "nvfp4", "nvfp4_a16", "mxfp4", "int4"
@@ -23,7 +24,6 @@ DEFAULT_ENGINE = "vllm"
 MAX_REPLICAS = 4096
 MAX_RANKS = 1024
 MAX_SEQS = 2**18
-DAY_S = 86_400
 
 PREFILL = "prefill_"
 """Starts the name of an option that the prefill pool has in place of the decode pool's."""

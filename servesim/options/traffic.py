@@ -13,8 +13,8 @@ from servesim.options.base import MAX_REQUESTS as MAX_REQUESTS
 from servesim.options.base import MAX_TOKENS, Options, flag, option, options
 from servesim.options.classes import MAX_CLASSES, MIN_TIMEOUT_S, TrafficClass
 from servesim.options.trace_files import files_of, find_trace, with_files_moved
+from servesim.units import DAY_S
 
-DAY_S = 86_400
 DEFAULT_REQUESTS = 1_000
 MAX_TURNS = 10_000
 MAX_ADAPTERS = 100_000

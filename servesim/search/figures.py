@@ -16,6 +16,10 @@ from servesim.search.sizing import Sizing
 from servesim.search.trials import Runs, Trial, Trials, held_share
 from servesim.search.verdict import GRAPH_CLIFF, REJECTIONS, Verdict
 
+_OF_A_RUN = (
+    *("output_throughput", "mean_ttft_ms", "mean_tpot_ms", "completed", "failed"),
+    *("slo_attainment", "power_w", "energy_j_per_token"),
+)
 _OF_A_CLASS = ("slo_attainment", "p90_ttft_ms", "p99_ttft_ms", "p90_tpot_ms", "p99_tpot_ms")
 _CLIFF = 1.15
 """One request over the largest graph makes a step at least this much slower."""
@@ -34,14 +38,6 @@ def run_figures(run: RunResult, percentile: float) -> dict[str, Any]:
     figures["request_rate"] = run.workload.request_rate
     if run.workload.concurrency:
         figures["request_rate"] = metrics["request_throughput"]
-    kept: tuple[str, ...] = (
-        "output_throughput",
-        "mean_ttft_ms",
-        "mean_tpot_ms",
-        "completed",
-        "failed",
-    )
-    kept += ("slo_attainment", "power_w", "energy_j_per_token")
     figures |= {
         "mean_gpus": gpus,
         "held_share": held_share(run),
@@ -49,7 +45,7 @@ def run_figures(run: RunResult, percentile: float) -> dict[str, Any]:
     }
     for name, own in (run.outcomes.by_class() or {}).items():
         figures |= {f"classes.{name}.{key}": own[key] for key in _OF_A_CLASS}
-    return figures | {name: metrics[name] for name in kept}
+    return figures | {name: metrics[name] for name in _OF_A_RUN}
 
 
 def details(run: RunResult) -> dict[str, Any]:

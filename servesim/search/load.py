@@ -246,9 +246,8 @@ class Load:
         if stretches := sorted(self._stretches(whole, requests)):
             (start, end, _), (next_start, next_end, _) = stretches
             overlap = max(0, end - next_start)
-            is_kept[: max(0, start - overlap)] = is_kept[end:next_start] = is_kept[next_end:] = (
-                False
-            )
+            first = max(0, start - overlap)
+            is_kept[:first] = is_kept[end:next_start] = is_kept[next_end:] = False
         gaps_s = np.diff(whole.arrival_s[whole.session_starts], prepend=0)
         arrival_s = whole.arrival_s - np.cumsum(gaps_s * ~is_kept)[sessions]
         is_kept &= np.diff(np.ceil(np.cumsum(is_kept) * share - 1e-9), prepend=0) > 0

@@ -61,11 +61,11 @@ class Tokenizer:
     def encode_up_to(self, text: str, add_special_tokens: bool, limit: int) -> list[int]:
         """A text far over the limit gives only its first tokens, which are still too many."""
         size = 8 * limit
-        while len(ids := self.encode(text[:size], add_special_tokens)) <= limit and size < len(
-            text
-        ):
+        while True:
+            ids = self.encode(text[:size], add_special_tokens)
+            if len(ids) > limit or size >= len(text):
+                return ids
             size *= 4
-        return ids
 
     def _reply_words(self) -> list[Word]:
         for space in (" ", ""):

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from servesim.errors import InputError
-from servesim.options.traffic import DAY_S, MAX_SPAN_S
+from servesim.options.traffic import MAX_SPAN_S
+from servesim.units import DAY_S
 from servesim.workload.requests import Dependencies, Workload, previous_in_group
 from servesim.workload.seeds import Stream, generator
 

@@ -11,7 +11,6 @@ import numpy as np
 from servesim.errors import InputError
 from servesim.options.classes import TrafficClass
 from servesim.options.traffic import (
-    DAY_S,
     DEFAULT_REQUESTS,
     GENERATED_ONLY,
     MAX_REQUESTS,
@@ -19,6 +18,7 @@ from servesim.options.traffic import (
     Traffic,
     requests_in,
 )
+from servesim.units import DAY_S
 from servesim.workload.requests import Classes, RequestClass, Workload
 from servesim.workload.reshape import refuse_unused_flags, shaped
 from servesim.workload.rows import joined

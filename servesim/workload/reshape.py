@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from servesim.errors import InputError
-from servesim.options.traffic import DAY_S, MAX_REQUESTS, MAX_SPAN_S, Traffic
+from servesim.options.traffic import MAX_REQUESTS, MAX_SPAN_S, Traffic
+from servesim.units import DAY_S
 from servesim.workload.arrivals import at_rate, daily, stretched
 from servesim.workload.requests import Labels, Workload
 from servesim.workload.seeds import Stream, generator
