@@ -8,21 +8,29 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENGINES := .venv/engines
-SOURCES := $(shell find servesim model_specs kernels traces -type f -not -name '*.pyc')
+SOURCES := pyproject.toml hatch_build.py \
+	$(shell find servesim model_specs kernels traces -type f -not -name '*.pyc')
+TOOLS := .venv/.installed-dev $(if $(MEASURE),.venv/.installed-measure)
 PYTEST := $(CURDIR)/$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: run test oracles
+.PHONY: run test lint pytest oracles
 
 run: .venv/.installed
 	mkdir -p out
 	$(BIN)/servesim simulate --model llama-3.1-8b --gpu h100 --trace chat \
 		--json out/result.json --requests out/requests.csv --plot out/run.png
 
-test: .venv/.installed-dev $(if $(MEASURE),.venv/.installed-measure)
+test: lint pytest
+
+lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The wheel is compiled where there is a C compiler. Tests run on it and on the plain source.
+pytest: $(TOOLS) build/dist
+	$(BIN)/pip install -q --force-reinstall --no-deps build/dist/*.whl
 	$(BIN)/python -m compileall -q servesim
 	rm -rf build/tests && mkdir -p build && cp -r tests build/
 	cd build && $(PYTEST) -c /dev/null --rootdir . --import-mode=importlib -o pythonpath=$(CURDIR)/build tests/engine
@@ -38,16 +46,22 @@ $(ENGINES)/.installed: tests/oracles/requirements.txt
 	$(ENGINES)/bin/pip install -q --no-deps vllm==0.36.0 sglang==1.0.1 xgrammar==0.2.9 apache-tvm-ffi==0.1.11
 	touch $@
 
-# The installed copy is compiled where there is a C compiler. Tests run on it and on the plain source.
-.venv/.installed: pyproject.toml hatch_build.py $(SOURCES)
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+build/dist: $(SOURCES) | $(BIN)/pip
+	rm -rf $@
+	$(BIN)/pip wheel -q --no-deps --wheel-dir $@ .
+
+.venv/.installed: $(SOURCES) | $(BIN)/pip
 	$(BIN)/pip install -q .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml hatch_build.py $(SOURCES)
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q '.[dev,cluster]'
-	touch $@ .venv/.installed
+# This step is for the requirements, so that `make -j2` can compile the wheel meanwhile.
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
+	SERVESIM_COMPILE=0 $(BIN)/pip install -q '.[dev,cluster]'
+	rm -f .venv/.installed
+	touch $@
 
 # FlashInfer's own requirements are gigabytes of CUDA libraries, which its tests here never load.
 .venv/.installed-measure: | .venv/.installed-dev
