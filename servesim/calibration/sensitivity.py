@@ -48,7 +48,8 @@ def slopes_of(run: RunResult) -> Floats:
         nudged = value + step if value + step <= spec.metadata["bounds"][1] else value - step
         after_ms = latencies_ms(replace(constants, **{name: nudged}))
         columns.append((after_ms - before_ms) / (nudged - value))
-    return np.transpose(columns / fitted_latencies_ms(run))
+    slopes: Floats = np.transpose(columns / fitted_latencies_ms(run))
+    return slopes
 
 
 def fitted_latencies_ms(run: RunResult) -> Floats:

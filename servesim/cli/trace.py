@@ -78,7 +78,7 @@ def _facts(result: "TraceSummary") -> Iterator[tuple[str, str]]:
     if result.reusable_tokens is None:
         yield "Reusable prefix", "none is recorded"
     else:
-        tokens = result.reusable_tokens.sum()
+        tokens = int(result.reusable_tokens.sum())
         share = tokens / max(int(workload.input_tokens.sum()), 1)
         yield "Reusable prefix", f"{tokens:,} tokens, {share:.1%} of input, if nothing is evicted"
     if workload.warm_tokens is not None:

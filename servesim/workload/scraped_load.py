@@ -75,8 +75,8 @@ def _prefixes(prompts: Ints, hit_rate: float) -> Prefixes | None:
         counts = counts_at(share)
         return int(counts.sum() - counts.max()) * size  # Each block is missed once.
 
-    shares = np.linspace(0, 1, 2**12)
-    counts = counts_at(shares[bisect_left(shares[:-1], hit_rate * prompts.sum(), key=hit_tokens)])
+    shares, wanted_tokens = np.linspace(0, 1, 2**12), hit_rate * int(prompts.sum())
+    counts = counts_at(shares[bisect_left(shares[:-1], wanted_tokens, key=hit_tokens)])
     check_id_count(int(counts.sum()))
     if not counts.any():
         return None
