@@ -29,8 +29,9 @@ lint: $(TOOLS)
 	$(BIN)/lint-imports
 
 # The wheel is compiled where there is a C compiler. Tests run on it and on the plain source.
+# It is installed after the tools, as two pips must not write to one environment at once.
 pytest: $(TOOLS) build/dist
-	$(BIN)/pip install -q --force-reinstall --no-deps build/dist/*.whl
+	$(MAKE) .venv/.installed
 	$(BIN)/python -m compileall -q servesim
 	rm -rf build/tests && mkdir -p build && cp -r tests build/
 	cd build && $(PYTEST) -c /dev/null --rootdir . --import-mode=importlib -o pythonpath=$(CURDIR)/build tests/engine
@@ -53,8 +54,10 @@ build/dist: $(SOURCES) | $(BIN)/pip
 	rm -rf $@
 	$(BIN)/pip wheel -q --no-deps --wheel-dir $@ .
 
-.venv/.installed: $(SOURCES) | $(BIN)/pip
-	$(BIN)/pip install -q .
+# The first line replaces an installed copy of the same version. The second adds the requirements.
+.venv/.installed: build/dist | $(BIN)/pip
+	$(BIN)/pip install -q --force-reinstall --no-deps $</*.whl
+	$(BIN)/pip install -q $</*.whl
 	touch $@
 
 # This step is for the requirements, so that `make -j2` can compile the wheel meanwhile.
